@@ -1,0 +1,1 @@
+//! The benchmark case-file format and the built-in suites of kdsl.

@@ -1,0 +1,80 @@
+//! Element types.
+
+use std::{fmt, str::FromStr};
+
+use crate::Error;
+
+/// The type of a tensor's or a tile's elements. Kernels compute on those of up to 32 bits; the
+/// 64-bit ones are for the tensors of handwritten kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum DType {
+    Bool,
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F16,
+    BF16,
+    F32,
+    F64,
+}
+
+/// Each type with its short name, its long name and its size.
+const TABLE: [(DType, &str, &str, usize); 13] = [
+    (DType::Bool, "bool", "bool", 1),
+    (DType::U8, "u8", "uint8", 1),
+    (DType::I8, "i8", "int8", 1),
+    (DType::U16, "u16", "uint16", 2),
+    (DType::I16, "i16", "int16", 2),
+    (DType::U32, "u32", "uint32", 4),
+    (DType::I32, "i32", "int32", 4),
+    (DType::U64, "u64", "uint64", 8),
+    (DType::I64, "i64", "int64", 8),
+    (DType::F16, "f16", "float16", 2),
+    (DType::BF16, "bf16", "bfloat16", 2),
+    (DType::F32, "f32", "float32", 4),
+    (DType::F64, "f64", "float64", 8),
+];
+
+impl DType {
+    /// The short name, such as `bf16`.
+    pub const fn name(self) -> &'static str {
+        TABLE[self as usize].1
+    }
+
+    /// Bytes an element.
+    pub const fn size(self) -> usize {
+        TABLE[self as usize].3
+    }
+
+    /// Whether this is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Reads a short name (`bf16`) or a long one (`bfloat16`), in either case.
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let is = |name: &str| name.eq_ignore_ascii_case(text);
+        let row = TABLE.iter().find(|row| is(row.1) || is(row.2));
+        row.map(|row| row.0).ok_or_else(|| {
+            let names = TABLE.map(|row| row.1).join(", ");
+            Error::invalid(format!("unknown dtype `{text}`; the dtypes are {names}"))
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! The compiler's result: source, and how to launch it.
+
+use crate::{Error, Location, MAX_DIM, Options, Param};
+
+/// One specialisation of a kernel.
+///
+/// For CUDA the entry is an `extern "C" __global__` function with one parameter a [`Slot`], on a
+/// one-dimensional grid of one-dimensional blocks. For a CPU it is
+/// `void entry(const uint64_t *slots, int first, int end, void *scratch)`, which runs the blocks
+/// `first..end`; a value narrower than its slot lies in the low bits.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Program {
+    /// The entry's symbol.
+    pub entry: String,
+    /// CUDA C with no headers, or GNU C11.
+    pub source: String,
+    /// What it was compiled for.
+    pub options: Options,
+    /// The kernel's parameters, which slots and sizes refer to by position.
+    pub params: &'static [Param],
+    /// What the entry takes, in order.
+    pub slots: Vec<Slot>,
+    /// Threads a block; 1 on a CPU.
+    pub threads: usize,
+    /// Blocks a cluster, which the source also declares; 1 without clusters.
+    pub cluster: usize,
+    /// The dynamic shared memory to launch with. On a CPU, the size of `scratch`, which is 64-byte
+    /// aligned and private to the calling thread.
+    pub shared_bytes: usize,
+    /// The grid is `cluster` times the product of these.
+    pub grid: Vec<Cut>,
+    /// Sizes that the source takes to be equal.
+    pub equal: Vec<(Size, Size)>,
+    pub(crate) origins: Vec<Option<Location>>,
+}
+
+/// A value passed to the entry. `param` is a position in [`Program::params`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Slot {
+    /// The address of a tensor's first element.
+    Pointer { param: usize },
+    /// A run-time scalar, of 32 bits.
+    Scalar { param: usize },
+    /// A dynamic dimension, as an `int`.
+    Dim { param: usize, axis: usize },
+    /// A dynamic stride in elements, as a `long long`.
+    Stride { param: usize, axis: usize },
+}
+
+/// A number of elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Size {
+    /// Known when compiling.
+    Static(usize),
+    /// A dynamic dimension of the parameter at this position.
+    Dim { param: usize, axis: usize },
+}
+
+/// An axis shared out among ⌈extent / piece⌉ blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cut {
+    /// The axis's length.
+    pub extent: Size,
+    /// Elements a block.
+    pub piece: usize,
+}
+
+impl Program {
+    /// The number of blocks to launch, given `dim(param, axis)` of the actual tensors. Fails if
+    /// their dynamic dimensions disagree, so every launch must ask. Allocates only to fail.
+    pub fn blocks(&self, dim: impl Fn(usize, usize) -> usize) -> Result<u32, Error> {
+        let value = |size| match size {
+            Size::Static(n) => n,
+            Size::Dim { param, axis } => dim(param, axis),
+        };
+        let describe = |size| match size {
+            Size::Static(n) => n.to_string(),
+            Size::Dim { param, axis } => {
+                format!("dimension {axis} of `{}` ({})", self.params[param].name, value(size))
+            }
+        };
+        if let Some(&(a, b)) = self.equal.iter().find(|&&(a, b)| value(a) != value(b)) {
+            return Err(Error::invalid(format!("{} must equal {}", describe(a), describe(b))));
+        }
+        for &slot in &self.slots {
+            if let Slot::Dim { param, axis } = slot
+                && dim(param, axis) > MAX_DIM
+            {
+                let what = describe(Size::Dim { param, axis });
+                return Err(Error::limit(format!("{what} is past the limit of {MAX_DIM}")));
+            }
+        }
+        let counts = self.grid.iter().map(|cut| value(cut.extent).div_ceil(cut.piece));
+        let blocks = counts.fold(self.cluster, usize::saturating_mul);
+        i32::try_from(blocks).map(i32::cast_unsigned).map_err(|_| {
+            Error::limit(format!("a grid of {blocks} blocks is past the limit of {}", i32::MAX))
+        })
+    }
+
+    /// The line of Rust that produced this line of [`source`](Self::source), counted from 1.
+    pub fn origin(&self, line: usize) -> Option<Location> {
+        *self.origins.get(line.checked_sub(1)?)?
+    }
+}

@@ -1,0 +1,3 @@
+//! The `ops` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Operators written in kdsl, and the ops command that checks and benchmarks them.

@@ -1,0 +1,1 @@
+//! Devices, tensors, compilers, the module cache and timing for kdsl kernels.

@@ -1,0 +1,1 @@
+//! A PTX interpreter that finds races and memory faults without a GPU.

@@ -1,0 +1,1 @@
+//! Snapshot, end-to-end and property tests of kdsl.
