@@ -1,0 +1,21 @@
+//! Text files, as editors and shells save them.
+
+use std::{fs::File, io::Read, path::Path};
+
+use crate::Error;
+
+/// The largest text file that is read.
+pub const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark, up to [`MAX_FILE_BYTES`].
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::new(cause).within(path.display()))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        let message = format!("the file is past the limit of {} MiB", MAX_FILE_BYTES >> 20);
+        return Err(Error::new(message).within(path.display()));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
