@@ -1,0 +1,159 @@
+//! What differs between the devices: memory, loading and launching.
+
+mod cpu;
+mod cuda;
+mod host_memory;
+mod sim;
+
+use kdsl::{Program, Target};
+
+pub(crate) use cpu::Cpu;
+pub(crate) use cuda::{Cuda, Current, GraphExec, Stream, driver_version};
+pub(crate) use host_memory::{HostBuffer, check_host_memory, host_memory, host_vec};
+pub(crate) use sim::Sim;
+
+use crate::{
+    Grid, RawArg, Result,
+    handwritten::Source,
+    tensor::{Runs, Storage},
+    toolchain::Artifact,
+};
+
+pub(crate) enum Backend {
+    Cpu(Cpu),
+    Cuda(Cuda),
+    Sim(Sim),
+}
+
+/// A loaded kernel.
+pub(crate) enum Module {
+    Cpu(cpu::Module),
+    Cuda(cuda::Module),
+    Sim(sim::Module),
+}
+
+/// Frees an allocation when it is dropped.
+pub(crate) type Owner = Box<dyn Send + Sync>;
+
+/// Calls the method of the same name on whichever device this is.
+macro_rules! on_each {
+    ($backend:expr, $device:ident => $call:expr) => {
+        match $backend {
+            Backend::Cpu($device) => $call,
+            Backend::Cuda($device) => $call,
+            Backend::Sim($device) => $call,
+        }
+    };
+}
+
+/// `storage` is always this device's, `runs` lie within it, and a slice is as long as the runs.
+impl Backend {
+    /// Zeroed memory, and its address.
+    pub fn allocate(&self, bytes: usize) -> Result<(Owner, u64)> {
+        on_each!(self, device => device.allocate(bytes))
+    }
+
+    pub fn read(&self, storage: &Storage, runs: Runs, into: &mut [u8]) -> Result<()> {
+        if into.is_empty() {
+            return Ok(());
+        }
+        on_each!(self, device => device.read(storage, runs, into))
+    }
+
+    pub fn write(&self, storage: &Storage, runs: Runs, from: &[u8]) -> Result<()> {
+        if from.is_empty() {
+            return Ok(());
+        }
+        on_each!(self, device => device.write(storage, runs, from))
+    }
+
+    pub fn poison(&self, storage: &Storage, runs: Runs, byte: u8) -> Result<()> {
+        on_each!(self, device => device.poison(storage, runs, byte))
+    }
+
+    /// Copies a whole storage.
+    ///
+    /// # Safety
+    /// `to` must start as many bytes of another allocation of this device.
+    pub unsafe fn copy(&self, from: &Storage, to: u64) -> Result<()> {
+        match self {
+            _ if from.bytes == 0 => Ok(()),
+            // SAFETY: the caller's promise.
+            Self::Cpu(cpu) => unsafe { cpu.copy(from, to) },
+            // SAFETY: the caller's promise.
+            Self::Cuda(cuda) => unsafe { cuda.copy(from, to) },
+            Self::Sim(sim) => sim.copy(from, to),
+        }
+    }
+
+    pub fn check_memory(&self, bytes: usize) -> Result<()> {
+        match self {
+            Self::Cuda(cuda) => cuda.check_memory(bytes),
+            Self::Cpu(_) | Self::Sim(_) => check_host_memory(bytes),
+        }
+    }
+
+    /// What this device loads.
+    pub fn artifact(&self, target: Target) -> Artifact {
+        match (self, target) {
+            (Self::Sim(_), Target::Cuda(sm)) => Artifact::Ptx { sm, lines: true },
+            (Self::Cuda(cuda), Target::Cuda(sm)) if !cuda.runs_cubin(sm) => {
+                Artifact::Ptx { sm, lines: false }
+            }
+            _ => Artifact::native(target),
+        }
+    }
+
+    pub fn load(&self, source: &Source, image: &[u8]) -> Result<Module> {
+        match self {
+            Self::Cpu(_) => cpu::Module::load(source, image).map(Module::Cpu),
+            Self::Cuda(cuda) => cuda.load(source, image).map(Module::Cuda),
+            Self::Sim(_) => sim::Module::load(source, image).map(Module::Sim),
+        }
+    }
+
+    /// Does now what a launch with this much shared memory would have to allocate for.
+    pub fn reserve_shared(&self, bytes: usize) -> Result<()> {
+        match self {
+            Self::Cpu(cpu) => cpu.reserve_scratch(bytes),
+            Self::Cuda(_) | Self::Sim(_) => Ok(()),
+        }
+    }
+
+    /// Launches a module of this device. `program` maps faults to lines of Rust.
+    ///
+    /// # Safety
+    /// The kernel must be sound for this grid and these arguments, which are on this device.
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        module: &Module,
+        grid: &Grid,
+        args: &[RawArg<'_>],
+        program: Option<&Program>,
+        stream: Stream,
+    ) -> Result<()> {
+        match (self, module) {
+            // SAFETY: the caller's promise.
+            (Self::Cpu(cpu), Module::Cpu(module)) => unsafe { cpu.launch(module, grid, args) },
+            // SAFETY: the caller's promise.
+            (Self::Cuda(_), Module::Cuda(module)) => unsafe { module.launch(grid, args, stream) },
+            (Self::Sim(sim), Module::Sim(module)) => sim.launch(module, grid, args, program),
+            _ => unreachable!("a device launches only the modules that it loaded"),
+        }
+    }
+
+    pub fn default_stream(&self) -> Stream {
+        match self {
+            Self::Cuda(cuda) => cuda.stream(),
+            Self::Cpu(_) | Self::Sim(_) => Stream::NONE,
+        }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        match self {
+            Self::Cuda(cuda) => cuda.synchronize(),
+            Self::Cpu(_) | Self::Sim(_) => Ok(()),
+        }
+    }
+}

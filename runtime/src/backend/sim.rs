@@ -1,0 +1,205 @@
+//! The simulator, behind the same interface as a real device.
+
+use std::{
+    mem,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use kdsl::{Program, Role, Target};
+use kdsl_sim::{Counters, Memory, Report, SourceLine};
+
+use super::{Backend, Owner, host_memory};
+use crate::{
+    DeviceInfo, Error, Fault, Grid, RawArg, Result,
+    handwritten::Source,
+    tensor::{Runs, Storage},
+    util::lock,
+};
+
+pub(crate) struct Sim {
+    memory: Arc<Mutex<Memory>>,
+    /// Launches, and their counters.
+    counted: Mutex<(u64, Counters)>,
+}
+
+struct Allocation {
+    memory: Arc<Mutex<Memory>>,
+    address: u64,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        lock(&self.memory).free(self.address).ok();
+    }
+}
+
+impl Sim {
+    pub fn open(target: Target) -> (Backend, DeviceInfo) {
+        let info = DeviceInfo {
+            kind: "sim",
+            name: "PTX simulator".into(),
+            target,
+            processors: 132,
+            memory_bytes: host_memory(),
+            cache_bytes: 0,
+        };
+        (Backend::Sim(Self { memory: Arc::default(), counted: Mutex::default() }), info)
+    }
+
+    pub fn take_counters(&self) -> (u64, Counters) {
+        mem::take(&mut lock(&self.counted))
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Result<(Owner, u64)> {
+        let address = lock(&self.memory).allocate("a tensor", bytes)?;
+        let allocation = Allocation { memory: self.memory.clone(), address };
+        fill(&mut lock(&self.memory), address, bytes, 0)?;
+        Ok((Box::new(allocation), address))
+    }
+
+    pub fn read(&self, storage: &Storage, runs: Runs, into: &mut [u8]) -> Result<()> {
+        let memory = lock(&self.memory);
+        for (offset, into) in runs.offsets().zip(into.chunks_exact_mut(runs.length)) {
+            into.copy_from_slice(memory.read(storage.address + offset as u64, into.len())?);
+        }
+        Ok(())
+    }
+
+    pub fn write(&self, storage: &Storage, runs: Runs, from: &[u8]) -> Result<()> {
+        let mut memory = lock(&self.memory);
+        for (offset, from) in runs.offsets().zip(from.chunks_exact(runs.length)) {
+            memory.write(storage.address + offset as u64, from)?;
+        }
+        Ok(())
+    }
+
+    pub fn poison(&self, storage: &Storage, runs: Runs, byte: u8) -> Result<()> {
+        let mut memory = lock(&self.memory);
+        for address in runs.offsets().map(|offset| storage.address + offset as u64) {
+            fill(&mut memory, address, runs.length, byte)?;
+            memory.undefine(address, runs.length)?;
+        }
+        Ok(())
+    }
+
+    pub fn copy(&self, from: &Storage, to: u64) -> Result<()> {
+        let mut memory = lock(&self.memory);
+        for offset in (0..from.bytes).step_by(PIECE) {
+            let piece =
+                memory.read(from.address + offset as u64, PIECE.min(from.bytes - offset))?;
+            let piece = piece.to_vec();
+            memory.write(to + offset as u64, &piece)?;
+        }
+        Ok(())
+    }
+
+    pub fn launch(
+        &self,
+        module: &Module,
+        grid: &Grid,
+        args: &[RawArg<'_>],
+        program: Option<&Program>,
+    ) -> Result<()> {
+        let launch = module.prepare(grid, args, |arg| arg.bits())?;
+        let report = {
+            let mut memory = lock(&self.memory);
+            let tensors = args.iter().filter_map(|arg| arg.tensor());
+            for (name, _, tensor) in tensors.filter(|(_, _, tensor)| !tensor.is_empty()) {
+                memory.rename(tensor.address(), name)?;
+            }
+            module.run(&launch, &mut memory)?
+        };
+        let mut counted = lock(&self.counted);
+        counted.0 += 1;
+        counted.1 += report.counters;
+        eprint!("{}", report.printed);
+        module.check(&report, program)
+    }
+}
+
+/// Bytes moved at a time, so that a large tensor needs no second copy on the host.
+const PIECE: usize = 1 << 16;
+
+pub(crate) fn fill(memory: &mut Memory, address: u64, bytes: usize, value: u8) -> Result<()> {
+    let piece = vec![value; PIECE.min(bytes)];
+    for offset in (0..bytes).step_by(PIECE) {
+        memory.write(address + offset as u64, &piece[..PIECE.min(bytes - offset)])?;
+    }
+    Ok(())
+}
+
+pub(crate) struct Module {
+    ptx: kdsl_sim::Module,
+    entry: String,
+    file: String,
+}
+
+impl Module {
+    pub fn load(source: &Source, image: &[u8]) -> Result<Self> {
+        let ptx = kdsl_sim::Module::parse(&String::from_utf8_lossy(image))
+            .map_err(|error| Error::Compile(format!("{}: {error}", source.file)))?;
+        ptx.entry(&source.entry)?;
+        Ok(Self { ptx, entry: source.entry.clone(), file: source.file.clone() })
+    }
+
+    /// The simulator's description of a launch, given the `value` of each argument.
+    pub fn prepare(
+        &self,
+        grid: &Grid,
+        args: &[RawArg<'_>],
+        value: impl Fn(RawArg<'_>) -> u64,
+    ) -> Result<kdsl_sim::Launch> {
+        let bytes = args.iter().map(|&arg| value(arg).to_le_bytes()[..arg.size()].to_vec());
+        let params = self.ptx.entry(&self.entry)?.pack(&bytes.collect::<Vec<_>>())?;
+        let mut launch = kdsl_sim::Launch::new(grid.blocks, grid.threads, params);
+        launch.cluster = Some(grid.cluster).filter(|&cluster| cluster != [1; 3]);
+        launch.shared_bytes = grid.shared_bytes as u32;
+        launch.dependent = grid.dependent;
+        for &arg in args {
+            if let Some((_, Role::Weights, tensor)) = arg.tensor() {
+                launch.weights.push(value(arg)..value(arg) + tensor.layout.span() as u64);
+            }
+        }
+        Ok(launch)
+    }
+
+    pub fn run(&self, launch: &kdsl_sim::Launch, memory: &mut Memory) -> Result<Report> {
+        Ok(self.ptx.launch(&self.entry, launch, memory)?)
+    }
+
+    /// Fails with the report's faults, if it has any.
+    pub fn check(&self, report: &Report, program: Option<&Program>) -> Result<()> {
+        let describe = |mut fault: kdsl_sim::Fault| {
+            fault
+                .accesses
+                .iter_mut()
+                .for_each(|access| self.locate(&mut access.site.source, program));
+            Fault { kind: fault.kind.name(), message: fault.to_string() }
+        };
+        let faults: Vec<_> = report.faults.iter().cloned().map(describe).collect();
+        if faults.is_empty() { Ok(()) } else { Err(Error::Faults(faults)) }
+    }
+
+    /// Turns lines of emitted CUDA into the line of Rust behind them, and drops the working
+    /// directory that NVRTC puts before the file's name.
+    fn locate(&self, lines: &mut Vec<SourceLine>, program: Option<&Program>) {
+        let origin = lines.iter().rev().find_map(|line| program?.origin(line.line as usize));
+        if let Some(origin) = origin {
+            *lines = vec![SourceLine { file: origin.file().into(), line: origin.line() }];
+        }
+        for line in lines.iter_mut().filter(|line| Path::new(&line.file).ends_with(&self.file)) {
+            line.file.clone_from(&self.file);
+        }
+    }
+}
+
+impl From<kdsl_sim::Error> for Error {
+    fn from(error: kdsl_sim::Error) -> Self {
+        match error {
+            kdsl_sim::Error::OutOfMemory(_) => Self::OutOfMemory(error.to_string()),
+            kdsl_sim::Error::Ptx { .. } => Self::Compile(error.to_string()),
+            _ => Self::Invalid(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! The module cache on disk.
+//!
+//! An entry is `kernels/COMPILER/RECIPE`: a hash of the compiler's version, then a hash of the
+//! source, the options and the architecture.
+
+mod entry;
+mod sweep;
+
+use std::{
+    env,
+    ffi::CString,
+    fs,
+    io::ErrorKind,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, Once},
+};
+
+use itertools::Itertools;
+use kdsl::Target;
+use rayon::prelude::*;
+
+pub(crate) use entry::create_private_dir;
+pub use sweep::Usage;
+
+use crate::{
+    Error, Language, Launch, Recording, Resources, Result,
+    handwritten::Source,
+    toolchain::{Artifact, Image},
+    util::{digest, env_path, lock},
+};
+
+const DEFAULT_LIMIT: u64 = 1 << 30;
+
+/// Compiled kernels, kept in a folder between runs. Processes may share one. Trouble with the
+/// folder costs a warning through `log` and a compile, and never a wrong result.
+///
+/// Clones share their count of [`Compiles`].
+#[derive(Clone, Debug)]
+pub struct Cache {
+    dir: Option<PathBuf>,
+    limit: u64,
+    read_only: bool,
+    state: Arc<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    compiles: Mutex<Compiles>,
+    /// The folder's size at the last sweep, plus what this process has written since.
+    bytes: Mutex<Option<u64>>,
+    warned: Once,
+}
+
+/// Where the kernels that were asked for came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Compiles {
+    /// From a compiler.
+    pub built: u64,
+    /// From the disk cache.
+    pub from_disk: u64,
+}
+
+impl Cache {
+    /// The cache in `KDSL_CACHE_DIR`, or else in `kdsl` under the user's cache folder, limited to
+    /// `KDSL_CACHE_LIMIT_MB` where that is set.
+    pub fn from_env() -> Self {
+        let dir = env_path("KDSL_CACHE_DIR").or_else(|| Some(dirs::cache_dir()?.join("kdsl")));
+        let cache = Self { dir, ..Self::disabled() };
+        let text = env::var("KDSL_CACHE_LIMIT_MB").unwrap_or_default();
+        match text.trim().parse::<u64>() {
+            Ok(megabytes) => cache.with_limit(megabytes.saturating_mul(1 << 20)),
+            Err(_) if text.is_empty() => cache,
+            Err(_) => {
+                log::warn!("KDSL_CACHE_LIMIT_MB is `{text}`, not a whole number, and is ignored");
+                cache
+            }
+        }
+    }
+
+    /// The cache in this folder, which is made when first written.
+    pub fn at(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: Some(dir.into()), ..Self::disabled() }
+    }
+
+    /// A cache that keeps nothing.
+    pub fn disabled() -> Self {
+        let state =
+            State { compiles: Mutex::default(), bytes: Mutex::default(), warned: Once::new() };
+        Self { dir: None, limit: DEFAULT_LIMIT, read_only: false, state: Arc::new(state) }
+    }
+
+    /// Evicts the kernels least recently loaded once they pass this size. The default is 1 GiB.
+    pub fn with_limit(self, bytes: u64) -> Self {
+        Self { limit: bytes, ..self }
+    }
+
+    /// Treats the folder as shipped: nothing is written, and kernels that another version of the
+    /// compiler built are used. A folder that can't be written is treated so anyway.
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
+    }
+
+    /// The folder.
+    pub fn dir(&self) -> Option<&Path> {
+        self.dir.as_deref()
+    }
+
+    /// The size limit, in bytes.
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// How many kernels were compiled, and how many read, through this cache and its clones.
+    pub fn compiles(&self) -> Compiles {
+        *lock(&self.state.compiles)
+    }
+
+    /// Compiles these recordings' kernels in parallel, for the hardware that they were recorded
+    /// for. It needs no device, and unlike a launch it fails if the result can't be stored.
+    pub fn warm<'a>(&self, recordings: impl IntoIterator<Item = &'a Recording>) -> Result<()> {
+        let work = recordings.into_iter().flat_map(|recording| {
+            recording.launches().map(|launch| (&*launch.code.0, recording.options().target))
+        });
+        let work = work.filter(|(source, _)| source.language != Language::Ptx);
+        let work: Vec<_> = work.unique_by(|&(source, target)| (&source.digest, target)).collect();
+        work.into_par_iter()
+            .with_max_len(1)
+            .try_for_each(|(source, target)| self.fetch(source, Artifact::native(target))?.1)
+    }
+
+    /// The PTX of a launch that was recorded for `target`.
+    pub fn ptx(&self, launch: &Launch, target: Target) -> Result<String> {
+        let Target::Cuda(sm) = target else {
+            return Err(Error::Invalid(format!("there is no PTX for {target}")));
+        };
+        let image = self.build(&launch.code.0, Artifact::Ptx { sm, lines: false })?;
+        Ok(String::from_utf8_lossy(&image.bytes).into())
+    }
+
+    /// The machine code of a launch that was recorded for `target`: a cubin or a shared object.
+    pub fn binary(&self, launch: &Launch, target: Target) -> Result<Vec<u8>> {
+        Ok(self.build(&launch.code.0, Artifact::native(target))?.bytes)
+    }
+
+    /// The registers, spills and shared memory of a launch that was recorded for `target`. Only
+    /// CUDA C has them.
+    pub fn resources(&self, launch: &Launch, target: Target) -> Result<Option<Resources>> {
+        if launch.code.language() != Language::Cuda {
+            return Ok(None);
+        }
+        let image = self.build(&launch.code.0, Artifact::native(target))?;
+        let mut resources = Resources::parse(&image.log, launch.entry());
+        resources.iter_mut().for_each(|found| found.shared_bytes += launch.grid().shared_bytes);
+        Ok(resources)
+    }
+
+    pub(crate) fn build(&self, source: &Source, artifact: Artifact) -> Result<Image> {
+        if source.language == Language::Ptx {
+            return Ok(Image { bytes: source.text.clone().into(), log: String::new() });
+        }
+        let (image, stored) = self.fetch(source, artifact)?;
+        if let (Err(error), Some(_)) = (stored, &self.dir) {
+            self.state
+                .warned
+                .call_once(|| log::warn!("{error}; kernels will be compiled each run"));
+        }
+        Ok(image)
+    }
+
+    /// The image, and whether it is on disk now.
+    fn fetch(&self, source: &Source, artifact: Artifact) -> Result<(Image, Result<()>)> {
+        let machine =
+            if let Artifact::SharedObject(_) = artifact { host_triple() } else { "".into() };
+        let recipe = digest([source.digest.clone(), machine].into_iter().chain(artifact.flags()));
+        let compiler = artifact.compiler().map(|version| digest([version])[..16].to_owned());
+        if let Some(image) = self.find(&recipe, compiler.as_deref().ok()) {
+            lock(&self.state.compiles).from_disk += 1;
+            return Ok((image, Ok(())));
+        }
+        let compiler = compiler?;
+        let image = artifact.compile(source)?;
+        lock(&self.state.compiles).built += 1;
+        let stored = self.store(&recipe, &compiler, &image);
+        Ok((image, stored))
+    }
+
+    fn kernels_dir(&self) -> Option<PathBuf> {
+        Some(self.dir.as_ref()?.join("kernels"))
+    }
+
+    /// This compiler's entry. Where there is no compiler, or the cache is shipped, any compiler's.
+    fn find(&self, recipe: &str, compiler: Option<&str>) -> Option<Image> {
+        let kernels = self.kernels_dir()?;
+        let read = |folder: PathBuf| {
+            let path = folder.join(recipe);
+            let read = entry::read(&path, recipe).inspect_err(|error| {
+                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
+                    log::warn!("ignoring the cached kernel {}: {error}", path.display());
+                }
+            });
+            read.ok()
+        };
+        let own = compiler.map(|compiler| kernels.join(compiler));
+        own.clone().and_then(read).or_else(|| {
+            (compiler.is_none() || self.is_shipped()).then_some(())?;
+            let folders = fs::read_dir(&kernels).ok()?.flatten().map(|folder| folder.path());
+            folders.filter(|folder| Some(folder) != own.as_ref()).sorted().find_map(read)
+        })
+    }
+
+    fn is_shipped(&self) -> bool {
+        let unwritable = |path: PathBuf| {
+            // Root may write anything, so the mode is asked too: `chmod a-w` states an intent.
+            let by_mode = fs::metadata(&path).ok()?.permissions().readonly();
+            let path = CString::new(path.as_os_str().as_bytes()).ok()?;
+            // SAFETY: the path is a C string.
+            Some(by_mode || unsafe { libc::access(path.as_ptr(), libc::W_OK) } != 0)
+        };
+        self.read_only || self.kernels_dir().and_then(unwritable) == Some(true)
+    }
+
+    fn store(&self, recipe: &str, compiler: &str, image: &Image) -> Result<()> {
+        let kernels =
+            self.kernels_dir().ok_or_else(|| Error::File("there is no cache folder".into()))?;
+        if self.is_shipped() {
+            return Err(Error::File(format!(
+                "the kernel cache {} is read-only",
+                kernels.display()
+            )));
+        }
+        let written = entry::write(&kernels.join(compiler).join(recipe), recipe, image)
+            .map_err(|error| Error::file("write to the kernel cache", &kernels, &error))?;
+        self.grew_by(written);
+        Ok(())
+    }
+}
+
+/// A shared object suits one kind of machine, even with no `-march`.
+fn host_triple() -> String {
+    let libc = if cfg!(target_env = "musl") { "-musl" } else { "" };
+    format!("{}-{}{libc}", env::consts::ARCH, env::consts::OS)
+}

@@ -1,0 +1,183 @@
+//! Judging an output against an f64 reference, with a bound for each element.
+
+use std::fmt;
+
+use kdsl::DType;
+use rayon::prelude::*;
+
+use crate::{Error, Result, Tensor, error::ensure, tensor::Decoder};
+
+const CHUNK: usize = 1 << 12;
+const SHOWN: usize = 5;
+
+/// An element outside its bound.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// Where it is.
+    pub index: Vec<usize>,
+    /// What the kernel gave.
+    pub value: f64,
+    /// What the reference gave.
+    pub wanted: f64,
+    /// How far apart they may be, the output's own rounding included.
+    pub bound: f64,
+}
+
+/// How an output compares with its reference.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// The output's name.
+    pub name: String,
+    /// How many elements were compared.
+    pub elements: usize,
+    /// The largest |value − wanted| / bound. It passes at 1 or less; a wrong NaN makes it infinite.
+    pub error_over_bound: f64,
+    /// How many elements are outside their bound.
+    pub failures: usize,
+    /// The first few of those.
+    pub mismatches: Vec<Mismatch>,
+}
+
+impl Comparison {
+    /// Whether every element is within its bound.
+    pub fn passed(&self) -> bool {
+        self.failures == 0
+    }
+
+    /// The error over the bound if it passed, and otherwise [`Error::Mismatch`].
+    pub fn into_result(self) -> Result<f64> {
+        if self.passed() { Ok(self.error_over_bound) } else { Err(Error::Mismatch(Box::new(self))) }
+    }
+
+    fn then(mut self, later: Self) -> Self {
+        self.error_over_bound = self.error_over_bound.max(later.error_over_bound);
+        self.failures += later.failures;
+        self.mismatches.extend(later.mismatches);
+        self.mismatches.truncate(SHOWN);
+        self
+    }
+}
+
+/// Compares the output called `name` with row-major `wanted` values, each with its own `bound`.
+/// See [`compare_with`].
+pub fn compare(name: &str, output: &Tensor, wanted: &[f64], bound: &[f64]) -> Result<Comparison> {
+    ensure!(
+        wanted.len() == output.len() && bound.len() == output.len(),
+        Invalid,
+        "`{name}` is {output}, but the reference has {} values and {} bounds",
+        wanted.len(),
+        bound.len()
+    );
+    compare_with(name, output, |index| (wanted[index], bound[index]))
+}
+
+/// Compares the output called `name`, in parallel, with the `(wanted, bound)` that `reference`
+/// gives for each row-major index.
+///
+/// A float may be off by its bound plus one unit in the last place of its type. It must be NaN
+/// exactly where the reference is, and may be infinite only where the bound reaches past the
+/// type's range.
+pub fn compare_with(
+    name: &str,
+    output: &Tensor,
+    reference: impl Fn(usize) -> (f64, f64) + Sync,
+) -> Result<Comparison> {
+    let (dtype, bytes) = (output.dtype(), output.to_aligned_bytes()?);
+    let format = Format::of(dtype);
+    let chunks = bytes.as_slice().par_chunks(CHUNK * dtype.size()).enumerate();
+    let parts = chunks.map(|(chunk, bytes)| {
+        let values = &mut [0.0; CHUNK][..bytes.len() / dtype.size()];
+        Decoder(dtype).decode(bytes, values);
+        let mut part = Comparison::default();
+        for (index, &value) in (chunk * CHUNK..).zip(&*values) {
+            let (wanted, bound) = reference(index);
+            let bound = bound + format.ulp(wanted);
+            // The usual element is no worse than the worst so far, and needs no division.
+            if (value - wanted).abs() < part.error_over_bound.min(1.0) * bound {
+                continue;
+            }
+            let ratio = format.error_over_bound(value, wanted, bound);
+            part.error_over_bound = part.error_over_bound.max(ratio);
+            part.failures += usize::from(ratio > 1.0);
+            if ratio > 1.0 && part.mismatches.len() < SHOWN {
+                let index = unravel(index, output.shape());
+                part.mismatches.push(Mismatch { index, value, wanted, bound });
+            }
+        }
+        part
+    });
+    let whole = parts.reduce(Comparison::default, Comparison::then);
+    Ok(Comparison { name: name.into(), elements: output.len(), ..whole })
+}
+
+/// The gap between neighbouring values of a float type at `value`; 0 for an integer type.
+pub fn ulp(dtype: DType, value: f64) -> f64 {
+    Format::of(dtype).ulp(value)
+}
+
+#[derive(Clone, Copy)]
+struct Format {
+    epsilon: f64,
+    min_normal: f64,
+    max: f64,
+}
+
+impl Format {
+    fn of(dtype: DType) -> Self {
+        use half::{bf16, f16};
+        let [epsilon, min_normal, max] = match dtype {
+            DType::F16 => [f16::EPSILON, f16::MIN_POSITIVE, f16::MAX].map(f64::from),
+            DType::BF16 => [bf16::EPSILON, bf16::MIN_POSITIVE, bf16::MAX].map(f64::from),
+            DType::F32 => [f32::EPSILON, f32::MIN_POSITIVE, f32::MAX].map(f64::from),
+            DType::F64 => [f64::EPSILON, f64::MIN_POSITIVE, f64::MAX],
+            _ => [0.0, 0.0, f64::MAX],
+        };
+        Self { epsilon, min_normal, max }
+    }
+
+    #[inline]
+    fn ulp(self, value: f64) -> f64 {
+        let magnitude = value.abs().max(self.min_normal).min(self.max);
+        f64::from_bits(magnitude.to_bits() >> 52 << 52) * self.epsilon
+    }
+
+    fn error_over_bound(self, value: f64, wanted: f64, bound: f64) -> f64 {
+        if value == wanted || (value.is_nan() && wanted.is_nan()) {
+            return 0.0;
+        }
+        let error = if value.is_infinite() {
+            // Infinity stands for every number from halfway past the largest one.
+            (self.max + self.ulp(self.max) / 2.0 - wanted * value.signum()).max(0.0)
+        } else {
+            (value - wanted).abs()
+        };
+        let ratio = error / bound;
+        if wanted.is_finite() && ratio >= 0.0 { ratio } else { f64::INFINITY }
+    }
+}
+
+fn unravel(mut flat: usize, shape: &[usize]) -> Vec<usize> {
+    let mut index = vec![0; shape.len()];
+    for (position, &dim) in index.iter_mut().zip(shape).rev() {
+        (*position, flat) = (flat % dim, flat / dim);
+    }
+    index
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, elements, error_over_bound, failures, mismatches } = self;
+        if self.passed() {
+            return write!(
+                f,
+                "`{name}` is right: the worst error is {error_over_bound:.3} of its bound"
+            );
+        }
+        write!(f, "{failures} of the {elements} elements of `{name}` are wrong")?;
+        mismatches.iter().try_for_each(|Mismatch { index, value, wanted, bound }| {
+            write!(f, "\n  {name}{index:?} is {value:?}, wanted {wanted:?} ± {bound:.2e}")
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! Kernels that do nothing, or only move bytes: what no real kernel can beat.
+
+use kdsl::DType;
+
+use crate::{Error, Grid, Handwritten, Language, Queue, RawArg, Result, Tensor};
+
+/// A floor to time beside real kernels: pass `&|queue, copy| floor.launch(queue, copy)` to a
+/// [`Timer`](crate::Timer) that rotates through as many copies.
+pub struct Floor {
+    kernel: Handwritten,
+    grid: Grid,
+    bytes: usize,
+    /// The source and the destination of each copy.
+    buffers: Vec<(Tensor, Tensor)>,
+}
+
+impl Floor {
+    /// A launch that does nothing, with a block for each multiprocessor or thread of the pool.
+    pub fn empty(queue: &Queue) -> Result<Self> {
+        let mut floor = Self::new(queue, "floor_empty", 0, 0, 1)?;
+        floor.grid.blocks[0] = queue.require_device()?.info().processors as u32;
+        Ok(floor)
+    }
+
+    /// A launch that reads `bytes`.
+    pub fn read(queue: &Queue, bytes: usize, copies: usize) -> Result<Self> {
+        Self::new(queue, "floor_read", bytes, 0, copies)
+    }
+
+    /// A launch that copies `bytes`, and so moves twice as many.
+    pub fn copy(queue: &Queue, bytes: usize, copies: usize) -> Result<Self> {
+        Self::new(queue, "floor_copy", bytes, bytes, copies)
+    }
+
+    fn new(queue: &Queue, entry: &str, read: usize, written: usize, copies: usize) -> Result<Self> {
+        let (device, dependent) = (queue.require_device()?, queue.options().dependent);
+        device.check_memory(read.saturating_add(written).saturating_mul(copies))?;
+        let [bytes, written] = [read, written].map(|bytes| bytes.max(1).next_multiple_of(64));
+        let (kernel, threads, block_bytes) = if queue.target().is_cuda() {
+            let source =
+                format!("#define DEPENDENT {}\n{}", u8::from(dependent), include_str!("floor.cu"));
+            (Handwritten::new(Language::Cuda, source, entry), 256, 16 << 10)
+        } else {
+            (Handwritten::new(Language::C, include_str!("floor.c"), entry), 1, 4 << 10)
+        };
+        let blocks = u32::try_from(bytes.div_ceil(block_bytes))
+            .map_err(|_| Error::Limit(format!("{bytes} bytes are too many for one launch")))?;
+        // Random bytes: untouched pages all map to one page of zeros, and a GPU compresses zeros.
+        let from = device.random(DType::F32, &[bytes / 4], 0)?;
+        let pair = |_| Ok((from.duplicate()?, device.poisoned(DType::F32, &[written / 4])?));
+        let buffers = (0..copies.max(1)).map(pair).collect::<Result<_>>()?;
+        Ok(Self { kernel, grid: Grid::new(blocks, threads).dependent(dependent), bytes, buffers })
+    }
+
+    /// Launches it on one copy of its buffers.
+    pub fn launch(&self, queue: &Queue, copy: usize) -> Result<()> {
+        let (from, to) = &self.buffers[copy % self.buffers.len()];
+        let args =
+            [RawArg::In("from", from), RawArg::Out("to", to), RawArg::U64(self.bytes as u64)];
+        // SAFETY: each entry takes these arguments, reads `bytes` of `from`, and writes no more of
+        // `to` than `new` allocated for it.
+        unsafe { queue.launch_raw(&self.kernel, self.grid, &args) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Device;
+
+    #[test]
+    fn the_copy_floor_copies() {
+        crate::Nvrtc::find_or_install(|notice| eprintln!("{notice}")).unwrap();
+        for device in [Device::cpu().unwrap(), Device::sim(kdsl::Target::Cuda(90)).unwrap()] {
+            let queue = device.queue().dependent(true);
+            Floor::empty(&queue).unwrap().launch(&queue, 0).unwrap();
+            Floor::read(&queue, 70_000, 1).unwrap().launch(&queue, 0).unwrap();
+            let floor = Floor::copy(&queue, 70_000, 2).unwrap();
+            floor.launch(&queue, 1).unwrap();
+            let (from, to) = &floor.buffers[1];
+            assert_eq!(from.to_bytes().unwrap(), to.to_bytes().unwrap());
+        }
+    }
+}

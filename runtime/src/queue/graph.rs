@@ -1,0 +1,72 @@
+//! A plan captured once and replayed.
+
+use std::sync::Arc;
+
+use super::{Queue, Recording, Step, arguments};
+use crate::{
+    Device, Result,
+    backend::{Backend, GraphExec, Module, Stream},
+    error::ensure,
+};
+
+/// Launches with their kernels loaded and their tensors fixed, which it keeps alive. On a GPU it
+/// is a CUDA graph, and elsewhere it replays the launches one by one.
+pub struct Graph {
+    exec: Option<GraphExec>,
+    device: Device,
+    recording: Recording,
+    /// One for each kernel launch.
+    modules: Vec<Arc<Module>>,
+}
+
+impl Queue {
+    /// Records `plan`, loads its kernels in parallel, and only then captures the launches, so
+    /// nothing compiles or allocates during the capture. Nothing runs until [`Graph::launch`].
+    pub fn capture(&self, plan: impl FnOnce(&Queue) -> Result<()>) -> Result<Graph> {
+        Graph::new(self.require_device()?, self.record(plan)?)
+    }
+}
+
+impl Graph {
+    pub(crate) fn new(device: &Device, recording: Recording) -> Result<Self> {
+        for launch in recording.launches() {
+            arguments::check_devices(&launch.raw_args(), device)?;
+        }
+        device.warm_up([&recording])?;
+        let modules = recording.launches().map(|launch| launch.load(device));
+        let modules = modules.collect::<Result<_>>()?;
+        let mut graph = Self { exec: None, device: device.clone(), recording, modules };
+        if let Backend::Cuda(cuda) = device.backend() {
+            graph.exec = Some(cuda.capture(|stream| graph.replay(stream))?);
+        }
+        Ok(graph)
+    }
+
+    /// Runs the launches on a queue of the same device.
+    pub fn launch(&self, queue: &Queue) -> Result<()> {
+        let device = &self.device;
+        ensure!(queue.device() == Some(device), Invalid, "this graph belongs to {device}");
+        if let Some(recorder) = &queue.recorder {
+            crate::util::lock(recorder).steps.extend(self.recording.steps.iter().cloned());
+            return Ok(());
+        }
+        match &self.exec {
+            Some(exec) => exec.launch(queue.stream),
+            None => self.replay(queue.stream),
+        }
+    }
+
+    fn replay(&self, stream: Stream) -> Result<()> {
+        let mut modules = self.modules.iter();
+        self.recording.steps.iter().try_for_each(|step| match step {
+            Step::Library(call) => call(stream),
+            Step::Kernel(launch) => {
+                let module = modules.next().expect("each launch has a module");
+                let (backend, args) = (self.device.backend(), launch.raw_args());
+                // SAFETY: the launch was checked or vouched for when it was recorded, and `new`
+                // saw that its tensors are on this device.
+                unsafe { backend.launch(module, &launch.grid(), &args, launch.program(), stream) }
+            }
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! Where launches go: to a device, or into a recording.
+
+mod arguments;
+mod graph;
+mod recording;
+
+use std::sync::{Arc, Mutex};
+
+use kdsl::{Arg, Call, DType, Kernel, Options, Target};
+
+pub use graph::Graph;
+pub use recording::{Launch, Recording};
+pub(crate) use recording::{LibraryCall, Step};
+
+use crate::{
+    Device, Error, Grid, Handwritten, Language, RawArg, Result, Tensor,
+    backend::{Backend, Stream},
+    error::ensure,
+    modules::{CompileKey, KeyMap, Traced},
+    util::lock,
+};
+
+/// A sequence of launches. On a GPU they go to a stream and return at once; on `cpu` and `sim`
+/// each has finished when it returns.
+#[derive(Clone)]
+pub struct Queue {
+    options: Options,
+    device: Option<Device>,
+    stream: Stream,
+    recorder: Option<Arc<Mutex<Recorder>>>,
+}
+
+#[derive(Default)]
+struct Recorder {
+    steps: Vec<Step>,
+    traced: KeyMap<()>,
+}
+
+impl Queue {
+    pub(crate) fn on(device: &Device, stream: Stream) -> Self {
+        let options = device.target().into();
+        Self { options, device: Some(device.clone()), stream, recorder: None }
+    }
+
+    /// A queue on the caller's own `CUstream`; null is the legacy default stream. The caller may
+    /// capture that stream in a graph once the kernels are warmed up.
+    ///
+    /// # Safety
+    /// `stream` must belong to the device's primary context, and outlive the queue and its clones.
+    /// The tensors of a launch that the caller captures must outlive the caller's graph.
+    pub unsafe fn on_stream(device: &Device, stream: *mut std::ffi::c_void) -> Result<Self> {
+        ensure!(matches!(device.backend(), Backend::Cuda(_)), Invalid, "{device} has no streams");
+        Ok(Self::on(device, Stream(stream.cast())))
+    }
+
+    /// Makes DSL kernels use programmatic dependent launch, where the target has it: each may
+    /// start, and fetch its `Weights`, before its predecessor has ended.
+    pub fn dependent(self, dependent: bool) -> Self {
+        Self { options: self.options.dependent(dependent), ..self }
+    }
+
+    /// What kernels are compiled for.
+    pub fn target(&self) -> Target {
+        self.options.target
+    }
+
+    /// The target, and whether launches are dependent.
+    pub fn options(&self) -> Options {
+        self.options
+    }
+
+    /// The device; `None` inside [`Recording::of`].
+    pub fn device(&self) -> Option<&Device> {
+        self.device.as_ref()
+    }
+
+    /// A tensor of zeros on this queue's device, or a phantom where it has none.
+    pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        match &self.device {
+            Some(device) => device.zeros(dtype, shape),
+            None => Tensor::phantom(dtype, shape),
+        }
+    }
+
+    /// Launches a DSL kernel, as in `queue.launch(Scale { block: 128 }.bind(&x, &y))`.
+    ///
+    /// The first launch for a compile key compiles it, and later ones allocate nothing. Shapes,
+    /// devices and aliasing are checked every time. If every output is empty, nothing runs.
+    #[inline]
+    pub fn launch<K: Kernel, const N: usize>(&self, call: Call<K, &Tensor, N>) -> Result<()> {
+        let device = self.device.as_ref().filter(|_| self.recorder.is_none());
+        if !arguments::check(K::NAME, K::PARAMS, &call.args, device)? {
+            return Ok(());
+        }
+        let specs = call.args.each_ref().map(arguments::spec);
+        self.dispatch(CompileKey::new(&call.kernel, &specs, self.options), &call.args)
+    }
+
+    fn dispatch(&self, key: CompileKey<'_>, args: &[Arg<&Tensor>]) -> Result<()> {
+        let found = self.device.as_ref().and_then(|device| device.modules().find(key));
+        if let Some(recorder) = &self.recorder {
+            let mut recorder = lock(recorder);
+            let traced = match (found, recorder.traced.get(key)) {
+                (Some(loaded), _) => loaded.0.clone(),
+                (_, Some(known)) => known.0.clone(),
+                _ => recorder.traced.insert(&Traced::new(key)?, ()).0.clone(),
+            };
+            recorder.steps.push(Step::Kernel(Launch::traced(traced, args)?));
+            return Ok(());
+        }
+        let device = self.require_device()?;
+        let loaded = match found {
+            Some(loaded) => loaded,
+            None => {
+                self.allow_miss(&key.describe())?;
+                device.modules().load(device, &Traced::new(key)?)?
+            }
+        };
+        let (traced, module) = &*loaded;
+        let grid = arguments::grid(&traced.program, args)?;
+        let mut raw = arguments::RawArgs::new();
+        arguments::lower(&traced.program, args, &mut raw);
+        // SAFETY: the compiler keeps a kernel within the tensors of its compile key, and the
+        // arguments have passed every check that it relies on.
+        unsafe { device.backend().launch(module, &grid, &raw, Some(&traced.program), self.stream) }
+    }
+
+    /// Launches a handwritten kernel. On `cpu` it runs on the same pool as a DSL kernel.
+    ///
+    /// # Safety
+    /// The kernel must take these arguments, stay within their tensors, and be free of races. On
+    /// the simulator any launch is safe, and such mistakes are errors.
+    pub unsafe fn launch_raw(
+        &self,
+        kernel: &Handwritten,
+        grid: Grid,
+        args: &[RawArg<'_>],
+    ) -> Result<()> {
+        let (language, target) = (kernel.language(), self.target());
+        ensure!(
+            (language == Language::C) != target.is_cuda(),
+            Invalid,
+            "{kernel:?} is written in {language:?}, which doesn't run on {target}"
+        );
+        grid.check(target)?;
+        if let Some(recorder) = &self.recorder {
+            lock(recorder).steps.push(Step::Kernel(Launch::handwritten(kernel, grid, args)));
+            return Ok(());
+        }
+        let device = self.require_device()?;
+        arguments::check_devices(args, device)?;
+        let module = match device.modules().find_source(kernel) {
+            Some(module) => module,
+            None => {
+                self.allow_miss(&format!("{kernel:?}"))?;
+                device.modules().load_source(device, kernel, grid.shared_bytes)?
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { device.backend().launch(&module, &grid, args, None, self.stream) }
+    }
+
+    /// Collects the launches of `plan` instead of running them. The plan sees this queue's device
+    /// and options, and may use phantoms.
+    pub fn record(&self, plan: impl FnOnce(&Queue) -> Result<()>) -> Result<Recording> {
+        let recorder = Arc::<Mutex<Recorder>>::default();
+        plan(&Self { recorder: Some(recorder.clone()), ..self.clone() })?;
+        let steps = std::mem::take(&mut lock(&recorder).steps);
+        Ok(Recording { options: self.options, steps })
+    }
+
+    /// Waits for this queue's launches.
+    pub fn synchronize(&self) -> Result<()> {
+        match self.device.as_ref().map(Device::backend) {
+            Some(Backend::Cuda(cuda)) if self.recorder.is_none() => cuda.wait_for(self.stream),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs or records a call of a vendor's library.
+    pub(crate) fn call_library(&self, call: LibraryCall) -> Result<()> {
+        match &self.recorder {
+            Some(recorder) => lock(recorder).steps.push(Step::Library(call)),
+            None => call(self.stream)?,
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stream(&self) -> Stream {
+        self.stream
+    }
+
+    pub(crate) fn require_device(&self) -> Result<&Device> {
+        self.device.as_ref().ok_or_else(|| Error::Invalid("this queue has no device".into()))
+    }
+
+    #[cold]
+    fn allow_miss(&self, kernel: &str) -> Result<()> {
+        let device = self.require_device()?;
+        if let Backend::Cuda(cuda) = device.backend() {
+            ensure!(
+                !cuda.is_capturing(self.stream)?,
+                Miss,
+                "{kernel} can't be loaded during a graph capture; warm it up first"
+            );
+        }
+        device.modules().allow_miss(kernel)
+    }
+}

@@ -1,0 +1,175 @@
+//! The launches of a plan, as data.
+
+use std::{fmt, sync::Arc};
+
+use kdsl::{Arg, Options, Program, Role};
+
+use super::{Queue, arguments};
+use crate::{
+    Device, Grid, Handwritten, RawArg, Result, Tensor,
+    backend::{Module, Stream},
+    error::ensure,
+    modules::Traced,
+    util::digest,
+};
+
+/// The launches that a plan made, traced but neither compiled nor run. Emitting, warming up,
+/// explaining and exporting all start from one, so they can't disagree with a real launch.
+#[derive(Clone)]
+pub struct Recording {
+    pub(crate) options: Options,
+    pub(crate) steps: Vec<Step>,
+}
+
+/// A call of a vendor's library, with all but its stream chosen.
+pub(crate) type LibraryCall = Arc<dyn Fn(Stream) -> Result<()> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) enum Step {
+    Kernel(Launch),
+    Library(LibraryCall),
+}
+
+impl Recording {
+    /// Records `plan` for any target, with no device. [`Queue::record`] does so for a device.
+    pub fn of(
+        options: impl Into<Options>,
+        plan: impl FnOnce(&Queue) -> Result<()>,
+    ) -> Result<Self> {
+        let queue =
+            Queue { options: options.into(), device: None, stream: Stream::NONE, recorder: None };
+        queue.record(plan)
+    }
+
+    /// What it was recorded for.
+    pub fn options(&self) -> Options {
+        self.options
+    }
+
+    /// The kernel launches, in order.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Kernel(launch) => Some(launch),
+            Step::Library(_) => None,
+        })
+    }
+
+    /// A short hash of the kernels' source. It changes when a kernel or the compiler is edited, and
+    /// so tells when a tuning result is stale.
+    pub fn version(&self) -> String {
+        digest(self.launches().map(Launch::source))[..16].into()
+    }
+
+    pub(crate) fn check_target(&self, device: &Device) -> Result<()> {
+        let target = self.options.target;
+        ensure!(
+            target == device.target(),
+            Invalid,
+            "a recording for {target} can't go to {device}"
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.launches()).finish()
+    }
+}
+
+/// One recorded launch. It keeps its tensors alive.
+#[derive(Clone)]
+pub struct Launch {
+    pub(crate) code: Handwritten,
+    traced: Option<Arc<Traced>>,
+    grid: Grid,
+    args: Vec<Arg<Tensor>>,
+    raw: Vec<OwnedArg>,
+}
+
+#[derive(Clone)]
+enum OwnedArg {
+    Tensor(String, Role, Tensor),
+    Scalar(RawArg<'static>),
+}
+
+impl OwnedArg {
+    fn new(arg: RawArg<'_>) -> Self {
+        match arg {
+            RawArg::In(name, tensor) => Self::Tensor(name.into(), Role::In, tensor.clone()),
+            RawArg::Weights(name, tensor) => {
+                Self::Tensor(name.into(), Role::Weights, tensor.clone())
+            }
+            RawArg::Out(name, tensor) => Self::Tensor(name.into(), Role::Out, tensor.clone()),
+            scalar if scalar.size() == 4 => Self::Scalar(RawArg::U32(scalar.bits() as u32)),
+            scalar => Self::Scalar(RawArg::U64(scalar.bits())),
+        }
+    }
+}
+
+impl Launch {
+    pub(super) fn traced(traced: Arc<Traced>, args: &[Arg<&Tensor>]) -> Result<Self> {
+        let grid = arguments::grid(&traced.program, args)?;
+        let mut raw = arguments::RawArgs::new();
+        arguments::lower(&traced.program, args, &mut raw);
+        let launch = Self::handwritten(&traced.code, grid, &raw);
+        let args = args.iter().map(|arg| arg.map(Tensor::clone)).collect();
+        Ok(Self { traced: Some(traced), args, ..launch })
+    }
+
+    pub(super) fn handwritten(code: &Handwritten, grid: Grid, args: &[RawArg<'_>]) -> Self {
+        let raw = args.iter().copied().map(OwnedArg::new).collect();
+        Self { code: code.clone(), traced: None, grid, args: Vec::new(), raw }
+    }
+
+    /// What the compiler made of a DSL kernel; `None` for a handwritten one.
+    pub fn program(&self) -> Option<&Program> {
+        self.traced.as_ref().map(|traced| &traced.program)
+    }
+
+    /// A DSL kernel's arguments, one for each of its program's `params`.
+    pub fn args(&self) -> &[Arg<Tensor>] {
+        &self.args
+    }
+
+    /// The kernel's source.
+    pub fn source(&self) -> &str {
+        self.code.source()
+    }
+
+    /// The function that is launched.
+    pub fn entry(&self) -> &str {
+        self.code.entry()
+    }
+
+    /// The launch's shape.
+    pub fn grid(&self) -> Grid {
+        self.grid
+    }
+
+    /// The name and role of each tensor that the entry is given.
+    pub fn tensors(&self) -> impl Iterator<Item = (&str, Role, &Tensor)> {
+        self.raw_args().into_iter().filter_map(RawArg::tensor)
+    }
+
+    pub(crate) fn raw_args(&self) -> arguments::RawArgs<'_> {
+        let args = self.raw.iter().map(|arg| match arg {
+            OwnedArg::Tensor(name, role, tensor) => RawArg::new(name, *role, tensor),
+            OwnedArg::Scalar(scalar) => *scalar,
+        });
+        args.collect()
+    }
+
+    pub(crate) fn load(&self, device: &Device) -> Result<Arc<Module>> {
+        match &self.traced {
+            Some(traced) => Ok(device.modules().load(device, traced)?.1.clone()),
+            None => device.modules().load_source(device, &self.code, self.grid.shared_bytes),
+        }
+    }
+}
+
+impl fmt::Debug for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} on {:?}", self.code, self.grid)
+    }
+}

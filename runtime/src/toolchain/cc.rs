@@ -1,0 +1,92 @@
+//! The system's C compiler.
+
+use std::{
+    env, fs, io,
+    process::{Command, Output, Stdio},
+    sync::LazyLock,
+};
+
+use kdsl::Isa;
+
+use super::Image;
+use crate::{Error, Result, error::ensure, handwritten::Source};
+
+/// The C compiler that builds `cpu` kernels: `$CC`, or else `cc`. It must be GCC or Clang.
+#[derive(Debug)]
+pub struct Cc {
+    /// The program, then any arguments that came with it.
+    words: Vec<String>,
+    version: String,
+}
+
+impl Cc {
+    /// Finds it, once for the process.
+    pub fn find() -> Result<&'static Self> {
+        static FOUND: LazyLock<Result<Cc>> = LazyLock::new(|| {
+            let named = env::var("CC").ok().filter(|named| !named.trim().is_empty());
+            let named = named.unwrap_or_else(|| "cc".into());
+            let words = named.split_whitespace().map(String::from).collect();
+            let cc = Cc { words, version: String::new() };
+            let missing = |cause: String| {
+                Error::Unavailable(format!(
+                    "the `cpu` device needs a C compiler, and `{named}` can't be run: {cause}. \
+                     Install GCC or Clang, or name one in CC"
+                ))
+            };
+            let output = cc.run(|command| command.arg("--version"));
+            let output = output.map_err(|error| missing(error.to_string()))?;
+            if !output.status.success() {
+                return Err(missing(format!("`--version` ended with {}", output.status)));
+            }
+            let banner = String::from_utf8_lossy(&output.stdout);
+            // Arguments in CC change the code, so they are part of the compiler's identity.
+            let parts = banner.lines().take(1).chain(named.split_whitespace().skip(1));
+            Ok(Cc { version: parts.collect::<Vec<_>>().join(" "), ..cc })
+        });
+        FOUND.as_ref().map_err(Clone::clone)
+    }
+
+    /// The first line of its `--version`.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// The options that kernels are built with. They allow fused multiply-adds, and nothing else
+    /// that changes a result.
+    pub fn flags(isa: Isa) -> Vec<&'static str> {
+        let common = "-O2 -std=gnu11 -ffp-contract=fast -fno-math-errno -fwrapv \
+                      -fno-strict-aliasing -fPIC -shared";
+        let march = match isa {
+            Isa::Avx2 => Some("-march=x86-64-v3"),
+            Isa::Avx512 => Some("-march=x86-64-v4"),
+            _ => None,
+        };
+        common.split_whitespace().chain(march).collect()
+    }
+
+    pub(crate) fn compile(&self, source: &Source, flags: &[String]) -> Result<Image> {
+        let failed = |error| Error::file("compile in", &env::temp_dir(), &error);
+        let folder = tempfile::Builder::new().prefix("kdsl-").tempdir().map_err(failed)?;
+        let (input, output) = (folder.path().join("kernel.c"), folder.path().join("kernel.so"));
+        fs::write(&input, &source.text).map_err(failed)?;
+        let run = self
+            .run(|cc| cc.args(flags).arg("-pipe").arg(&input).arg("-lm").arg("-o").arg(&output));
+        let run = run.map_err(failed)?;
+        let log =
+            String::from_utf8_lossy(&run.stderr).replace(&*input.to_string_lossy(), &source.file);
+        ensure!(
+            run.status.success(),
+            Compile,
+            "`{}` can't compile {} ({}):\n{}",
+            self.words[0],
+            source.file,
+            run.status,
+            log.trim_end()
+        );
+        Ok(Image { bytes: fs::read(&output).map_err(failed)?, log })
+    }
+
+    fn run(&self, arguments: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<Output> {
+        arguments(Command::new(&self.words[0]).args(&self.words[1..]).stdin(Stdio::null())).output()
+    }
+}

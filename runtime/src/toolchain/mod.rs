@@ -1,0 +1,68 @@
+//! The compilers that turn source into something to load: NVRTC, and the system's `cc`.
+
+mod cc;
+mod discovery;
+mod nvrtc;
+mod resources;
+
+use kdsl::{Isa, Target};
+
+pub use cc::Cc;
+pub use nvrtc::Nvrtc;
+pub use resources::Resources;
+
+use crate::{Result, handwritten::Source};
+
+/// What to make of a source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Artifact {
+    Cubin { sm: u32 },
+    Ptx { sm: u32, lines: bool },
+    SharedObject(Isa),
+}
+
+/// A compiler's output, and what it said.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Image {
+    pub bytes: Vec<u8>,
+    pub log: String,
+}
+
+impl Artifact {
+    /// What the target's own hardware loads.
+    pub fn native(target: Target) -> Self {
+        match target {
+            Target::Cuda(sm) => Self::Cubin { sm },
+            Target::Cpu(isa) => Self::SharedObject(isa),
+            _ => Self::SharedObject(Isa::Generic),
+        }
+    }
+
+    /// The compiler's options. They name every instruction set that the result may use.
+    pub fn flags(self) -> Vec<String> {
+        match self {
+            Self::Cubin { sm } => vec![format!("-arch=sm_{sm}"), "--ptxas-options=-v".into()],
+            Self::Ptx { sm, lines } => {
+                let lines = lines.then(|| "-lineinfo".into());
+                [format!("-arch=compute_{sm}")].into_iter().chain(lines).collect()
+            }
+            Self::SharedObject(isa) => Cc::flags(isa).into_iter().map(String::from).collect(),
+        }
+    }
+
+    /// The compiler's name and version.
+    pub fn compiler(self) -> Result<String> {
+        match self {
+            Self::SharedObject(_) => Ok(Cc::find()?.version().into()),
+            Self::Cubin { .. } | Self::Ptx { .. } => Ok(Nvrtc::find()?.version().into()),
+        }
+    }
+
+    pub fn compile(self, source: &Source) -> Result<Image> {
+        match self {
+            Self::SharedObject(_) => Cc::find()?.compile(source, &self.flags()),
+            Self::Cubin { .. } => Nvrtc::find()?.compile(source, &self.flags(), true),
+            Self::Ptx { .. } => Nvrtc::find()?.compile(source, &self.flags(), false),
+        }
+    }
+}
