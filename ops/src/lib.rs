@@ -1,1 +1,8 @@
-//! Operators written in kdsl, and the ops command that checks and benchmarks them.
+//! Operators written in kdsl.
+
+#[doc(hidden)]
+pub mod harness;
+mod tunables;
+
+pub use kdsl_runtime::{Error, Result};
+pub use tunables::{Tunable, Tunables};

@@ -1,0 +1,120 @@
+//! One case, ready to run.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use kdsl_cases::CaseTensor;
+
+use super::{MetricKind, Operator, Problem, Request, Settings};
+use crate::{Error, Result, Tunables};
+
+/// A named problem, with how to generate its inputs and what to report.
+#[derive(Clone)]
+pub struct Job {
+    /// The case's name.
+    pub name: String,
+    /// What to run.
+    pub operator: &'static dyn Operator,
+    /// Its parameters and tensors.
+    pub problem: Problem,
+    /// The tunables that the case or the user pinned.
+    pub pinned: Tunables,
+    /// What to report a rate of.
+    pub metrics: Vec<Work>,
+    /// Whether it is a headline case.
+    pub is_primary: bool,
+    /// Whether it is one point of a sweep that the user asked for.
+    pub is_swept: bool,
+    /// The values that its file offers a tuner.
+    pub(crate) space: Arc<Settings>,
+    /// The inputs that its file lists.
+    pub(crate) listed: IndexMap<String, CaseTensor>,
+}
+
+/// An amount of work.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Work {
+    pub name: String,
+    pub kind: MetricKind,
+    pub amount: f64,
+}
+
+impl From<&kdsl_cases::Metric> for Work {
+    fn from(metric: &kdsl_cases::Metric) -> Self {
+        Self { name: metric.name.clone(), kind: metric.kind, amount: metric.amount }
+    }
+}
+
+impl Job {
+    /// A job that is named after its parameters, with the operator's own metrics.
+    pub fn new(operator: &'static dyn Operator, problem: Problem, pinned: Tunables) -> Self {
+        let moved = (MetricKind::Bandwidth, problem.bytes() as f64);
+        let work = std::iter::once(moved).chain(operator.work(&problem));
+        Self {
+            name: describe(operator, &problem, &pinned),
+            metrics: work
+                .map(|(kind, amount)| Work { name: kind.name().into(), kind, amount })
+                .collect(),
+            operator,
+            problem,
+            pinned,
+            is_primary: false,
+            is_swept: false,
+            space: Arc::default(),
+            listed: IndexMap::new(),
+        }
+    }
+
+    /// Applies one `NAME=VALUE`, to the tunables or to the request.
+    pub fn set(
+        operator: &dyn Operator,
+        request: &mut Request,
+        pinned: &mut Tunables,
+        name: &str,
+        text: &str,
+    ) -> Result<()> {
+        match operator.tunables().contains(&name) {
+            true => Self::pin(pinned, name, text),
+            false => request.set(name, text),
+        }
+    }
+
+    pub(crate) fn pin(pinned: &mut Tunables, name: &str, text: &str) -> Result<()> {
+        match text.parse::<usize>() {
+            _ if name == "schedule" => pinned.set(name, text),
+            Ok(count @ 1..=MAX_TUNABLE) => pinned.set(name, count),
+            _ => {
+                return Err(Error::Invalid(format!(
+                    "`{name}` is `{text}`, but should be a whole number from 1 to {MAX_TUNABLE}"
+                )));
+            }
+        };
+        Ok(())
+    }
+}
+
+/// Far above any tile or block, and low enough that a product of three can't overflow.
+const MAX_TUNABLE: usize = 1 << 20;
+
+/// `router/m=4,k=5120,n=160,with=bias`: the shape, and whatever else isn't the default.
+fn describe(operator: &dyn Operator, problem: &Problem, pinned: &Tunables) -> String {
+    let signature = operator.signature();
+    let params = signature.params.iter().filter_map(|param| {
+        let value = problem.params[param.name];
+        let default = param
+            .default
+            .and_then(|text| problem.params.get(text).copied().or_else(|| param.parse(text).ok()));
+        match (default, value) {
+            (None, super::Value::Choice(word)) => Some(word.to_owned()),
+            _ => (default != Some(value)).then(|| format!("{}={value}", param.name)),
+        }
+    });
+    let unusual = signature.tensors.iter().filter(|port| port.is_optional);
+    let switches = unusual
+        .filter(|port| port.is_usual != problem.has(port.name))
+        .map(|port| format!("{}={}", if port.is_usual { "without" } else { "with" }, port.name));
+    let pins = pinned.iter().map(|(name, value)| format!("{name}={value}"));
+    let settings: Vec<_> = params.chain(switches).chain(pins).collect();
+    format!("{}/{}", signature.name, settings.join(","))
+}

@@ -1,0 +1,114 @@
+//! One instance of an operator: every parameter's value and every tensor's layout.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use kdsl::DType;
+
+use super::{Params, Value};
+
+/// A row-major tensor's dtype and shape.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Layout {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+impl Layout {
+    /// The number of elements, saturating.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().fold(1, |count, &dim| count.saturating_mul(dim))
+    }
+
+    /// The size in bytes, saturating.
+    pub fn bytes(&self) -> usize {
+        self.elements().saturating_mul(self.dtype.size())
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+/// Tensors' layouts by name.
+pub type Layouts = IndexMap<&'static str, Layout>;
+
+/// What to compute. Its getters panic on a name or a kind that the operator doesn't declare.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Problem {
+    /// Every parameter.
+    pub params: Params,
+    /// The inputs in use.
+    pub inputs: Layouts,
+    /// The outputs in use.
+    pub outputs: Layouts,
+}
+
+impl Problem {
+    /// A [`Param::size`](super::Param::size) or [`Param::rows`](super::Param::rows).
+    #[track_caller]
+    pub fn size(&self, name: &str) -> usize {
+        let Some(&Value::Size(size)) = self.params.get(name) else { undeclared(name) };
+        size
+    }
+
+    /// Several sizes.
+    pub fn sizes<const N: usize>(&self, names: [&str; N]) -> [usize; N] {
+        names.map(|name| self.size(name))
+    }
+
+    /// A [`Param::float`](super::Param::float).
+    #[track_caller]
+    pub fn float(&self, name: &str) -> f64 {
+        let Some(&Value::Float(float)) = self.params.get(name) else { undeclared(name) };
+        float
+    }
+
+    /// A [`Param::flag`](super::Param::flag).
+    #[track_caller]
+    pub fn flag(&self, name: &str) -> bool {
+        let Some(&Value::Flag(flag)) = self.params.get(name) else { undeclared(name) };
+        flag
+    }
+
+    /// A [`Param::choice`](super::Param::choice).
+    #[track_caller]
+    pub fn choice(&self, name: &str) -> &'static str {
+        let Some(&Value::Choice(word)) = self.params.get(name) else { undeclared(name) };
+        word
+    }
+
+    /// A [`Param::dtype`](super::Param::dtype).
+    #[track_caller]
+    pub fn dtype(&self, name: &str) -> DType {
+        self.choice(name).parse().unwrap_or_else(|_| undeclared(name))
+    }
+
+    /// The layout of an input or an output, if it is in use.
+    pub fn layout(&self, name: &str) -> Option<&Layout> {
+        self.inputs.get(name).or(self.outputs.get(name))
+    }
+
+    /// Whether an optional tensor is in use.
+    pub fn has(&self, name: &str) -> bool {
+        self.layout(name).is_some()
+    }
+
+    /// The inputs, then the outputs.
+    pub fn layouts(&self) -> impl Iterator<Item = (&'static str, &Layout)> {
+        self.inputs.iter().chain(&self.outputs).map(|(&name, layout)| (name, layout))
+    }
+
+    /// The size of all inputs and outputs, saturating.
+    pub fn bytes(&self) -> usize {
+        self.layouts().fold(0, |sum, (_, layout)| sum.saturating_add(layout.bytes()))
+    }
+}
+
+#[track_caller]
+fn undeclared(name: &str) -> ! {
+    panic!("the operator's signature has no parameter `{name}` of that kind")
+}

@@ -1,0 +1,277 @@
+//! From targets, settings and filters to a list of jobs.
+
+use std::{collections::HashSet, path::Path, sync::Arc};
+
+use itertools::Itertools;
+use kdsl_cases::{Case, CaseFile, CaseTensor, Preset, suite, suite_names};
+
+use super::{
+    Job, Layout, OPERATORS, Operator, Request, Settings, operator, settings::check_count, unknown,
+};
+use crate::{Error, Result, Tunables};
+
+/// Which cases to run.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// Operators, built-in suites, `all`, or paths of case files.
+    pub targets: Vec<String>,
+    /// Parameters and tunables, which override the cases' own.
+    pub settings: Settings,
+    /// Keeps the cases whose names contain this.
+    pub filter: Option<String>,
+    /// Keeps the cases of this preset.
+    pub preset: Option<Preset>,
+    /// The operator of cases that name none. Cases that name another are left out.
+    pub op: Option<String>,
+}
+
+/// A target's cases.
+struct Source {
+    origin: String,
+    file: CaseFile,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// An operator's default suite, which only lends dimensions to a new shape.
+    Operator,
+    Suite,
+    File,
+}
+
+impl Selection {
+    /// The jobs, in order. There is at least one.
+    pub fn jobs(&self) -> Result<Vec<Job>> {
+        let named = self.op.as_deref().map(operator).transpose()?;
+        let sources: Vec<_> = self.targets.iter().map(|t| sources(t)).flatten_ok().try_collect()?;
+        let mut cases = Vec::new();
+        for source in &sources {
+            source.file.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+            for case in &source.file.cases {
+                let operator = operator_of(case, named).map_err(|e| source.locate(case, e))?;
+                cases.push((source, case, operator));
+            }
+        }
+        let operators = cases.iter().map(|case| case.2).unique_by(|op| op.signature().name);
+        self.settings.check_names(&operators.collect_vec())?;
+
+        let (mut jobs, mut seen, mut points) = (Vec::new(), HashSet::new(), 0);
+        for &(source, case, operator) in &cases {
+            let is_other = named.is_some_and(|op| op.signature().name != operator.signature().name);
+            if is_other || self.preset.is_some_and(|preset| case.preset != Some(preset)) {
+                continue;
+            }
+            let expansion = Expansion::new(source, case, operator, &self.settings);
+            if !seen.insert(expansion.identity()) && !matches!(source.kind, Kind::File) {
+                continue;
+            }
+            for point in expansion.settings.points()? {
+                points += 1;
+                check_count(points)?;
+                let job = expansion.job(&point)?;
+                let is_new = seen.insert(format!("{} {:?} {}", job.name, job.problem, job.pinned));
+                let is_kept = self.filter.as_ref().is_none_or(|text| job.name.contains(text));
+                if is_kept && (is_new || matches!(source.kind, Kind::File)) {
+                    jobs.push(job);
+                }
+            }
+        }
+        if jobs.is_empty() {
+            return Err(self.nothing_left(cases.iter().map(|case| case.1)));
+        }
+        Ok(jobs)
+    }
+
+    fn nothing_left<'a>(&self, cases: impl Iterator<Item = &'a Case>) -> Error {
+        let filter = self.filter.iter().map(|text| format!("--filter {text}"));
+        let preset = self.preset.iter().map(|preset| format!("--preset {preset}"));
+        let op = self.op.iter().map(|op| format!("--op {op}"));
+        let names = cases.take(8).map(|case| match case.preset {
+            Some(preset) => format!("{} ({preset})", case.name),
+            None => case.name.clone(),
+        });
+        Error::Invalid(format!(
+            "no case is left by {}; the first cases are {}",
+            filter.chain(preset).chain(op).format(" "),
+            names.format(", ")
+        ))
+    }
+}
+
+fn sources(target: &str) -> Result<Vec<Source>> {
+    let source = |file, kind| Source { origin: target.into(), file, kind };
+    if target == "all" {
+        return OPERATORS.iter().map(|op| sources(op.signature().name)).flatten_ok().collect();
+    }
+    if let Ok(operator) = operator(target) {
+        let file = suite(operator.signature().name).expect("every operator has a default suite");
+        return Ok(vec![source(file, Kind::Operator)]);
+    }
+    if let Some(file) = suite(target) {
+        return Ok(vec![source(file, Kind::Suite)]);
+    }
+    let path = Path::new(target);
+    if !(path.exists() || target.ends_with(".json") || target.contains(std::path::is_separator)) {
+        let operators = OPERATORS.iter().map(|op| op.signature().name);
+        let names = operators.chain(suite_names()).chain(["all"]);
+        return Err(unknown("operator, suite or file", target, names));
+    }
+    let file = CaseFile::read(path).map_err(|error| Error::Invalid(error.to_string()))?;
+    Ok(vec![source(file, Kind::File)])
+}
+
+/// The operator that a case names, else `named`, else the only one that its inputs fit.
+fn operator_of(case: &Case, named: Option<&'static dyn Operator>) -> Result<&'static dyn Operator> {
+    match (&case.op, named) {
+        (Some(name), _) => return operator(name).map_err(|error| within("`op`", error)),
+        (None, Some(operator)) => return Ok(operator),
+        (None, None) => {}
+    }
+    let fits = |operator: &&&'static dyn Operator| {
+        let signature = operator.signature();
+        let has = |name: &String| signature.tensors.iter().any(|port| port.name == name);
+        let refuses = |name: &String| signature.refuses.iter().any(|refused| refused.0 == name);
+        let mut required = signature.tensors.iter().filter(|p| !p.is_optional && !p.is_output);
+        case.inputs.keys().chain(case.outputs.keys()).all(|name| has(name) || refuses(name))
+            && required.all(|port| case.inputs.contains_key(port.name))
+    };
+    OPERATORS.iter().filter(fits).copied().exactly_one().map_err(|fitting| {
+        let fitting = fitting.map(|op| op.signature().name).join(" and ");
+        Error::Invalid(format!(
+            "the inputs [{}] fit {}; name the operator with \"op\" or --op",
+            case.inputs.keys().format(", "),
+            if fitting.is_empty() { "no operator" } else { &fitting }
+        ))
+    })
+}
+
+impl Source {
+    /// Names the file and the case in an error.
+    fn locate(&self, case: &Case, error: Error) -> Error {
+        within(&format!("{}: case `{}`", self.origin, case.name), error)
+    }
+}
+
+fn within(place: &str, error: Error) -> Error {
+    Error::Invalid(format!("{place}: {error}"))
+}
+
+/// One case with the user's settings laid over it.
+struct Expansion<'a> {
+    source: &'a Source,
+    case: &'a Case,
+    operator: &'static dyn Operator,
+    /// The case's sweeps and the user's settings.
+    settings: Settings,
+    /// Whether the user changed a dimension that the case fixes, so that its name no longer fits.
+    is_reshaped: bool,
+    /// Whether the case lends only the dimensions that the user left out.
+    is_fresh: bool,
+    is_swept: bool,
+    space: Arc<Settings>,
+}
+
+impl<'a> Expansion<'a> {
+    fn new(
+        source: &'a Source,
+        case: &'a Case,
+        operator: &'static dyn Operator,
+        user: &Settings,
+    ) -> Self {
+        let user = user.known_to(operator);
+        let shape = Request::new(operator).missing().collect_vec();
+        let is_set = |name: &str| user.0.contains_key(name);
+        let is_reshaped = shape.iter().any(|&name| is_set(name) && !case.sweep.contains_key(name));
+        let is_fresh = is_reshaped && matches!(source.kind, Kind::Operator);
+        let mut own = Settings(case.sweep.clone());
+        if is_fresh {
+            own.0.extend(case.attrs.iter().map(|(name, text)| (name.clone(), vec![text.clone()])));
+            own.0.retain(|name, _| shape.contains(&name.as_str()));
+        }
+        let is_swept = user.sweep().is_some();
+        let space = Arc::new(Settings(source.file.tunable_space.clone()));
+        let settings = user.over(own);
+        Self { source, case, operator, settings, is_reshaped, is_fresh, is_swept, space }
+    }
+
+    /// Equal for two cases that expand to the same jobs.
+    fn identity(&self) -> String {
+        let case = (!self.is_fresh).then_some(&self.case.name);
+        format!("{} {case:?} {:?}", self.operator.signature().name, self.settings)
+    }
+
+    fn job(&self, point: &[(&str, &str)]) -> Result<Job> {
+        let locate = |error| match self.source.kind {
+            Kind::Operator if self.is_fresh => error,
+            _ => self.source.locate(self.case, error),
+        };
+        let (mut request, mut pinned) = match self.is_fresh {
+            true => (Request::new(self.operator), Tunables::new()),
+            false => self.start().map_err(locate)?,
+        };
+        let listed = match self.case.inputs.is_empty() && self.case.outputs.is_empty() {
+            true => None,
+            false => Some(request.resolve().map_err(locate)?),
+        };
+        if let Some(listed) = listed.as_ref().filter(|_| point.iter().any(|p| request.takes(p.0))) {
+            request = Request::like(self.operator, listed);
+        }
+        for &(name, text) in point {
+            let is_own = self.case.sweep.get(name) == self.settings.0.get(name);
+            Job::set(self.operator, &mut request, &mut pinned, name, text)
+                .map_err(|error| if is_own { locate(within("`sweep`", error)) } else { error })?;
+        }
+        let problem = request.resolve().map_err(locate)?;
+        let keeps_shapes = match listed {
+            Some(listed) => listed.layouts().eq(problem.layouts()),
+            None => !point.iter().any(|setting| request.takes(setting.0)),
+        };
+        let mut job = Job::new(self.operator, problem, pinned);
+        job.is_swept = self.is_swept;
+        job.space = self.space.clone();
+        if !self.is_reshaped {
+            job.name = self.name(point);
+            job.is_primary = self.case.primary;
+        }
+        if keeps_shapes && !self.case.metrics.is_empty() {
+            job.metrics = self.case.metrics.iter().map(Into::into).collect();
+        }
+        job.listed = self.case.inputs.clone();
+        Ok(job)
+    }
+
+    /// The case's own parameters, tensors and tunables.
+    fn start(&self) -> Result<(Request, Tunables)> {
+        let (mut request, mut pinned) = (Request::new(self.operator), Tunables::new());
+        for (name, text) in &self.case.attrs {
+            if request.takes(name) {
+                request.set(name, text).map_err(|e| within(&format!("`attrs.{name}`"), e))?;
+            } else if let Err(error) = request.set(name, text) {
+                log::warn!("{}", self.source.locate(self.case, within("`attrs`", error)));
+            }
+        }
+        for (name, text) in &self.case.tunables {
+            Job::pin(&mut pinned, name, text).map_err(|error| within("`tunables`", error))?;
+        }
+        for (name, tensor) in &self.case.inputs {
+            request.input(name, layout(tensor)?).map_err(|error| within("`inputs`", error))?;
+        }
+        for (name, tensor) in &self.case.outputs {
+            request.output(name, layout(tensor)?).map_err(|error| within("`outputs`", error))?;
+        }
+        Ok((request, pinned))
+    }
+
+    /// The case's name, and where it lies in each sweep.
+    fn name(&self, point: &[(&str, &str)]) -> String {
+        let varies = |name| self.case.sweep.contains_key(name) || self.settings.0[name].len() > 1;
+        let swept = point.iter().filter(|setting| varies(setting.0));
+        let swept = swept.map(|(name, text)| format!("{name}={text}")).join(",");
+        [&self.case.name, &swept].into_iter().filter(|part| !part.is_empty()).join("/")
+    }
+}
+
+fn layout(tensor: &CaseTensor) -> Result<Layout> {
+    Ok(Layout { dtype: tensor.dtype.name().parse()?, shape: tensor.shape.clone() })
+}

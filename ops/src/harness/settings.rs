@@ -1,0 +1,86 @@
+//! `NAME=VALUE` arguments, and the points of their sweeps.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kdsl_cases::{MAX_CASES, sweep_values};
+
+use super::{Operator, Request, unknown};
+use crate::{Error, Result};
+
+/// Names, each with one value or a sweep of several.
+#[derive(Clone, Debug, Default)]
+pub struct Settings(pub(crate) IndexMap<String, Vec<String>>);
+
+impl Settings {
+    /// Reads `NAME=VALUE` arguments.
+    pub fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let mut settings = IndexMap::<_, Vec<String>>::new();
+        for argument in arguments {
+            let bad =
+                |cause: &dyn std::fmt::Display| Error::Invalid(format!("`{argument}`: {cause}"));
+            let (name, text) =
+                argument.split_once('=').ok_or_else(|| bad(&"expected NAME=VALUE"))?;
+            let values = sweep_values(text).map_err(|cause| bad(&cause))?;
+            let earlier = settings.entry(name.to_owned()).or_default();
+            if matches!(name, "with" | "without") {
+                *earlier = vec![earlier.iter().chain(&values).join("+")];
+            } else if earlier.is_empty() {
+                *earlier = values;
+            } else {
+                return Err(bad(&format_args!("`{name}` is set twice")));
+            }
+        }
+        Ok(Self(settings))
+    }
+
+    /// These settings, over `base`.
+    pub fn over(self, mut base: Self) -> Self {
+        base.0.extend(self.0);
+        base
+    }
+
+    /// The first name that has several values.
+    pub fn sweep(&self) -> Option<&str> {
+        self.0.iter().find(|(_, values)| values.len() > 1).map(|(name, _)| name.as_str())
+    }
+
+    /// Each name with its first value.
+    pub fn values(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, values)| (name.as_str(), values[0].as_str()))
+    }
+
+    /// Refuses a name that none of these operators has.
+    pub fn check_names(&self, operators: &[&'static dyn Operator]) -> Result<()> {
+        let Some(name) = self.0.keys().find(|name| !operators.iter().any(|&op| knows(op, name)))
+        else {
+            return Ok(());
+        };
+        let params = operators.iter().flat_map(|op| op.signature().params).map(|param| param.name);
+        let tunables = operators.iter().flat_map(|op| op.tunables()).copied();
+        Err(unknown("parameter", name, params.chain(tunables).chain(["with", "without"])))
+    }
+
+    /// The settings that mean something to `operator`.
+    pub(crate) fn known_to(&self, operator: &'static dyn Operator) -> Self {
+        let known = self.0.iter().filter(|(name, _)| knows(operator, name));
+        Self(known.map(|(name, values)| (name.clone(), values.clone())).collect())
+    }
+
+    /// Every combination of values. The last name changes fastest.
+    pub(crate) fn points(&self) -> Result<Vec<Vec<(&str, &str)>>> {
+        check_count(self.0.values().map(Vec::len).fold(1, usize::saturating_mul))?;
+        let axes = self.0.iter().map(|(name, values)| values.iter().map(|v| (&**name, &**v)));
+        Ok(axes.multi_cartesian_product().collect())
+    }
+}
+
+fn knows(operator: &'static dyn Operator, name: &str) -> bool {
+    Request::new(operator).takes(name) || operator.tunables().contains(&name)
+}
+
+pub(crate) fn check_count(cases: usize) -> Result<()> {
+    if cases > MAX_CASES {
+        return Err(Error::Limit(format!("{cases} cases are past the limit of {MAX_CASES}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! Running plans on one problem's tensors, and judging what they write.
+
+use itertools::Itertools;
+use kdsl::DType;
+use kdsl_runtime::{Device, Queue, Tensor};
+
+use super::{Expect, HostTensors, Operator, Plan, Problem, Tensors};
+use crate::{Error, Result};
+
+/// Why a plan didn't pass.
+#[derive(Clone, Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Failure {
+    /// It ran, and an output is wrong.
+    #[error("{message}")]
+    Wrong { message: String, error_over_bound: f64 },
+    /// It faulted, or couldn't run.
+    #[error(transparent)]
+    Error(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::Mismatch(comparison) => Self::Wrong {
+                message: error.to_string(),
+                error_over_bound: comparison.error_over_bound,
+            },
+            _ => Self::Error(error),
+        }
+    }
+}
+
+impl Tensors {
+    /// Tensors with no memory, for a recording.
+    pub fn phantoms(problem: &Problem, plan: &dyn Plan) -> Result<Self> {
+        let named =
+            problem.layouts().map(|(name, l)| Ok((name, Tensor::phantom(l.dtype, &l.shape)?)));
+        let workspace = Tensor::phantom(DType::U8, &[plan.workspace_bytes()])?;
+        Ok(Self { named: named.collect::<Result<_>>()?, workspace })
+    }
+
+    /// The inputs, poisoned outputs and no workspace.
+    pub fn upload(device: &Device, problem: &Problem, inputs: &HostTensors) -> Result<Self> {
+        let named =
+            problem.layouts().map(|(name, layout)| match problem.inputs.contains_key(name) {
+                true => Ok((name, inputs[name].upload(device)?)),
+                false => Ok((name, device.poisoned(layout.dtype, &layout.shape)?)),
+            });
+        let workspace = device.zeros(DType::U8, &[0])?;
+        Ok(Self { named: named.collect::<Result<_>>()?, workspace })
+    }
+
+    /// The same values in fresh memory.
+    pub fn duplicate(&self) -> Result<Self> {
+        let named = self.named.iter().map(|(name, tensor)| Ok((*name, tensor.duplicate()?)));
+        Ok(Self { named: named.collect::<Result<_>>()?, workspace: self.workspace.clone() })
+    }
+
+    /// The same tensors with a workspace of `plan`'s own, which it has yet to prepare.
+    pub fn for_plan(&self, queue: &Queue, plan: &dyn Plan) -> Result<Self> {
+        let workspace = queue.zeros(DType::U8, &[plan.workspace_bytes()])?;
+        Ok(Self { named: self.named.clone(), workspace })
+    }
+
+    /// The same tensors, ready for `plan` to launch on.
+    pub fn prepared(&self, queue: &Queue, plan: &dyn Plan) -> Result<Self> {
+        let tensors = self.for_plan(queue, plan)?;
+        plan.prepare(queue, &tensors)?;
+        Ok(tensors)
+    }
+}
+
+/// A problem's tensors on a device, and what its outputs must be.
+pub struct Trial<'a> {
+    /// Where plans launch.
+    pub queue: Queue,
+    /// What they launch on.
+    pub tensors: Tensors,
+    outputs: Vec<&'static str>,
+    demands: Vec<Expect<'a>>,
+}
+
+impl<'a> Trial<'a> {
+    /// Uploads the inputs to the queue's device, and works out the reference.
+    pub fn new(
+        queue: &Queue,
+        operator: &dyn Operator,
+        problem: &'a Problem,
+        inputs: &'a HostTensors,
+    ) -> Result<Self> {
+        let device =
+            queue.device().ok_or_else(|| Error::Invalid("the queue has no device".into()))?;
+        Ok(Self {
+            queue: queue.clone(),
+            tensors: Tensors::upload(device, problem, inputs)?,
+            outputs: problem.outputs.keys().copied().collect(),
+            demands: operator.reference(problem, inputs),
+        })
+    }
+
+    /// Prepares `plan` and runs it once on poisoned outputs. Gives its worst error over the bound.
+    pub fn check(&self, plan: &dyn Plan) -> Result<f64, Failure> {
+        self.run(plan, &self.tensors.prepared(&self.queue, plan)?)?;
+        self.judge(&self.tensors)
+    }
+
+    /// Poisons the outputs, then launches.
+    pub fn run(&self, plan: &dyn Plan, tensors: &Tensors) -> Result<()> {
+        self.outputs.iter().try_for_each(|&name| tensors[name].poison())?;
+        plan.launch(&self.queue, tensors)?;
+        self.queue.synchronize()
+    }
+
+    /// The worst error over its bound of the outputs as they stand.
+    pub fn judge(&self, tensors: &Tensors) -> Result<f64, Failure> {
+        let mut ratios = self.demands.iter().map(|demand| demand.judge(&self.outputs, tensors));
+        ratios.fold_ok(0.0, f64::max)
+    }
+
+    /// Runs `plan` again on the workspace that it left, until it has run `runs` times, and demands
+    /// the outputs' present bits each time.
+    pub fn repeat(&self, plan: &dyn Plan, tensors: &Tensors, runs: u32) -> Result<(), Failure> {
+        if runs < 2 {
+            return Ok(());
+        }
+        let first: Vec<_> =
+            self.outputs.iter().map(|&name| tensors[name].to_bytes()).try_collect()?;
+        for run in 2..=runs {
+            self.run(plan, tensors)?;
+            for (&name, first) in self.outputs.iter().zip(&first) {
+                let again = tensors[name].to_bytes()?;
+                if let Some(byte) = first.iter().zip(&again).position(|(a, b)| a != b) {
+                    let element = byte / tensors[name].dtype().size();
+                    let message = format!(
+                        "element {element} of `{name}` has other bits in run {run} than in run 1"
+                    );
+                    return Err(Failure::Wrong { message, error_over_bound: f64::INFINITY });
+                }
+            }
+        }
+        Ok(())
+    }
+}

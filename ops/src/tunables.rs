@@ -1,0 +1,96 @@
+//! The choices that change a kernel's speed and not its meaning.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+/// Tunables by name: those that a caller pins, or all that an operator chose.
+///
+/// ```
+/// let pinned = kdsl_ops::Tunables::new().with("schedule", "split-k").with("block", 128);
+/// assert_eq!((pinned.word("schedule"), pinned.count("block")), (Some("split-k"), Some(128)));
+/// assert_eq!(pinned.to_string(), "schedule=split-k block=128");
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tunables(IndexMap<String, Tunable>);
+
+/// A tunable's value.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(untagged)]
+pub enum Tunable {
+    /// A size or a number of things.
+    Count(usize),
+    /// A name, such as a schedule's.
+    Word(String),
+}
+
+impl Tunables {
+    /// None.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// These and one more.
+    pub fn with(mut self, name: &str, value: impl Into<Tunable>) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    /// Adds or replaces one.
+    pub fn set(&mut self, name: &str, value: impl Into<Tunable>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    /// The value of this name.
+    pub fn get(&self, name: &str) -> Option<&Tunable> {
+        self.0.get(name)
+    }
+
+    /// The number of this name.
+    pub fn count(&self, name: &str) -> Option<usize> {
+        if let Tunable::Count(count) = self.get(name)? { Some(*count) } else { None }
+    }
+
+    /// The word of this name.
+    pub fn word(&self, name: &str) -> Option<&str> {
+        if let Tunable::Word(word) = self.get(name)? { Some(word) } else { None }
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each name and value, in the order they were set.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Tunable)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value))
+    }
+}
+
+impl From<usize> for Tunable {
+    fn from(count: usize) -> Self {
+        Self::Count(count)
+    }
+}
+
+impl From<&str> for Tunable {
+    fn from(word: &str) -> Self {
+        Self::Word(word.into())
+    }
+}
+
+impl fmt::Display for Tunable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => count.fmt(f),
+            Self::Word(word) => word.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Tunables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.iter().map(|(name, value)| format!("{name}={value}")).join(" "))
+    }
+}
