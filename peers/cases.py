@@ -1,0 +1,84 @@
+"""Cases, as `ops` resolves them, so that both sides time the same shapes."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from peers import PeerError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A row-major tensor's dtype and shape."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One result of `ops`, without its timings."""
+
+    name: str
+    op: str
+    params: dict[str, Any]
+    tensors: dict[str, Layout]
+    amounts: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the cases run on. `description` is the `device` of the JSON."""
+
+    kind: str
+    threads: int
+    description: dict[str, Any]
+
+
+def find_ops(path: Path | None) -> Path:
+    """The `ops` named, else this checkout's newest build, else the one on the PATH."""
+    if path:
+        return path
+    built = Path(__file__).parent.parent.glob("target/*/ops")
+    found = max(built, key=lambda ops: ops.stat().st_mtime, default=None) or shutil.which("ops")
+    if not found:
+        raise PeerError("no `ops` was found: build it, or name it with --ops")
+    return Path(found)
+
+
+def run_ops(ops: Path, arguments: Sequence[str | Path]) -> bytes:
+    """What `ops` prints. It says what went wrong itself, and a failed check still has its cases."""
+    done = subprocess.run([ops, *arguments], stdout=subprocess.PIPE, check=False)
+    if done.returncode not in (0, 1):
+        raise PeerError(f"`ops {arguments[0]}` failed")
+    return done.stdout
+
+
+def parse(text: bytes, origin: str) -> tuple[Machine, list[Case]]:
+    """Reads the JSON of `ops check` or `ops bench`."""
+    try:
+        document = json.loads(text)
+        if document["format"] != FORMAT:
+            raise PeerError(f"{origin} has format {document['format']}, and not {FORMAT}")
+        device = document["device"]
+        machine = Machine(device["kind"], device.get("threads") or 1, device)
+        return machine, [_case(result) for result in document["results"]]
+    except (ValueError, KeyError, TypeError) as cause:
+        raise PeerError(f"{origin} is not the JSON of `ops bench`: {cause!r}") from cause
+
+
+def _case(result: dict[str, Any]) -> Case:
+    tensors = result["tensors"].items()
+    return Case(
+        name=result["case"],
+        op=result["op"],
+        params=result["params"],
+        tensors={name: Layout(of["dtype"], tuple(of["shape"])) for name, of in tensors},
+        amounts={name: of["amount"] for name, of in result.get("metrics", {}).items()},
+    )

@@ -1,0 +1,56 @@
+"""The libraries. Each one's module has `prepare(name, operator, case, inputs, machine)`."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from peers.cases import Case
+from peers.timing import Sampler
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A case that a library is ready to run. `outputs` runs it once, and gives host arrays."""
+
+    sample: Sampler
+    outputs: Callable[[], dict[str, Any]]
+    cold: bool = False
+
+
+@dataclass(frozen=True)
+class Library:
+    """A library, which serves the operators whose modules define its `hook`."""
+
+    module: str
+    hook: str
+    packages: tuple[str, ...]
+    devices: tuple[str, ...]
+    usual_on: str
+
+    def serves(self, case: Case) -> bool:
+        """Whether it has this case. Needs NumPy."""
+        operator = operator_module(case.op)
+        if operator is None or not hasattr(operator, self.hook):
+            return False
+        return not hasattr(operator, "serves") or bool(operator.serves(self.hook, case))
+
+    def version(self) -> str:
+        """Its name and version."""
+        return str(importlib.import_module(f"peers.libraries.{self.module}").version())
+
+
+LIBRARIES = {
+    "onnxruntime": Library("onnx_runtime", "onnx_nodes", ("onnx", "onnxruntime"), ("cpu",), "cpu"),
+    "torch": Library("pytorch", "in_torch", ("torch",), ("cpu", "cuda"), "cuda"),
+    "torch-compiled": Library("pytorch", "in_torch", ("torch",), ("cpu", "cuda"), "cuda"),
+    "triton": Library("pytorch", "in_triton", ("torch", "triton"), ("cuda",), "cuda"),
+}
+
+
+def operator_module(op: str) -> ModuleType | None:
+    """An operator's module in `peers.operators`, where it has one."""
+    name = f"peers.operators.{op.replace('-', '_')}"
+    return importlib.import_module(name) if importlib.util.find_spec(name) else None
