@@ -19,6 +19,7 @@ PINS = {
     "triton": None,
     "transformers": "5.27.1",
     "safetensors": "0.8.0",
+    "cmake": "4.1.0",
 }
 
 

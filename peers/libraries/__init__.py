@@ -44,6 +44,8 @@ class Library:
 
 LIBRARIES = {
     "onnxruntime": Library("onnx_runtime", "onnx_nodes", ("onnx", "onnxruntime"), ("cpu",), "cpu"),
+    "openblas": Library("openblas", "in_blas", (), ("cpu",), "cpu"),
+    "ggml": Library("ggml", "for_ggml", (), ("cpu",), "cpu"),
     "torch": Library("pytorch", "in_torch", ("torch",), ("cpu", "cuda"), "cuda"),
     "torch-compiled": Library("pytorch", "in_torch", ("torch",), ("cpu", "cuda"), "cuda"),
     "triton": Library("pytorch", "in_triton", ("torch", "triton"), ("cuda",), "cuda"),
