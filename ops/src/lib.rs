@@ -1,8 +1,17 @@
 //! Operators written in kdsl.
 
+mod exact;
+pub mod gated_rel_pos_bias;
+mod handwritten;
 #[doc(hidden)]
 pub mod harness;
+pub mod linear;
+pub mod model;
+pub mod router;
+pub mod router_topk;
+pub mod skip_rmsnorm;
 mod tunables;
+mod validate;
 
 pub use kdsl_runtime::{Error, Result};
 pub use tunables::{Tunable, Tunables};

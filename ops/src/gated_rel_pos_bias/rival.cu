@@ -76,7 +76,7 @@ gated_rel_pos_bias(const T *RESTRICT query, const QUERY_BIAS *RESTRICT query_bia
     for (int base = lane;; base += HELD * LANES) {
         UNROLL for (int step = 0; step < HELD; ++step)
             if (base + step * LANES < cut.packs) scale(to + cut.pack(base + step * LANES), held[step], gate);
-        if (HELD * LANES >= SEQ / VEC || base + HELD * LANES >= cut.packs) break;
+        if (base + HELD * LANES >= cut.packs) break;
         UNROLL for (int step = 0; step < HELD; ++step) {
             const int next = base + (HELD + step) * LANES;
             if (next < cut.packs) held[step] = load<VEC, IN_PHASE>(from + cut.pack(next));

@@ -4,8 +4,8 @@
 #define UNROLL _Pragma("unroll")
 
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
-constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
-constexpr int least(int a, int b) { return a < b ? a : b; }
+DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
 
 // ptxas moves non-coherent loads across the wait, so a dependent kernel has no __restrict__.
 #if DEPENDENT
@@ -66,7 +66,7 @@ template <int COUNT, bool ALIGNED = true, class T> DEVICE Pack<T, COUNT> load(co
         UNROLL for (int i = 0; i < pack.WORDS; ++i) pack.word[i] = ((const unsigned *)from)[i];
     } else if constexpr (pack.WORDS == 2) {
         const uint2 v = *(const uint2 *)from;
-        pack = {{v.x, v.y}};
+        pack.word[0] = v.x, pack.word[1] = v.y;
     } else {
         UNROLL for (int i = 0; i < pack.WORDS; i += 4) {
             const uint4 v = ((const uint4 *)from)[i / 4];
@@ -92,23 +92,23 @@ template <int COUNT, class T> DEVICE void store(T *to, const float (&v)[COUNT]) 
     }
 }
 
-// The sum over each aligned run of LANES lanes of a warp.
-template <int LANES> DEVICE float lane_sum(float value) {
-    UNROLL for (int mask = LANES / 2; mask > 0; mask /= 2) value += __shfl_xor_sync(WHOLE_WARP, value, mask);
+// The sum over each aligned run of WIDTH lanes of a warp.
+template <int WIDTH> DEVICE float lane_sum(float value) {
+    UNROLL for (int mask = WIDTH / 2; mask > 0; mask /= 2) value += __shfl_xor_sync(WHOLE_WARP, value, mask);
     return value;
 }
 
 DEVICE float sigmoid(float x) { return __fdividef(1.f, 1.f + __expf(-x)); }
 
-// A row of LENGTH elements, cut into aligned packs of VEC and the loose elements at its two ends.
-template <int LENGTH, int VEC> struct Row {
-    static constexpr bool EVEN = LENGTH % VEC == 0;
+// A row of LENGTH elements, cut into aligned packs of COUNT and the loose elements at its two ends.
+template <int LENGTH, int COUNT> struct Row {
+    static constexpr bool EVEN = LENGTH % COUNT == 0;
     int head, packs;
 
     // `offset` counts the elements from an aligned address to the row.
     DEVICE explicit Row(long long offset)
-        : head(EVEN ? 0 : min((int)(-offset & (VEC - 1)), LENGTH)), packs((LENGTH - head) / VEC) {}
-    DEVICE int pack(int i) const { return head + i * VEC; }
-    DEVICE bool has_loose(int i) const { return !EVEN && i < LENGTH - packs * VEC; }
-    DEVICE int loose(int i) const { return i < head ? i : i + packs * VEC; }
+        : head(EVEN ? 0 : min((int)(-offset & (COUNT - 1)), LENGTH)), packs((LENGTH - head) / COUNT) {}
+    DEVICE int pack(int i) const { return head + i * COUNT; }
+    DEVICE bool has_loose(int i) const { return !EVEN && i < LENGTH - packs * COUNT; }
+    DEVICE int loose(int i) const { return i < head ? i : i + packs * COUNT; }
 };

@@ -32,6 +32,16 @@ typedef hvec loose_hvec __attribute__((aligned(2), may_alias));
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec choose(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 
+// Left to itself the compiler reloads factors and spills sums, where a tile needs every register.
+INLINE vec multiply_add(vec a, vec b, vec sum) {
+#if LANES > 4
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return a * b + sum;
+#endif
+}
+
 INLINE float float_slot(uint64_t slot) {
     const union { uint32_t bits; float value; } low = {(uint32_t)slot};
     return low.value;
@@ -46,9 +56,9 @@ INLINE vec load_bf16(const void *from) {
     return (vec)(wide << 16);
 #elif LANES == 8
     // A broadcast costs only a load, which leaves one shuffle where widening and shifting take two.
-    const uvec order = {0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080, 0x0b0a8080, 0x0d0c8080, 0x0f0e8080};
+    static const uvec order = {0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080, 0x0b0a8080, 0x0d0c8080, 0x0f0e8080};
     __asm__("vbroadcasti128 %1, %0" : "=x"(wide) : "m"(*(const loose_hvec *)from));
-    __asm__("vpshufb %1, %0, %0" : "+x"(wide) : "xm"(order));
+    __asm__("vpshufb %1, %0, %0" : "+x"(wide) : "m"(order));
     return (vec)wide;
 #else
     wide = __builtin_convertvector(*(const loose_hvec *)from, uvec);

@@ -6,6 +6,11 @@ use crate::Result;
 /// Every operator.
 #[rustfmt::skip]
 pub static OPERATORS: &[&dyn Operator] = &[
+    &crate::router::operator::Router,
+    &crate::router_topk::operator::RouterTopk,
+    &crate::skip_rmsnorm::operator::SkipRmsnorm,
+    &crate::gated_rel_pos_bias::operator::GatedRelPosBias,
+    &crate::linear::operator::Linear,
 ];
 
 /// The operator of this name or ONNX name.

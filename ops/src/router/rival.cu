@@ -1,7 +1,7 @@
 // The handwritten router, to the design of vLLM's and SGLang's. A block takes EXPERTS experts. Its
 // GROUPS groups of BLOCK threads take TOKENS tokens each, and stripe K in packs of VEC elements.
 //
-// Also defined: the types X, W and BIAS; HAS_BIAS; K and N; M, or 0 when it is an argument; X_STRIDE;
+// Also defined: the types X, W and BIAS; HAS_BIAS; K and N; M, or 0 when it is an argument;
 // and HELD, the steps along K whose weights fit in registers, which is all of them where it can be.
 
 constexpr int STEP = BLOCK * VEC, PASSES = ceil_div(K, HELD * STEP), WARPS = BLOCK / 32;
@@ -50,7 +50,7 @@ router(const X *RESTRICT x, const W *RESTRICT weight, const BIAS *RESTRICT bias,
             if (((PASSES - 1) * HELD + step + 1) * STEP > K && at >= K) break;
             UNROLL for (int t = 0; t < TOKENS; ++t) {
                 const int token = whole_tiles ? first_token + t : min(first_token + t, m - 1);
-                const Pack<X, VEC> a = load<VEC>(x + (long long)token * X_STRIDE + at);
+                const Pack<X, VEC> a = load<VEC>(x + (long long)token * K + at);
                 UNROLL for (int i = 0; i < VEC; ++i)
                     UNROLL for (int e = 0; e < EXPERTS; ++e)
                         sum[t * EXPERTS + e] = fmaf(a[i], w[step][e][i], sum[t * EXPERTS + e]);

@@ -1,14 +1,14 @@
 // The handwritten CPU skip-RMSNorm. A block takes ROWS rows. One sweep adds a row into scratch memory,
 // which stays in cache, and a second normalises it.
 //
-// Defined: the types T, GAMMA and BIAS; HAS_BIAS and HAS_RESIDUAL; HIDDEN; SKIP_ROWS, the period of a
+// Defined: the types T and BIAS; HAS_BIAS and HAS_RESIDUAL; HIDDEN; SKIP_ROWS, the period of a
 // broadcast skip, or 0; ROWS; and STREAM, when the outputs are too large to stay in cache.
 
 // An f32 residual is the sum itself, so it needs no second copy.
 #define SUM_IN_RESIDUAL (HAS_RESIDUAL && sizeof(T) == 4 && !STREAM)
 
 void skip_rmsnorm(const uint64_t *slots, int first, int end, void *scratch) {
-    const GAMMA *gamma = (const GAMMA *)slots[2];
+    const T *gamma = (const T *)slots[2];
     const BIAS *bias = (const BIAS *)slots[3];
     const ptrdiff_t last = MIN((ptrdiff_t)end * ROWS, (int)slots[6]);
     const float epsilon = float_slot(slots[7]);

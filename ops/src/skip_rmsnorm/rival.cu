@@ -1,7 +1,7 @@
 // The handwritten skip-RMSNorm. A block takes ROWS rows, and LANES threads stripe each in 16-byte
 // packs. The first HELD steps of a row stay in registers; what is beyond them is read twice.
 //
-// Also defined: the types T, GAMMA and BIAS; HAS_BIAS and HAS_RESIDUAL; HIDDEN; and SKIP_ROWS, the
+// Also defined: the types T and BIAS; HAS_BIAS and HAS_RESIDUAL; HIDDEN; and SKIP_ROWS, the
 // period of a broadcast skip, or 0. LANES is a power of two, and at least 16 for odd rows.
 
 constexpr int VEC = 16 / sizeof(T), WARPS = ceil_div(LANES, 32);
@@ -10,7 +10,7 @@ constexpr bool SKIP_IN_PHASE = (long long)SKIP_ROWS * HIDDEN % VEC == 0;
 
 struct Tensors {
     const T *input, *skip;
-    const GAMMA *gamma;
+    const T *gamma;
     const BIAS *bias;
     T *output, *residual;
 
@@ -47,7 +47,7 @@ DEVICE float row_sum(float value) {
 }
 
 extern "C" __global__ void __launch_bounds__(LANES * ROWS, 1)
-skip_rmsnorm(const T *RESTRICT input, const T *RESTRICT skip, const GAMMA *RESTRICT gamma, const BIAS *RESTRICT bias,
+skip_rmsnorm(const T *RESTRICT input, const T *RESTRICT skip, const T *RESTRICT gamma, const BIAS *RESTRICT bias,
              T *RESTRICT output, T *RESTRICT residual, int rows, float epsilon) {
     const int lane = threadIdx.x % LANES, wanted = blockIdx.x * ROWS + threadIdx.x / LANES;
     // Threads past the last row load it again, store nothing, and still join the sum.

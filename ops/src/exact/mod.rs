@@ -1,0 +1,88 @@
+//! f64 arithmetic that the references share.
+
+#[cfg(test)]
+pub(crate) mod testing;
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::harness::HostTensor;
+
+/// The unit roundoff of f32.
+pub(crate) const EPSILON: f64 = 1.0 / (1 << 24) as f64;
+
+const TILE_ROWS: usize = 256;
+const TILE_COLUMNS: usize = 64;
+
+pub(crate) fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+/// These rows of a tensor whose rows have `length` elements.
+pub(crate) fn rows(tensor: &HostTensor, rows: Range<usize>, length: usize) -> Vec<f64> {
+    tensor.read(rows.start * length..rows.end * length)
+}
+
+/// x·weightᵀ + bias as `[m, n]`, and each element's dot bound. `weight` gives rows of the weight.
+pub(crate) fn affine(
+    [m, k, n]: [usize; 3],
+    x: &HostTensor,
+    weight: impl Fn(Range<usize>) -> Vec<f64> + Sync,
+    bias: Option<&HostTensor>,
+) -> (Vec<f64>, Vec<f64>) {
+    let bias = bias.map_or_else(|| vec![0.0; n], HostTensor::to_f64);
+    let (mut want, mut bound) = (vec![0.0; m * n], vec![0.0; m * n]);
+    let bands = want.par_chunks_mut(TILE_ROWS * n).zip(bound.par_chunks_mut(TILE_ROWS * n));
+    bands.enumerate().for_each(|(band, (want, bound))| {
+        let x = rows(x, band * TILE_ROWS..m.min((band + 1) * TILE_ROWS), k);
+        let x_sizes = x.iter().map(|value| value.abs()).collect_vec();
+        let tile = |first: usize| {
+            let columns = first..n.min(first + TILE_COLUMNS);
+            let mut weight = weight(columns.clone());
+            let sums = product(&x, &weight, k);
+            weight.iter_mut().for_each(|value| *value = value.abs());
+            (columns, sums, product(&x_sizes, &weight, k))
+        };
+        let tiles: Vec<_> = (0..n).into_par_iter().step_by(TILE_COLUMNS).map(tile).collect();
+        for (columns, sums, sizes) in tiles {
+            let places = (0..x.len() / k).cartesian_product(columns);
+            for ((row, column), (sum, size)) in places.zip(sums.into_iter().zip(sizes)) {
+                let (y, size) = (sum + bias[column], size + bias[column].abs());
+                want[row * n + column] = y;
+                bound[row * n + column] =
+                    EPSILON * (32.0 * size + 4.0 * (k as f64).sqrt() * y.abs());
+            }
+        }
+    });
+    (want, bound)
+}
+
+/// a·bᵀ, for matrices whose rows have `k` elements.
+pub(crate) fn product(a: &[f64], b: &[f64], k: usize) -> Vec<f64> {
+    let (m, n) = (a.len() / k, b.len() / k);
+    let mut c = vec![0.0; m * n];
+    let (a, b, to, k_stride) = (a.as_ptr(), b.as_ptr(), c.as_mut_ptr(), k as isize);
+    // SAFETY: the strides walk m rows of `a` and n rows of `b`, which their lengths hold, and
+    // each element of `c` once.
+    unsafe {
+        matrixmultiply::dgemm(m, k, n, 1.0, a, k_stride, 1, b, 1, k_stride, 0.0, to, n as isize, 1);
+    }
+    c
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{testing::tensor, *};
+
+    #[test]
+    fn tiles_meet_at_their_edges() {
+        let (m, k, n) = (TILE_ROWS + 3, 2, TILE_COLUMNS + 5);
+        let x = tensor(&[m, k], &(0..m).flat_map(|row| [row as f32, 1.0]).collect_vec());
+        let weight = |rows: Range<usize>| rows.flat_map(|row| [1000.0, row as f64]).collect();
+        let (want, _) = affine([m, k, n], &x, weight, None);
+        let places = (0..m).cartesian_product(0..n);
+        assert_eq!(want, places.map(|(row, column)| (1000 * row + column) as f64).collect_vec());
+    }
+}

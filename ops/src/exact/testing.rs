@@ -1,0 +1,59 @@
+//! Inputs and known answers for the references' tests.
+
+use std::path::{Path, PathBuf};
+
+use kdsl::DType;
+use serde_json::Value;
+
+use crate::harness::{HostTensor, HostTensors, Layout};
+
+/// An f32 tensor.
+pub fn tensor(shape: &[usize], values: &[f32]) -> HostTensor {
+    let layout = Layout { dtype: DType::F32, shape: shape.into() };
+    HostTensor::new(layout, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+}
+
+#[track_caller]
+pub fn assert_close(got: &[f64], want: &[f64], tolerance: f64) {
+    let close = got.iter().zip(want).all(|(got, want)| (got - want).abs() <= tolerance);
+    assert!(close && got.len() == want.len(), "{got:?} is not {want:?}");
+}
+
+/// Where a checkout may have other projects' known answers beside it.
+pub fn vectors_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/vectors")
+}
+
+/// One of those known answers.
+pub struct Vector(pub Value);
+
+impl Vector {
+    /// Those of this ONNX operator: none without the folder, and at least one with it.
+    pub fn all(op: &str) -> Vec<Self> {
+        let Ok(files) = vectors_folder().read_dir() else { return Vec::new() };
+        let paths = files.map(|file| file.unwrap().path());
+        let vectors: Vec<_> = paths
+            .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
+            .map(|path| Self(serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()))
+            .filter(|vector| vector.0["op"] == op)
+            .collect();
+        assert!(!vectors.is_empty(), "no known answer is for {op}");
+        vectors
+    }
+
+    /// Those of these inputs that it has.
+    pub fn inputs(&self, names: &[&'static str]) -> HostTensors {
+        names.iter().filter_map(|&name| Some((name, read(self.0["inputs"].get(name)?)))).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_output(&self, name: &str, got: &[f64]) {
+        let tolerance = self.0["tolerance"].as_f64().unwrap();
+        assert_close(got, &read(&self.0["outputs"][name]).to_f64(), tolerance);
+    }
+}
+
+fn read(entry: &Value) -> HostTensor {
+    let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).unwrap();
+    tensor(&shape, &serde_json::from_value::<Vec<f32>>(entry["data"].clone()).unwrap())
+}

@@ -1,0 +1,98 @@
+//! The gated relative position bias, as the harness sees it.
+
+use kdsl::Target;
+
+use super::{Problem, reference::Reference, rival};
+use crate::{
+    Error, Result, Tunables,
+    harness::{self, Distribution, Expect, Fill, HostTensors, Operator},
+    harness::{Param, Plan, Port, Rival, Signature},
+};
+
+pub(crate) struct GatedRelPosBias;
+
+static SIGNATURE: Signature = Signature {
+    name: "gated-rel-pos-bias",
+    onnx: Some("com.microsoft.GatedRelativePositionBias"),
+    summary: "A relative position bias, with each row gated by its query",
+    params: &[
+        Param::rows("batch"),
+        Param::rows("seq"),
+        Param::size("num_heads"),
+        Param::size("head_size"),
+        Param::size("d"),
+        Param::dtype("dtype").or("f32"),
+    ],
+    tensors: &[
+        Port::input("query_layer", "dtype", &["batch", "seq", "num_heads*head_size"]),
+        Port::input("query_bias", "dtype", &["num_heads*head_size"]).any_float(),
+        Port::input("rel_pos", "dtype", &["1", "num_heads", "seq", "seq"]),
+        Port::input("weight", "dtype", &["head_size", "d"]),
+        Port::input("bias", "dtype", &["d"]).any_float(),
+        Port::input("eco_a", "dtype", &["1", "num_heads", "1", "1"]),
+        Port::output("output", "dtype", &["batch", "num_heads", "seq", "seq"]),
+    ],
+    refuses: &[(
+        "token_offset",
+        "the packed form is not supported; pad `query_layer` to [batch, seq, num_heads*head_size]",
+    )],
+};
+
+impl From<&harness::Problem> for Problem {
+    fn from(problem: &harness::Problem) -> Self {
+        let [batch, seq, num_heads, head_size, d] =
+            problem.sizes(["batch", "seq", "num_heads", "head_size", "d"]);
+        let [dtype, query_bias, bias] =
+            ["query_layer", "query_bias", "bias"].map(|name| problem.inputs[name].dtype);
+        Self { batch, seq, num_heads, head_size, d, dtype, query_bias, bias }
+    }
+}
+
+impl Operator for GatedRelPosBias {
+    fn signature(&self) -> &'static Signature {
+        &SIGNATURE
+    }
+
+    fn tunables(&self) -> &'static [&'static str] {
+        &["schedule", "block"]
+    }
+
+    fn plan(&self, _: &harness::Problem, _: Target, _: &Tunables) -> Result<Box<dyn Plan>> {
+        Err(Error::Unavailable("gated-rel-pos-bias has no kernel yet".into()))
+    }
+
+    fn candidates(&self, _: &harness::Problem, _: Target) -> Vec<Tunables> {
+        Vec::new()
+    }
+
+    fn reference<'a>(
+        &self,
+        problem: &'a harness::Problem,
+        inputs: &'a HostTensors,
+    ) -> Vec<Expect<'a>> {
+        let reference = Reference::new(problem.into(), inputs);
+        vec![Expect::rows("output", problem.size("seq"), move |row, want, bound| {
+            reference.output(row, want, bound);
+        })]
+    }
+
+    fn rivals(&self) -> &'static [&'static dyn Rival] {
+        &[&rival::Handwritten]
+    }
+
+    fn validate(&self, problem: &harness::Problem) -> Result<()> {
+        Problem::from(problem).validate()
+    }
+
+    /// The sigmoids' arguments have about unit variance: saturated ones would pass a swap of the two.
+    fn fill(&self, problem: &harness::Problem, input: &str) -> Fill {
+        let [head_size, half] =
+            [problem.size("head_size"), problem.size("d") / 2].map(|n| n as f64);
+        Fill::Random(Distribution::normal(match input {
+            "query_bias" => 0.25,
+            "weight" => (head_size * half).sqrt().recip(),
+            "bias" => 0.5 / half.sqrt(),
+            _ => 1.0,
+        }))
+    }
+}

@@ -1,0 +1,161 @@
+//! cuBLAS and cuBLASLt as rivals, for the operators that are x·weightᵀ + bias.
+
+use kdsl::{DType, Role, Target};
+use kdsl_runtime::{Blas, BlasKind, Device, Queue, Tensor};
+
+use super::{Argument, Kernel, Launch};
+use crate::{
+    Error, Result, Tunables,
+    harness::{Plan, Problem, Rival, Tensors, Value},
+};
+
+const THREADS: usize = 256;
+
+pub(crate) struct Cublas(pub BlasKind);
+
+impl Rival for Cublas {
+    fn name(&self) -> &'static str {
+        if self.0 == BlasKind::CublasLt { "cublaslt" } else { "cublas" }
+    }
+
+    fn plan(
+        &self,
+        problem: &Problem,
+        device: &Device,
+        _: &Tunables,
+    ) -> Result<Option<Box<dyn Plan>>> {
+        let (&output, y) = problem.outputs.first().expect("an output");
+        let [x, weight] = ["x", "weight"].map(|name| problem.inputs[name].dtype);
+        let takes_bias = |dtype| self.0 == BlasKind::CublasLt && dtype == y.dtype;
+        let serves = y.elements() > 0
+            && weight.is_float()
+            && (x == weight || y.dtype == DType::F32)
+            && problem.layout("bias").is_none_or(|bias| takes_bias(bias.dtype))
+            && problem.params.get("activation").is_none_or(|&value| value == Value::Choice("none"));
+        if !serves {
+            return Ok(None);
+        }
+        let blas = match Blas::new(device, self.0) {
+            Err(Error::Unavailable(_)) => return Ok(None),
+            blas => blas?,
+        };
+        let operands = Operands::new(problem, device.target())?;
+        Ok(Some(Box::new(Gemm { blas, operands, output })))
+    }
+}
+
+/// `x` and `weight` in one type. Where theirs differ, `x` is widened on every launch, as a caller
+/// of the library must, and `weight` once.
+struct Operands {
+    x: Operand,
+    weight: Operand,
+    workspace_bytes: usize,
+}
+
+struct Operand {
+    name: &'static str,
+    /// The launch that widens it, and the byte of the workspace where the result starts.
+    widened: Option<(Launch, usize)>,
+}
+
+impl Operands {
+    fn new(problem: &Problem, target: Target) -> Result<Self> {
+        let mixed = problem.inputs["x"].dtype != problem.inputs["weight"].dtype;
+        let mut workspace_bytes = 0;
+        let mut operand = |name: &'static str| {
+            let layout = &problem.inputs[name];
+            if !mixed || layout.dtype == DType::F32 {
+                return Ok::<_, Error>(Operand { name, widened: None });
+            }
+            let (start, elements) = (workspace_bytes, layout.elements());
+            workspace_bytes += (4 * elements).next_multiple_of(256);
+            let vec = if elements.is_multiple_of(4) { 4 } else { 1 };
+            let mut kernel = Kernel::new(problem, target)
+                .define("T", layout.dtype)
+                .sizes([("ELEMENTS", elements), ("VEC", vec), ("START", start / 4)])
+                .tensors(Role::In, &[name]);
+            kernel.arguments.push(Argument::Workspace(workspace_bytes));
+            let blocks = elements.div_ceil(vec * THREADS);
+            // SAFETY: each thread moves elements of its own, and the workspace has room for all.
+            let launch =
+                unsafe { kernel.launch(include_str!("widen.cu"), "widen", blocks, THREADS) }?;
+            Ok(Operand { name, widened: Some((launch, start)) })
+        };
+        Ok(Self { x: operand("x")?, weight: operand("weight")?, workspace_bytes })
+    }
+}
+
+impl Operand {
+    /// Says whether there was anything to widen.
+    fn widen(&self, queue: &Queue, tensors: &Tensors) -> Result<bool> {
+        self.widened.iter().try_for_each(|(launch, _)| launch.run(queue, tensors))?;
+        Ok(self.widened.is_some())
+    }
+
+    fn tensor(&self, tensors: &Tensors) -> Result<Tensor> {
+        let given = &tensors[self.name];
+        match self.widened {
+            Some((_, start)) => tensors.workspace.carve(start, DType::F32, given.shape()),
+            None => Ok(given.clone()),
+        }
+    }
+}
+
+struct Gemm {
+    blas: Blas,
+    operands: Operands,
+    output: &'static str,
+}
+
+impl Plan for Gemm {
+    fn tunables(&self) -> Tunables {
+        Tunables::new()
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.operands.workspace_bytes
+    }
+
+    fn prepare(&self, queue: &Queue, tensors: &Tensors) -> Result<bool> {
+        self.operands.weight.widen(queue, tensors)
+    }
+
+    fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {
+        let Operands { x, weight, .. } = &self.operands;
+        x.widen(queue, tensors)?;
+        let (x, weight) = (x.tensor(tensors)?, weight.tensor(tensors)?);
+        self.blas.gemm(queue, &x, &weight, tensors.get("bias"), &tensors[self.output])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::harness::{Request, operator};
+
+    #[test]
+    fn operands_of_two_types_are_both_widened() {
+        kdsl_runtime::Nvrtc::find_or_install(|message| eprintln!("{message}")).unwrap();
+        let mut request = Request::new(operator("router").unwrap());
+        for (name, value) in [("m", "3"), ("k", "351"), ("n", "4"), ("w_dtype", "f16")] {
+            request.set(name, value).unwrap();
+        }
+        let (problem, device) =
+            (request.resolve().unwrap(), Device::sim(Target::Cuda(90)).unwrap());
+        let operands = Operands::new(&problem, device.target()).unwrap();
+        let inputs = problem.inputs.iter();
+        let tensors = Tensors {
+            named: inputs
+                .map(|(&name, of)| (name, device.random(of.dtype, &of.shape, 1).unwrap()))
+                .collect(),
+            workspace: device.zeros(DType::U8, &[operands.workspace_bytes]).unwrap(),
+        };
+        let both = [operands.x, operands.weight];
+        assert!(both.iter().all(|operand| operand.widen(&device.queue(), &tensors).unwrap()));
+        for operand in both {
+            let widened = operand.tensor(&tensors).unwrap();
+            assert_eq!(widened.dtype(), DType::F32);
+            assert_eq!(widened.to_f64().unwrap(), tensors[operand.name].to_f64().unwrap());
+        }
+    }
+}

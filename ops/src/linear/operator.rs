@@ -1,0 +1,146 @@
+//! A linear layer, as the harness sees it.
+
+use half::f16;
+use kdsl::Target;
+use kdsl_cases::Dtype;
+use kdsl_runtime::BlasKind;
+
+use super::{Activation, Format, Problem, Quant, reference, rival};
+use crate::{
+    Error, Result, Tunables,
+    handwritten::cublas::Cublas,
+    harness::{self, Distribution, Expect, Fill, HostTensors, Layout, MetricKind, Operator},
+    harness::{Param, Plan, Port, Rival, Signature},
+};
+
+pub(crate) struct Linear;
+
+static SIGNATURE: Signature = Signature {
+    name: "linear",
+    onnx: None,
+    summary: "A linear layer with its bias and activation, on dense or quantised weights",
+    params: &[
+        Param::rows("m"),
+        Param::size("k"),
+        Param::size("n"),
+        Param::dtype("dtype").or("f32"),
+        Param::choice("w_dtype", &["f32", "f16", "bf16", "q4_k", "q6_k", "q8_0"]).or("dtype"),
+        Param::choice("activation", &["none", "gelu", "gelu-tanh"]).or("none"),
+        Param::flag("exact").or("false"),
+    ],
+    tensors: &[
+        Port::input("x", "dtype", &["...m", "k"]),
+        Port::input("weight", "w_dtype", &["n", "k"]),
+        Port::input("bias", "dtype", &["n"]).optional().any_float(),
+        Port::output("y", "dtype", &["...m", "n"]),
+    ],
+    refuses: &[],
+};
+
+fn quant(problem: &harness::Problem) -> Option<Quant> {
+    Quant::named(problem.choice("w_dtype"))
+}
+
+impl From<&harness::Problem> for Problem {
+    fn from(problem: &harness::Problem) -> Self {
+        let [m, k, n] = problem.sizes(["m", "k", "n"]);
+        Self {
+            m,
+            k,
+            n,
+            dtype: problem.dtype("dtype"),
+            weight: quant(problem)
+                .map_or_else(|| Format::Dense(problem.dtype("w_dtype")), Format::Blocks),
+            bias: problem.layout("bias").map(|bias| bias.dtype),
+            activation: match problem.choice("activation") {
+                "gelu" => Activation::Gelu,
+                "gelu-tanh" => Activation::GeluTanh,
+                _ => Activation::None,
+            },
+            exact: problem.flag("exact"),
+        }
+    }
+}
+
+impl Operator for Linear {
+    fn signature(&self) -> &'static Signature {
+        &SIGNATURE
+    }
+
+    fn tunables(&self) -> &'static [&'static str] {
+        &["schedule", "block"]
+    }
+
+    fn plan(&self, _: &harness::Problem, _: Target, _: &Tunables) -> Result<Box<dyn Plan>> {
+        Err(Error::Unavailable("linear has no kernel yet".into()))
+    }
+
+    fn candidates(&self, _: &harness::Problem, _: Target) -> Vec<Tunables> {
+        Vec::new()
+    }
+
+    fn reference<'a>(
+        &self,
+        problem: &'a harness::Problem,
+        inputs: &'a HostTensors,
+    ) -> Vec<Expect<'a>> {
+        let (want, bound) = reference::outputs(&problem.into(), inputs);
+        vec![Expect::bounded("y", want, bound)]
+    }
+
+    fn rivals(&self) -> &'static [&'static dyn Rival] {
+        &[&rival::Handwritten, &Cublas(BlasKind::Cublas), &Cublas(BlasKind::CublasLt)]
+    }
+
+    fn validate(&self, problem: &harness::Problem) -> Result<()> {
+        Problem::from(problem).validate()
+    }
+
+    fn adjust(
+        &self,
+        problem: &harness::Problem,
+        tensor: &str,
+        _: Option<&Layout>,
+        layout: &mut Layout,
+    ) -> Result<()> {
+        if let ("weight", Some(quant)) = (tensor, quant(problem)) {
+            layout.shape[1] = quant.row_bytes(problem.size("k"))?;
+        }
+        Ok(())
+    }
+
+    /// The sums have about unit variance, where GELU bends.
+    fn fill(&self, problem: &harness::Problem, input: &str) -> Fill {
+        Fill::Random(Distribution::normal(match input {
+            "weight" if quant(problem).is_some() => return Fill::With(random_blocks),
+            "weight" => (problem.size("k") as f64).sqrt().recip(),
+            "bias" => 0.25,
+            _ => 1.0,
+        }))
+    }
+
+    fn work(&self, problem: &harness::Problem) -> Vec<(MetricKind, f64)> {
+        let [m, k, n] = problem.sizes(["m", "k", "n"]).map(|size| size as f64);
+        vec![(MetricKind::Gflops, 2.0 * m * k * n)]
+    }
+}
+
+/// Random bytes, which hide no mistake in unpacking. Only the f16 scales are tamed: they are
+/// finite and of either sign, and small enough that many are subnormal.
+fn random_blocks(problem: &harness::Problem, seed: u64, bytes: &mut [u8]) {
+    let quant = quant(problem).expect("a block format");
+    Distribution::Uniform { scale: 128.0, offset: 128.0 }.fill(seed, Dtype::U8, bytes);
+    // Where the scales lie, and about how large the integers that they multiply are.
+    let (scales, size): (&[usize], f64) = match quant {
+        Quant::Q4K => (&[0, 2], 320.0),
+        Quant::Q6K => (&[208], 1400.0),
+        Quant::Q8_0 => (&[0], 74.0),
+    };
+    let unit = 1.0 / (size * (problem.size("k") as f64).sqrt());
+    for block in bytes.chunks_mut(quant.block_bytes()) {
+        for &at in scales {
+            let draw = f64::from(i16::from_le_bytes([block[at], block[at + 1]])) / 16384.0;
+            block[at..at + 2].copy_from_slice(&f16::from_f64(draw * unit).to_le_bytes());
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Fused routing, as the harness sees it.
+
+use kdsl::Target;
+
+use super::{Problem, Routing, Score, reference::Reference, rival};
+use crate::{
+    Error, Result, Tunables,
+    harness::{self, Distribution, Expect, Fill, HostTensor, HostTensors, MetricKind, Operator},
+    harness::{Param, Plan, Port, Rival, Signature},
+    router::{self, operator::Router},
+};
+
+pub(crate) struct RouterTopk;
+
+static SIGNATURE: Signature = Signature {
+    name: "router-topk",
+    onnx: None,
+    summary: "A router's logits, and each token's experts and their weights",
+    params: &[
+        Param::rows("m"),
+        Param::size("k"),
+        Param::size("n"),
+        Param::size("top_k"),
+        Param::choice("score", &Score::NAMES).or("sigmoid"),
+        Param::size("groups").or("1"),
+        Param::size("top_groups").or("1"),
+        Param::flag("renormalize").or("true"),
+        Param::float("scale").or("1"),
+        Param::dtype("x_dtype").or("bf16"),
+        Param::dtype("w_dtype").or("f32"),
+        Param::flag("batch_invariant").or("false"),
+    ],
+    tensors: &[
+        Port::input("x", "x_dtype", &["m", "k"]),
+        Port::input("weight", "w_dtype", &["n", "k"]),
+        Port::input("bias", "f32", &["n"]).optional().any_float(),
+        Port::input("score_bias", "f32", &["n"]).usual().any_float(),
+        Port::input("valid_rows", "i32", &["1"]).optional(),
+        Port::output("logits", "f32", &["m", "n"]),
+        Port::output("ids", "i32", &["m", "top_k"]),
+        Port::output("weights", "f32", &["m", "top_k"]),
+    ],
+    refuses: &[],
+};
+
+impl From<&harness::Problem> for Problem {
+    fn from(problem: &harness::Problem) -> Self {
+        let routing = Routing::top(problem.size("top_k"))
+            .score(problem.choice("score").parse().expect("one of Score::NAMES"))
+            .groups(problem.size("top_groups"), problem.size("groups"))
+            .renormalize(problem.flag("renormalize"))
+            .scale(problem.float("scale") as f32);
+        Self {
+            router: problem.into(),
+            routing,
+            score_bias: problem.layout("score_bias").map(|bias| bias.dtype),
+            valid_rows: problem.has("valid_rows"),
+        }
+    }
+}
+
+impl Operator for RouterTopk {
+    fn signature(&self) -> &'static Signature {
+        &SIGNATURE
+    }
+
+    fn tunables(&self) -> &'static [&'static str] {
+        Router.tunables()
+    }
+
+    fn plan(&self, _: &harness::Problem, _: Target, _: &Tunables) -> Result<Box<dyn Plan>> {
+        Err(Error::Unavailable("router-topk has no kernel yet".into()))
+    }
+
+    fn candidates(&self, _: &harness::Problem, _: Target) -> Vec<Tunables> {
+        Vec::new()
+    }
+
+    fn reference<'a>(
+        &self,
+        problem: &'a harness::Problem,
+        inputs: &'a HostTensors,
+    ) -> Vec<Expect<'a>> {
+        let Problem { router, routing, .. } = problem.into();
+        let (logits, bound) = router::reference::logits(&router, inputs);
+        let reference = Reference {
+            routing,
+            n: router.n,
+            logits: logits.clone(),
+            score_bias: inputs.get("score_bias").map(HostTensor::to_f64),
+            valid_rows: inputs.get("valid_rows").map_or(router.m, |rows| rows.to_f64()[0] as usize),
+        };
+        let choices = Expect::custom(move |outputs| {
+            reference.judge(&outputs["ids"].to_f64(), &outputs["weights"].to_f64())
+        });
+        vec![Expect::bounded("logits", logits, bound), choices]
+    }
+
+    fn rivals(&self) -> &'static [&'static dyn Rival] {
+        &[&rival::Handwritten]
+    }
+
+    fn validate(&self, problem: &harness::Problem) -> Result<()> {
+        Problem::from(problem).validate()
+    }
+
+    /// `score_bias` is about as large as the gaps between the best scores, so that both count.
+    fn fill(&self, problem: &harness::Problem, input: &str) -> Fill {
+        match (input, problem.choice("score")) {
+            ("score_bias", "softmax") => {
+                Fill::Random(Distribution::normal(1.0 / problem.size("n") as f64))
+            }
+            ("score_bias", _) => Fill::Random(Distribution::normal(0.05)),
+            ("valid_rows", _) => Fill::With(|problem, _, bytes| {
+                let m = problem.size("m");
+                bytes.copy_from_slice(&((m - m / 3) as i32).to_le_bytes());
+            }),
+            _ => Router.fill(problem, input),
+        }
+    }
+
+    fn work(&self, problem: &harness::Problem) -> Vec<(MetricKind, f64)> {
+        Router.work(problem)
+    }
+}
