@@ -101,8 +101,11 @@ impl Traced {
     }
 }
 
-/// A map from compile keys to what was traced for them, and a `T` beside it.
-pub(crate) struct KeyMap<T>(FxHashMap<u64, Vec<Arc<(Arc<Traced>, T)>>>);
+/// What was traced for a key, and a `T` beside it.
+type Entry<T> = Arc<(Arc<Traced>, T)>;
+
+/// A map from compile keys to entries.
+pub(crate) struct KeyMap<T>(FxHashMap<u64, Vec<Entry<T>>>);
 
 impl<T> Default for KeyMap<T> {
     fn default() -> Self {
@@ -112,7 +115,7 @@ impl<T> Default for KeyMap<T> {
 
 impl<T> KeyMap<T> {
     #[inline]
-    pub fn get(&self, key: CompileKey<'_>) -> Option<&Arc<(Arc<Traced>, T)>> {
+    pub fn get(&self, key: CompileKey<'_>) -> Option<&Entry<T>> {
         self.0.get(&key.hash)?.iter().find(|entry| {
             let known = entry.0.key();
             known.options == key.options
@@ -122,7 +125,7 @@ impl<T> KeyMap<T> {
     }
 
     /// Keeps an entry that is there already.
-    pub fn insert(&mut self, traced: &Arc<Traced>, value: T) -> Arc<(Arc<Traced>, T)> {
+    pub fn insert(&mut self, traced: &Arc<Traced>, value: T) -> Entry<T> {
         self.get(traced.key()).cloned().unwrap_or_else(|| {
             let entry = Arc::new((traced.clone(), value));
             self.0.entry(traced.hash).or_default().push(entry.clone());
@@ -132,7 +135,7 @@ impl<T> KeyMap<T> {
 }
 
 /// A DSL kernel that is ready to launch.
-pub(crate) type Loaded = Arc<(Arc<Traced>, Arc<Module>)>;
+pub(crate) type Loaded = Entry<Arc<Module>>;
 
 /// One load, shared by every thread that asks for it meanwhile.
 type Flight = Arc<OnceLock<Result<Arc<Module>>>>;

@@ -10,7 +10,7 @@ use kdsl::{Program, Target};
 pub(crate) use cpu::Cpu;
 pub(crate) use cuda::{Cuda, Current, GraphExec, Stream, driver_version};
 pub(crate) use host_memory::{HostBuffer, check_host_memory, host_memory, host_vec};
-pub(crate) use sim::Sim;
+pub(crate) use sim::{Module as SimModule, Sim, fill};
 
 use crate::{
     Grid, RawArg, Result,

@@ -40,7 +40,7 @@ impl Sim {
             kind: "sim",
             name: "PTX simulator".into(),
             target,
-            processors: 132,
+            processors: crate::Card::for_target(target).processors,
             memory_bytes: host_memory(),
             cache_bytes: 0,
         };

@@ -23,23 +23,25 @@ impl Queue {
     /// Records `plan`, loads its kernels in parallel, and only then captures the launches, so
     /// nothing compiles or allocates during the capture. Nothing runs until [`Graph::launch`].
     pub fn capture(&self, plan: impl FnOnce(&Queue) -> Result<()>) -> Result<Graph> {
-        Graph::new(self.require_device()?, self.record(plan)?)
+        let device = self.require_device()?;
+        let mut graph = Graph::uncaptured(device, self.record(plan)?)?;
+        if let Backend::Cuda(cuda) = device.backend() {
+            graph.exec = Some(cuda.capture(|stream| graph.replay(stream))?);
+        }
+        Ok(graph)
     }
 }
 
 impl Graph {
-    pub(crate) fn new(device: &Device, recording: Recording) -> Result<Self> {
+    /// A graph that replays one launch at a time on any device.
+    pub(crate) fn uncaptured(device: &Device, recording: Recording) -> Result<Self> {
         for launch in recording.launches() {
             arguments::check_devices(&launch.raw_args(), device)?;
         }
         device.warm_up([&recording])?;
         let modules = recording.launches().map(|launch| launch.load(device));
         let modules = modules.collect::<Result<_>>()?;
-        let mut graph = Self { exec: None, device: device.clone(), recording, modules };
-        if let Backend::Cuda(cuda) = device.backend() {
-            graph.exec = Some(cuda.capture(|stream| graph.replay(stream))?);
-        }
-        Ok(graph)
+        Ok(Self { exec: None, device: device.clone(), recording, modules })
     }
 
     /// Runs the launches on a queue of the same device.
@@ -63,7 +65,7 @@ impl Graph {
             Step::Kernel(launch) => {
                 let module = modules.next().expect("each launch has a module");
                 let (backend, args) = (self.device.backend(), launch.raw_args());
-                // SAFETY: the launch was checked or vouched for when it was recorded, and `new`
+                // SAFETY: the launch was checked or vouched for when it was recorded, and `uncaptured`
                 // saw that its tensors are on this device.
                 unsafe { backend.launch(module, &launch.grid(), &args, launch.program(), stream) }
             }

@@ -60,6 +60,18 @@ impl Recording {
         digest(self.launches().map(Launch::source))[..16].into()
     }
 
+    /// The same for two recordings that run the same code on the same grids with the same scalars.
+    pub(crate) fn identity(&self) -> String {
+        digest(self.steps.iter().map(|step| match step {
+            Step::Library(call) => format!("{call:p}"),
+            Step::Kernel(launch) => {
+                let args = launch.raw_args().into_iter();
+                let scalars: Vec<_> = args.filter(|arg| arg.tensor().is_none()).collect();
+                format!("{} {:?} {scalars:?}", launch.code.0.digest, launch.grid)
+            }
+        }))
+    }
+
     pub(crate) fn check_target(&self, device: &Device) -> Result<()> {
         let target = self.options.target;
         ensure!(

@@ -1,0 +1,163 @@
+//! Why a plan is as fast as it is, worked out with no GPU.
+
+mod card;
+mod count;
+mod limit;
+mod text;
+
+use kdsl::{Role, Target};
+
+pub use card::{Card, Occupancy};
+
+use crate::{Cache, Counters, Error, Grid, Recording, Resources, Result, Tensor};
+
+/// What a plan asks of a GPU. It holds counts and calculations, and no measured time. `Display`
+/// gives the whole account.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// Each launch, in order.
+    pub launches: Vec<LaunchExplanation>,
+    /// The launches' counters, added up.
+    pub counters: Counters,
+    /// The launches' largest resources.
+    pub resources: Resources,
+    /// The size of the plan's inputs: the least that any plan must load.
+    pub least_load_bytes: u64,
+    /// The size of its outputs, apart from those that a later launch reads.
+    pub least_store_bytes: u64,
+    /// The card that the calculations are for.
+    pub card: Card,
+    /// The least time that the card's peaks allow.
+    pub roofline: Roofline,
+    /// The likeliest limit, in a sentence.
+    pub limit: String,
+}
+
+/// One launch of a plan.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LaunchExplanation {
+    /// The kernel's entry.
+    pub entry: String,
+    /// The launch's shape.
+    pub grid: Grid,
+    /// What the compiler reports; `None` for a kernel given as PTX.
+    pub resources: Option<Resources>,
+    /// What follows from that.
+    pub occupancy: Option<Occupancy>,
+    /// What the simulator counted, scaled up to the whole grid.
+    pub counters: Counters,
+    /// How many blocks it ran for that.
+    pub blocks_run: u64,
+}
+
+/// Lower bounds on a plan's time, calculated from a card's peaks.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Roofline {
+    /// To move the least possible bytes through memory once, in microseconds.
+    pub memory_us: f64,
+    /// To do the arithmetic, where its amount is known.
+    pub arithmetic_us: Option<f64>,
+    /// To issue the PTX instructions, four a cycle on each multiprocessor that has a block.
+    pub issue_us: f64,
+}
+
+impl Explanation {
+    /// Whether some counters were scaled up from a sample of blocks.
+    pub fn is_sampled(&self) -> bool {
+        self.launches.iter().any(|launch| launch.blocks_run < launch.grid.block_count())
+    }
+}
+
+/// Explains a plan that was recorded for a GPU architecture. `flops` is the arithmetic that the
+/// problem needs, if the caller knows it.
+///
+/// It compiles the kernels for their resources, and simulates them for their counters: on a copy
+/// of the tensors, or on zeros for phantoms. A long launch is sampled.
+pub fn explain(
+    recording: &Recording,
+    cache: &Cache,
+    card: &Card,
+    flops: Option<f64>,
+) -> Result<Explanation> {
+    let target = recording.options().target;
+    let Target::Cuda(sm) = target else {
+        return Err(Error::Invalid(format!(
+            "only a plan for a GPU can be explained, not {target}"
+        )));
+    };
+    let compile = || recording.launches().map(|launch| cache.resources(launch, target)).collect();
+    let (resources, counted): (Result<Vec<_>>, _) =
+        rayon::join(compile, || count::count(recording, cache, sm));
+
+    let (mut launches, mut counters) = (Vec::new(), Counters::default());
+    for ((launch, resources), counted) in recording.launches().zip(resources?).zip(counted?) {
+        let threads = launch.grid().thread_count() as usize;
+        counters += counted.counters;
+        launches.push(LaunchExplanation {
+            entry: launch.entry().into(),
+            grid: launch.grid(),
+            resources,
+            occupancy: resources.map(|resources| Occupancy::new(target, threads, &resources)),
+            counters: counted.counters,
+            blocks_run: counted.blocks_run,
+        });
+    }
+    let resources = launches.iter().filter_map(|launch| launch.resources);
+    let resources = resources.fold(Resources::default(), Resources::max);
+    let (least_load_bytes, least_store_bytes) = least_traffic(recording);
+    let roofline = Roofline {
+        memory_us: (least_load_bytes + least_store_bytes) as f64 / card.memory_gbps / 1e3,
+        arithmetic_us: match counters.tensor_multiply_adds {
+            0 => flops.map(|flops| flops / card.f32_tflops / 1e6),
+            multiply_adds => Some(2.0 * multiply_adds as f64 / card.tensor_tflops / 1e6),
+        },
+        issue_us: launches.iter().map(|launch| issue_us(launch, card)).sum(),
+    };
+    let mut explanation = Explanation {
+        launches,
+        counters,
+        resources,
+        least_load_bytes,
+        least_store_bytes,
+        card: *card,
+        roofline,
+        limit: String::new(),
+    };
+    explanation.limit = limit::likeliest(&explanation);
+    Ok(explanation)
+}
+
+fn issue_us(launch: &LaunchExplanation, card: &Card) -> f64 {
+    let busy = launch.grid.block_count().min(card.processors as u64) as f64;
+    launch.counters.warp_instructions as f64 / (4.0 * busy * card.clock_ghz * 1e3)
+}
+
+/// The bytes of what is read before any launch writes it, and of what is written and not read by
+/// a later launch.
+fn least_traffic(recording: &Recording) -> (u64, u64) {
+    let (mut inputs, mut written, mut outputs) = (Vec::<&Tensor>::new(), Vec::new(), Vec::new());
+    for launch in recording.launches() {
+        let (writes, reads): (Vec<_>, Vec<_>) =
+            launch.tensors().partition(|arg| arg.1 == Role::Out);
+        for (.., tensor) in reads {
+            outputs.retain(|output: &&Tensor| !output.may_overlap(tensor));
+            if !inputs.iter().chain(&written).any(|known| known.may_overlap(tensor)) {
+                inputs.push(tensor);
+            }
+        }
+        for (.., tensor) in writes {
+            outputs.retain(|output| !output.may_overlap(tensor));
+            outputs.push(tensor);
+            written.push(tensor);
+        }
+    }
+    let distinct_bytes = |tensor: &&Tensor| {
+        let dims = tensor.shape().iter().zip(tensor.strides()).filter(|&(_, &stride)| stride > 0);
+        let bytes = dims.map(|(dim, _)| dim).product::<usize>() * tensor.dtype().size();
+        bytes.min(tensor.layout.span()) as u64
+    };
+    (inputs.iter().map(distinct_bytes).sum(), outputs.iter().map(distinct_bytes).sum())
+}

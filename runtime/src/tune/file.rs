@@ -1,0 +1,139 @@
+//! A file of tuning results.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Config, TuningKey, Winner};
+use crate::{Error, Result, util::digest};
+
+const FORMAT: u32 = 1;
+const MAX_BYTES: u64 = 64 << 20;
+
+pub(super) type Winners = BTreeMap<TuningKey, Winner>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    format: u32,
+    /// Doubles as a checksum. Someone who edits the winners deletes it.
+    fingerprint: Option<String>,
+    winners: Vec<Row>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Row {
+    device: String,
+    kernel: String,
+    shape: String,
+    version: String,
+    config: Config,
+    median_us: Option<f64>,
+}
+
+/// Why a file gave no winners.
+pub(super) enum Unread {
+    Missing(Error),
+    /// Its bytes aren't tuning results.
+    Damaged(Error),
+    /// It may be fine, but this process can't read it.
+    Inaccessible(Error),
+}
+
+impl From<Unread> for Error {
+    fn from(unread: Unread) -> Self {
+        let (Unread::Missing(error) | Unread::Damaged(error) | Unread::Inaccessible(error)) =
+            unread;
+        error
+    }
+}
+
+/// Covers all that decides which code runs, and so not the times.
+pub(super) fn fingerprint(winners: &Winners) -> String {
+    let rows = winners.iter().map(|(TuningKey { device, kernel, shape }, winner)| {
+        serde_json::json!([device, kernel, shape, winner.version, winner.config]).to_string()
+    });
+    digest(rows)[..16].into()
+}
+
+pub(super) fn read(path: &Path) -> Result<Winners, Unread> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let about = |why: String| Error::File(format!("the tuning file {} {why}", path.display()));
+    let damaged = |why: String| Unread::Damaged(about(format!("is damaged: {why}")));
+
+    let mut bytes = Vec::new();
+    let size = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    let size = size.map_err(|error| match error.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory => {
+            Unread::Missing(Error::file("read", path, &error))
+        }
+        _ => Unread::Inaccessible(Error::file("read", path, &error)),
+    })?;
+    if size as u64 > MAX_BYTES {
+        return Err(Unread::Inaccessible(about(format!(
+            "is past the limit of {} MiB",
+            MAX_BYTES >> 20
+        ))));
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let Header { format } =
+        serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
+    if format != FORMAT {
+        let why = format!("has format {format}, and this version of kdsl reads format {FORMAT}");
+        return Err(Unread::Inaccessible(about(why)));
+    }
+    let document: Document =
+        serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
+    let rows = document.winners.into_iter().map(|row| {
+        let Row { device, kernel, shape, version, config, median_us } = row;
+        (TuningKey { device, kernel, shape }, Winner { config, version, median_us })
+    });
+    let winners = rows.collect();
+    if document.fingerprint.is_some_and(|stated| stated != fingerprint(&winners)) {
+        let why = "its winners don't match its fingerprint (after an edit, delete that field)";
+        return Err(damaged(why.into()));
+    }
+    Ok(winners)
+}
+
+/// Replaces the file in one step, once the new one is safely on disk.
+pub(super) fn write(path: &Path, winners: &Winners) -> Result<()> {
+    let rows = winners.clone().into_iter().map(|(key, winner)| {
+        let (TuningKey { device, kernel, shape }, Winner { config, version, median_us }) =
+            (key, winner);
+        Row { device, kernel, shape, version, config, median_us }
+    });
+    let document = Document {
+        format: FORMAT,
+        fingerprint: Some(fingerprint(winners)),
+        winners: rows.collect(),
+    };
+    let replace = || -> io::Result<()> {
+        // A link keeps pointing at the file, and the file keeps its mode.
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let mode = match fs::metadata(&path) {
+            Ok(existing) if !existing.is_file() => {
+                return Err(io::Error::other("it is not a file"));
+            }
+            Ok(existing) => existing.permissions(),
+            Err(_) => fs::Permissions::from_mode(0o644),
+        };
+        let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
+        let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
+        file.write_all((serde_json::to_string_pretty(&document)? + "\n").as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        Ok(())
+    };
+    replace().map_err(|error| Error::file("write", path, &error))
+}

@@ -1,0 +1,200 @@
+//! Where winners are kept between runs.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use super::{
+    Config,
+    file::{self, Unread, Winners},
+};
+use crate::{
+    Cache, Device, Error, Result,
+    cache::create_private_dir,
+    util::{env_path, lock},
+};
+
+/// What was tuned, and where.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct TuningKey {
+    /// The device's name and architecture, and for `cpu` its threads.
+    pub device: String,
+    /// The operator or kernel.
+    pub kernel: String,
+    /// Its dimensions, dtypes and attributes, spelled the same way each time.
+    pub shape: String,
+}
+
+impl TuningKey {
+    /// The key of a kernel and a shape on this device, and on every device like it.
+    pub fn new(device: &Device, kernel: impl Into<String>, shape: impl Into<String>) -> Self {
+        let info = device.info();
+        let mut device = format!("{}, {}", info.name, info.target);
+        if !info.target.is_cuda() {
+            device += &format!(", threads={}", info.processors);
+        }
+        Self { device, kernel: kernel.into(), shape: shape.into() }
+    }
+}
+
+/// The fastest candidate of a search.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Winner {
+    /// Its tunables.
+    pub config: Config,
+    /// The [`Recording::version`](crate::Recording::version) of the code that was checked and timed.
+    pub version: String,
+    /// Its time then, for people to read.
+    pub median_us: Option<f64>,
+}
+
+impl Winner {
+    /// A winner that took `median_us`.
+    pub fn new(config: Config, version: &str, median_us: f64) -> Self {
+        Self { config, version: version.into(), median_us: Some(median_us) }
+    }
+}
+
+/// Tuning results by device, kernel and shape, in a JSON file that processes may share.
+///
+/// It is read once, when opened. Look a winner up when an operator is planned, not at each launch.
+#[derive(Debug, Default)]
+pub struct TuningStore {
+    /// `None` keeps the winners in memory.
+    path: Option<PathBuf>,
+    pinned: bool,
+    winners: Mutex<Winners>,
+}
+
+impl TuningStore {
+    /// The file in `KDSL_TUNING`, pinned, or else `tuning.json` in the cache folder.
+    pub fn from_env() -> Result<Self> {
+        match (env_path("KDSL_TUNING"), Cache::from_env().dir()) {
+            (Some(path), _) => Self::pinned(path),
+            (None, Some(dir)) => Ok(Self::open(dir.join("tuning.json"))),
+            (None, None) => Ok(Self::default()),
+        }
+    }
+
+    /// The store in this file, which need not exist yet. A damaged file costs a warning and isn't
+    /// used; the next write moves it aside.
+    pub fn open(path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        let winners = file::read(&path).unwrap_or_else(|unread| {
+            if !matches!(unread, Unread::Missing(_)) {
+                log::warn!("{}; it is ignored", Error::from(unread));
+            }
+            Winners::new()
+        });
+        Self { path: Some(path), pinned: false, winners: Mutex::new(winners) }
+    }
+
+    /// Exactly the winners in this file, which must be sound and is never written. Processes that
+    /// pin one file run the same code, and so add in the same order.
+    pub fn pinned(path: impl Into<PathBuf>) -> Result<Self> {
+        let path = path.into();
+        Ok(Self { winners: Mutex::new(file::read(&path)?), path: Some(path), pinned: true })
+    }
+
+    /// The file; `None` for the default store, which lives in memory.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// Whether it is pinned, and so refuses new winners.
+    pub fn is_pinned(&self) -> bool {
+        self.pinned
+    }
+
+    /// The winner's config, if it still gives the code that won. `version` records the plan for a
+    /// config, and returns its [`Recording::version`](crate::Recording::version).
+    pub fn lookup(
+        &self,
+        key: &TuningKey,
+        version: impl FnOnce(&Config) -> Result<String>,
+    ) -> Option<Config> {
+        let winner = lock(&self.winners).get(key)?.clone();
+        let current = version(&winner.config).is_ok_and(|version| version == winner.version);
+        if !current {
+            let TuningKey { kernel, shape, .. } = key;
+            log::warn!("{kernel} has changed since it was tuned for {shape}; tune it again");
+        }
+        current.then_some(winner.config)
+    }
+
+    /// Every winner, stale ones too, in the order of their keys.
+    pub fn winners(&self) -> Vec<(TuningKey, Winner)> {
+        lock(&self.winners).clone().into_iter().collect()
+    }
+
+    /// A short hash of the winners' keys, configs and versions. Ranks that show the same one choose
+    /// the same kernels.
+    pub fn fingerprint(&self) -> String {
+        file::fingerprint(&lock(&self.winners))
+    }
+
+    /// Keeps a winner. It is on disk when this returns, beside those of other processes.
+    pub fn insert(&self, key: TuningKey, winner: Winner) -> Result<()> {
+        self.add([(key, winner)].into())
+    }
+
+    /// Takes in the winners of another file, which replace any with the same key. Returns how many
+    /// there were.
+    pub fn merge(&self, path: impl AsRef<Path>) -> Result<usize> {
+        let winners = file::read(path.as_ref())?;
+        let count = winners.len();
+        self.add(winners).map(|()| count)
+    }
+
+    /// Writes the winners to a file that can be merged or pinned elsewhere.
+    pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
+        file::write(path.as_ref(), &lock(&self.winners))
+    }
+
+    fn add(&self, new: Winners) -> Result<()> {
+        let mut winners = lock(&self.winners);
+        let Some(path) = &self.path else {
+            winners.extend(new);
+            return Ok(());
+        };
+        if self.pinned {
+            return Err(Error::Invalid(format!("the tuning file {} is pinned", path.display())));
+        }
+        // This process goes on to use them even if the disk refuses.
+        winners.extend(new.clone());
+        let _turn = take_turn(path).map_err(|error| Error::file("write", path, &error))?;
+        let mut all = match file::read(path) {
+            Ok(on_disk) => on_disk,
+            Err(Unread::Missing(_)) => winners.clone(),
+            Err(Unread::Inaccessible(error)) => return Err(error),
+            Err(Unread::Damaged(error)) => {
+                let kept = set_aside(path).map_err(|error| Error::file("move", path, &error))?;
+                log::warn!("{error}; it is kept as {}", kept.display());
+                winners.clone()
+            }
+        };
+        all.extend(new);
+        file::write(path, &all)?;
+        *winners = all;
+        Ok(())
+    }
+}
+
+/// Locks out other writers until the result is dropped, or this process dies.
+fn take_turn(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), create_private_dir)?;
+    let turn = File::options().create(true).append(true).open(path.with_added_extension("lock"))?;
+    turn.lock()?;
+    Ok(turn)
+}
+
+fn set_aside(path: &Path) -> io::Result<PathBuf> {
+    let mut names = (1..).map(|number| path.with_added_extension(format!("damaged-{number}")));
+    let unused = names.find(|name| !name.exists()).expect("the numbers don't end");
+    fs::rename(path, &unused).map(|()| unused)
+}

@@ -1,0 +1,188 @@
+//! Check, bench, tune, explain and emit for one kernel of the user's own.
+
+use itertools::Itertools;
+use kdsl::{Arg, Call, Kernel, Options, Role, Target};
+
+use crate::{
+    Card, Config, Contender, Error, Explanation, Queue, Recording, Result, Tensor, Timer, Timing,
+    Tuned, Tuner, TuningKey, TuningStore, compare_with, error::ensure, explain, tune::Scratch,
+};
+
+/// The `(wanted, bound)` of each row-major index of an output.
+type Reference<'a> = Box<dyn Fn(usize) -> (f64, f64) + Sync + 'a>;
+
+/// One call of a kernel, and what its outputs should be. Everything runs on scratch copies, so
+/// the caller's tensors are never written.
+pub struct Workbench<'a, K, const N: usize> {
+    queue: Queue,
+    call: Call<K, &'a Tensor, N>,
+    references: Vec<(&'a str, Reference<'a>)>,
+    /// The call's tensors that aren't `Out`, and those that are, in the order of the parameters.
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+}
+
+impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
+    /// A workbench for this call on this queue's device.
+    pub fn new(queue: &Queue, call: Call<K, &'a Tensor, N>) -> Self {
+        let tensors = K::PARAMS.iter().zip(&call.args).filter_map(|(param, arg)| {
+            Some((param.role == Role::Out, Tensor::clone(arg.tensor()?)))
+        });
+        let (outputs, inputs) = tensors.partition_map(|(is_output, tensor)| match is_output {
+            true => itertools::Either::Left(tensor),
+            false => itertools::Either::Right(tensor),
+        });
+        Self { queue: queue.clone(), call, references: Vec::new(), inputs, outputs }
+    }
+
+    /// Says what an output should hold: `reference` gives `(wanted, bound)` in f64 for each
+    /// row-major index, as for [`compare_with`].
+    pub fn expect(
+        mut self,
+        output: &'a str,
+        reference: impl Fn(usize) -> (f64, f64) + Sync + 'a,
+    ) -> Self {
+        self.references.push((output, Box::new(reference)));
+        self
+    }
+
+    /// The kernel, with the constexprs that are in use.
+    pub fn kernel(&self) -> &K {
+        &self.call.kernel
+    }
+
+    /// The CUDA or C that the kernel becomes. It needs no compiler and no such device.
+    pub fn source(&self, target: Target) -> Result<String> {
+        Ok(self.record(target.into())?.launches().map(|launch| launch.source()).join("\n"))
+    }
+
+    /// Runs the kernel, and returns its worst error as a share of the bound. A wrong element is an
+    /// [`Error::Mismatch`], and on the simulator a fault is an [`Error::Faults`].
+    pub fn check(&self) -> Result<f64> {
+        let scratch = Scratch::new(&self.inputs, &self.outputs)?;
+        scratch.reset()?;
+        self.launch(&self.queue, self.kernel(), scratch.inputs(), scratch.outputs())?;
+        self.judge(scratch.outputs())
+    }
+
+    /// Checks the kernel, then times it with warm caches.
+    pub fn bench(&self) -> Result<Timing> {
+        Ok(self.race(&[])?[0])
+    }
+
+    /// Checks the kernel, then times it and `rivals` in turns. The kernel's timing comes first.
+    pub fn race(&self, rivals: &[Contender<'_>]) -> Result<Vec<Timing>> {
+        self.check()?;
+        let scratch = Scratch::new(&self.inputs, &self.outputs)?;
+        let own = |queue: &Queue, _| {
+            self.launch(queue, self.kernel(), scratch.inputs(), scratch.outputs())
+        };
+        Timer::new(&self.queue).run(&[&[&own as Contender<'_>], rivals].concat())
+    }
+
+    /// Searches the `#[tune]` constexprs, keeps the winner in `store`, and uses it from here on.
+    pub fn tune(&mut self, store: &TuningStore) -> Result<Tuned> {
+        let space = space(&self.call);
+        let mut kernel = self.kernel().clone();
+        let current = space.iter().filter_map(|&(name, _)| Some((name, *kernel.tunable(name)?)));
+        let candidates = [vec![current.collect()], Config::new().product(&space)?].concat();
+        let tuned = Tuner::new(&self.queue).run(
+            &self.inputs,
+            &self.outputs,
+            &candidates.into_iter().unique().collect::<Vec<_>>(),
+            |queue, config, inputs, outputs| {
+                self.launch(queue, &config.apply(self.kernel())?, inputs, outputs)
+            },
+            |outputs| self.judge(outputs).map(drop),
+        )?;
+        self.call.kernel = tuned.config.apply(self.kernel())?;
+        store.insert(key(&self.queue, &self.call)?, tuned.winner())?;
+        Ok(tuned)
+    }
+
+    /// What the kernel asks of this card. It needs NVRTC, but no GPU.
+    pub fn explain(&self, card: &Card) -> Result<Explanation> {
+        let options = Options::from(card.target).dependent(self.queue.options().dependent);
+        explain(&self.record(options)?, self.queue.require_device()?.cache(), card, None)
+    }
+
+    fn record(&self, options: Options) -> Result<Recording> {
+        Recording::of(options, |queue| queue.launch(self.call.clone()))
+    }
+
+    /// Launches `kernel` with the call's scalars and these tensors.
+    fn launch(
+        &self,
+        queue: &Queue,
+        kernel: &K,
+        inputs: &[Tensor],
+        outputs: &[Tensor],
+    ) -> Result<()> {
+        let (mut inputs, mut outputs) = (inputs.iter(), outputs.iter());
+        let mut args: [Arg<&Tensor>; N] = self.call.args;
+        for (param, arg) in K::PARAMS.iter().zip(&mut args) {
+            let copies = if param.role == Role::Out { &mut outputs } else { &mut inputs };
+            *arg = arg.map(|_| copies.next().expect("each tensor has a copy"));
+        }
+        queue.launch(Call { kernel: kernel.clone(), args })
+    }
+
+    fn judge(&self, outputs: &[Tensor]) -> Result<f64> {
+        let given = K::PARAMS.iter().zip(&self.call.args).filter(|(_, arg)| arg.tensor().is_some());
+        let names = given.filter(|(param, _)| param.role == Role::Out).map(|(param, _)| param.name);
+        let names: Vec<_> = names.collect();
+        let known = names.join(", ");
+        ensure!(!self.references.is_empty(), Invalid, "call `expect` for an output first: {known}");
+        self.references.iter().try_fold(0.0, |worst: f64, (name, reference)| {
+            let position = names.iter().position(|known| known == name).ok_or_else(|| {
+                Error::Invalid(format!(
+                    "`{}` has no output `{name}`; its outputs are {known}",
+                    K::NAME
+                ))
+            })?;
+            Ok(worst.max(compare_with(name, &outputs[position], reference)?.into_result()?))
+        })
+    }
+}
+
+impl TuningStore {
+    /// The call's kernel with the constexprs that [`Workbench::tune`] found for these tensors on
+    /// this device, or unchanged if there are none. It traces, so call it once and keep the result.
+    pub fn tuned<K: Kernel, const N: usize>(
+        &self,
+        queue: &Queue,
+        call: Call<K, &Tensor, N>,
+    ) -> Result<K> {
+        let version = |config: &Config| {
+            let call = Call { kernel: config.apply(&call.kernel)?, args: call.args };
+            Ok(queue.record(|queue| queue.launch(call))?.version())
+        };
+        self.lookup(&key(queue, &call)?, version).unwrap_or_default().apply(&call.kernel)
+    }
+}
+
+fn space<K: Kernel, const N: usize>(call: &Call<K, &Tensor, N>) -> Vec<(&'static str, Vec<usize>)> {
+    K::space(&call.args.each_ref().map(|arg| arg.tensor().map_or(&[][..], |tensor| tensor.shape())))
+}
+
+/// All that selects the kernel's code, but its tunables.
+fn key<K: Kernel, const N: usize>(queue: &Queue, call: &Call<K, &Tensor, N>) -> Result<TuningKey> {
+    let tensors = K::PARAMS.iter().zip(&call.args).filter_map(|(param, arg)| {
+        let spec = arg.tensor()?.spec();
+        Some(format!(
+            "{}={spec}/{}@{}",
+            param.name,
+            spec.strides().iter().format(","),
+            spec.align()
+        ))
+    });
+    let mut kernel = call.kernel.clone();
+    let fixed =
+        call.kernel.constexprs().into_iter().filter(|(name, _)| kernel.tunable(name).is_none());
+    let dependent = queue.options().dependent.then(|| "dependent".into());
+    let shape = tensors
+        .chain(fixed.map(|(name, value)| format!("{name}={value}")))
+        .chain(dependent)
+        .join(" ");
+    Ok(TuningKey::new(queue.require_device()?, K::NAME, shape))
+}
