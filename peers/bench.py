@@ -72,7 +72,6 @@ def _timings(case: Case, machine: Machine, contenders: dict[str, Contender]) -> 
         "cache": "cold" if all(contender.cold for contender in contenders.values()) else "warm",
         "timings": timings,
         "metrics": {
-            name: {"amount": amount, "per_second": amount / fastest}
-            for name, amount in case.amounts.items()
+            name: of | {"per_second": of["amount"] / fastest} for name, of in case.metrics.items()
         },
     }

@@ -23,13 +23,13 @@ class Layout:
 
 @dataclass(frozen=True)
 class Case:
-    """One result of `ops`, without its timings."""
+    """One result of `ops`, without what is particular to kdsl."""
 
     name: str
     op: str
     params: dict[str, Any]
     tensors: dict[str, Layout]
-    amounts: dict[str, float]
+    metrics: dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ def parse(text: bytes, origin: str) -> tuple[Machine, list[Case]]:
 
 
 def _case(result: dict[str, Any]) -> Case:
-    tensors = result["tensors"].items()
+    tensors, tunables = result["tensors"].items(), result.get("tunables", [])
     return Case(
         name=result["case"],
         op=result["op"],
-        params=result["params"],
+        params={name: v for name, v in result["params"].items() if name not in tunables},
         tensors={name: Layout(of["dtype"], tuple(of["shape"])) for name, of in tensors},
-        amounts={name: of["amount"] for name, of in result.get("metrics", {}).items()},
+        metrics=result.get("metrics", {}),
     )
