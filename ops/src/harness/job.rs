@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use kdsl_cases::CaseTensor;
+use kdsl_runtime::Queue;
 
-use super::{MetricKind, Operator, Problem, Request, Settings};
+use super::{MetricKind, Operator, Plan, Problem, Request, Settings, Tensors};
 use crate::{Error, Result, Tunables};
 
 /// A named problem, with how to generate its inputs and what to report.
@@ -25,8 +26,10 @@ pub struct Job {
     pub is_primary: bool,
     /// Whether it is one point of a sweep that the user asked for.
     pub is_swept: bool,
-    /// The values that its file offers a tuner.
-    pub(crate) space: Arc<Settings>,
+    /// The values that its file, or the user, offers a tuner.
+    pub space: Arc<Settings>,
+    /// The part of `pinned` that the case itself pins.
+    pub(crate) own_pins: Tunables,
     /// The inputs that its file lists.
     pub(crate) listed: IndexMap<String, CaseTensor>,
 }
@@ -62,8 +65,16 @@ impl Job {
             is_primary: false,
             is_swept: false,
             space: Arc::default(),
+            own_pins: Tunables::new(),
             listed: IndexMap::new(),
         }
+    }
+
+    /// Makes every launch of `plan`, its preparation's too, on a queue that is recording.
+    pub fn rehearse(&self, plan: &dyn Plan, queue: &Queue) -> Result<()> {
+        let tensors = Tensors::phantoms(&self.problem, plan)?;
+        plan.prepare(queue, &tensors)?;
+        plan.launch(queue, &tensors)
     }
 
     /// Applies one `NAME=VALUE`, to the tunables or to the request.

@@ -15,6 +15,7 @@ mod select;
 mod settings;
 mod signature;
 mod trial;
+mod tuning;
 
 use itertools::Itertools;
 pub use kdsl_cases::{Distribution, MetricKind};
@@ -33,6 +34,7 @@ pub use self::{
     settings::Settings,
     signature::{FLOATS, Param, Port, Signature},
     trial::{Failure, Trial},
+    tuning::{Author, Choice, Tuning},
 };
 use crate::Error;
 

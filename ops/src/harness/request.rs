@@ -117,9 +117,7 @@ impl Request {
         name: &str,
     ) -> Result<&'static str> {
         let signature = self.operator.signature();
-        if let Some((_, reason)) = signature.refuses.iter().find(|refused| refused.0 == name) {
-            return Err(Error::Invalid(format!("{} refuses `{name}`: {reason}", signature.name)));
-        }
+        signature.admit(name)?;
         let names: Vec<_> = ports.map(|port| port.name).unique().collect();
         let found = names.iter().copied().find(|&known| known == name);
         found.ok_or_else(|| unknown(&format!("{} {what}", signature.name), name, names))

@@ -83,6 +83,12 @@ impl Selection {
         Ok(jobs)
     }
 
+    /// The operators that the targets' cases are for.
+    pub fn operators(&self) -> Result<Vec<&'static dyn Operator>> {
+        let jobs = Self { settings: Settings::default(), filter: None, ..self.clone() }.jobs()?;
+        Ok(jobs.iter().map(|job| job.operator).unique_by(|op| op.signature().name).collect())
+    }
+
     fn nothing_left<'a>(&self, cases: impl Iterator<Item = &'a Case>) -> Error {
         let filter = self.filter.iter().map(|text| format!("--filter {text}"));
         let preset = self.preset.iter().map(|preset| format!("--preset {preset}"));
@@ -210,6 +216,7 @@ impl<'a> Expansion<'a> {
             true => (Request::new(self.operator), Tunables::new()),
             false => self.start().map_err(locate)?,
         };
+        let own_pins = pinned.clone();
         let listed = match self.case.inputs.is_empty() && self.case.outputs.is_empty() {
             true => None,
             false => Some(request.resolve().map_err(locate)?),
@@ -228,6 +235,7 @@ impl<'a> Expansion<'a> {
             None => !point.iter().any(|setting| request.takes(setting.0)),
         };
         let mut job = Job::new(self.operator, problem, pinned);
+        job.own_pins = own_pins;
         job.is_swept = self.is_swept;
         job.space = self.space.clone();
         if !self.is_reshaped {

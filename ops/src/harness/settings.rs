@@ -39,6 +39,11 @@ impl Settings {
         base
     }
 
+    /// Takes out the settings that `leaves` picks, by name and values.
+    pub fn split_off(&mut self, leaves: impl Fn(&str, &[String]) -> bool) -> Self {
+        Self(self.0.extract_if(.., |name, values| leaves(name, values)).collect())
+    }
+
     /// The first name that has several values.
     pub fn sweep(&self) -> Option<&str> {
         self.0.iter().find(|(_, values)| values.len() > 1).map(|(name, _)| name.as_str())

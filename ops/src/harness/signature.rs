@@ -1,5 +1,7 @@
 //! What an operator takes and gives, as data.
 
+use crate::{Error, Result};
+
 /// An operator's names, parameters and tensors.
 #[derive(Debug)]
 pub struct Signature {
@@ -15,6 +17,18 @@ pub struct Signature {
     pub tensors: &'static [Port],
     /// Tensors of its ONNX form that it doesn't take, each with the reason.
     pub refuses: &'static [(&'static str, &'static str)],
+}
+
+impl Signature {
+    /// Fails for a tensor that the operator [`refuses`](Self::refuses).
+    pub fn admit(&self, tensor: &str) -> Result<()> {
+        match self.refuses.iter().find(|refused| refused.0 == tensor) {
+            Some((_, why)) => {
+                Err(Error::Invalid(format!("{} refuses `{tensor}`: {why}", self.name)))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 /// A dimension, a dtype or an attribute.

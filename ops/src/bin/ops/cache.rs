@@ -1,0 +1,97 @@
+//! `ops cache`: the compiled kernels on disk.
+
+use anyhow::Context;
+use kdsl::Target;
+use kdsl_runtime::{Cache, Device, Recording, Usage};
+use rayon::prelude::*;
+
+use crate::{
+    console,
+    options::{self, Cases, Variant},
+    session,
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ops cache
+  KDSL_CACHE_DIR=ship ops cache warm router k=7168 n=256 --arch sm_90    needs no GPU
+  ops cache clear";
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The same as `ops cache clear`
+    #[arg(long)]
+    clear: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Say where the cache is and what it holds (the default)
+    Show,
+    /// Remove every compiled kernel; stored tuning stays
+    Clear,
+    /// Compile these cases' kernels, so that the folder can be shipped
+    Warm {
+        #[command(flatten)]
+        cases: Cases,
+        /// What to compile for, whether or not it is here [default: the best device's]
+        #[arg(long)]
+        arch: Option<Target>,
+        #[command(flatten)]
+        variant: Variant,
+    },
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let cache = Cache::from_env();
+    match args.action.unwrap_or(if args.clear { Action::Clear } else { Action::Show }) {
+        Action::Show => {}
+        Action::Clear => log::info!("Removed {}.", amount(cache.clear()?)),
+        Action::Warm { cases, arch, variant } => warm(&cache, &cases, arch, &variant)?,
+    }
+    console::print(summary(&cache) + "\n")
+}
+
+fn warm(
+    cache: &Cache,
+    cases: &Cases,
+    arch: Option<Target>,
+    variant: &Variant,
+) -> anyhow::Result<()> {
+    let (jobs, best) = (cases.jobs()?, Device::auto()?);
+    let target = arch.unwrap_or(best.target());
+    if target.is_cuda() {
+        options::nvrtc()?;
+    }
+    let tuning = variant.tuning(target, Some(&best).filter(|best| best.target() == target))?;
+    let bar = console::progress("compiling", jobs.len());
+    jobs.par_iter().with_max_len(1).try_for_each(|job| {
+        let compile = || {
+            let plan = session::choose(&tuning, job, target)?.plan;
+            cache.warm([&Recording::of(variant.options(target), |q| job.rehearse(&*plan, q))?])
+        };
+        compile().with_context(|| job.name.clone()).inspect(|()| bar.inc(1))
+    })?;
+    log::info!("Compiled {} kernels for {target}.", cache.compiles().built);
+    Ok(())
+}
+
+/// The folder, its contents and its limit.
+pub fn summary(cache: &Cache) -> String {
+    match cache.dir() {
+        Some(dir) => format!(
+            "{}: {}, of at most {} MiB",
+            dir.display(),
+            amount(cache.usage()),
+            cache.limit() >> 20
+        ),
+        None => "none: this user has no cache folder, so set KDSL_CACHE_DIR".into(),
+    }
+}
+
+fn amount(usage: Usage) -> String {
+    format!("{} kernels in {:.1} MiB", usage.entries, usage.bytes as f64 / f64::from(1 << 20))
+}

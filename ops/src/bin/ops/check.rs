@@ -1,0 +1,39 @@
+//! `ops check`: compare with the f64 reference.
+
+use kdsl_runtime::DeviceKind;
+
+use crate::{
+    options::Cases,
+    session::{self, Session, verify},
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ops check all
+  ops check router m=1..8 k=1000 n=7 with=bias --device sim
+  ops check my.bench.json --preset smoke --repeat 3 --json";
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    cases: Cases,
+    #[command(flatten)]
+    session: session::Args,
+    /// Run each case this many times, and demand the same bits each time
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: u32,
+}
+
+pub fn run(args: Args) -> anyhow::Result<bool> {
+    let jobs = args.cases.jobs()?;
+    let session = Session::open(&args.session)?;
+    let document = session.run("checking", &jobs, |ready, trial, record| {
+        let tensors = verify(trial, &*ready.ours.plan, record)?;
+        trial.repeat(&*ready.ours.plan, &tensors, args.repeat)
+    })?;
+    if args.session.place.device == DeviceKind::Auto && !session.device.target().is_cuda() {
+        log::info!("That checked the C. To check the CUDA too, with no GPU, add `--device sim`.");
+    }
+    Ok(document.passed())
+}

@@ -1,0 +1,48 @@
+//! `ops doctor` and `ops setup`: what this machine has, and getting what it lacks.
+
+use itertools::Itertools;
+use kdsl_ops::Result;
+use kdsl_runtime::{Cache, Cc, Device, Nvrtc, TuningStore};
+
+use crate::{cache, console, options, tuning};
+
+/// Reports, and neither downloads nor fails.
+pub fn run() -> anyhow::Result<()> {
+    let gpus = Device::cuda_count().and_then(|count| {
+        (0..count)
+            .map(|n| Device::cuda(n).map(|gpu| describe(&gpu, "multiprocessors")))
+            .try_collect()
+    });
+    let (gpus, nvrtc, cc): (Result<Vec<_>>, _, _) = (gpus, Nvrtc::find(), Cc::find());
+    let usable =
+        [("cuda", gpus.is_ok() && nvrtc.is_ok()), ("cpu", cc.is_ok()), ("sim", nvrtc.is_ok())];
+    let devices =
+        usable.map(|(name, works)| format!("{name} {}", if works { "works" } else { "doesn't" }));
+    let lines = [
+        ("GPU", gpus.map(|gpus| gpus.join("; "))),
+        ("NVRTC", nvrtc.map(describe_nvrtc)),
+        ("processor", Device::cpu().map(|cpu| describe(&cpu, "threads"))),
+        ("C compiler", cc.map(|cc| cc.version().into())),
+        ("cache", Ok(cache::summary(&Cache::from_env()))),
+        ("tuning", TuningStore::from_env().map(|store| tuning::summary(&store))),
+        ("devices", Ok(devices.join(", "))),
+    ];
+    let mut lines = lines.into_iter().map(|(label, found)| {
+        format!("{label:<11} {}\n", found.unwrap_or_else(|error| format!("missing: {error}")))
+    });
+    console::print(lines.join(""))
+}
+
+pub fn setup() -> anyhow::Result<()> {
+    console::print(describe_nvrtc(options::nvrtc()?) + "\n")
+}
+
+fn describe_nvrtc(nvrtc: &Nvrtc) -> String {
+    format!("{} at {}", nvrtc.version(), nvrtc.path().display())
+}
+
+fn describe(device: &Device, units: &str) -> String {
+    let info = device.info();
+    let gibibytes = info.memory_bytes as f64 / f64::from(1 << 30);
+    format!("{}, {}, {} {units}, {gibibytes:.1} GiB", info.name, info.target, info.processors)
+}

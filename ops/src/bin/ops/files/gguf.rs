@@ -1,0 +1,212 @@
+//! GGUF, versions 2 and 3: metadata, a list of tensors, then their aligned data.
+
+use std::io::{self, BufReader, Read, Seek};
+
+use anyhow::{bail, ensure};
+use indexmap::IndexMap;
+use kdsl::DType;
+use kdsl_ops::harness::Layout;
+
+use super::Entry;
+
+const MAX_NAME_BYTES: u64 = 65_535;
+const MAX_TENSORS: u64 = 1 << 20;
+/// Values of metadata, a tokenizer's every word included.
+const MAX_VALUES: u64 = 1 << 26;
+const MAX_RANK: u32 = 4;
+const MAX_ARRAY_DEPTH: usize = 8;
+
+/// The codes of the types of metadata that are not simply skipped.
+const U32: u32 = 4;
+const STRING: u32 = 8;
+const ARRAY: u32 = 9;
+
+/// GGML's tensor types by their codes. A gap is a type that was withdrawn.
+const TYPES: [&str; 40] = [
+    "F32", "F16", "Q4_0", "Q4_1", "", "", "Q5_0", "Q5_1", "Q8_0", "Q8_1", "Q2_K", "Q3_K", "Q4_K",
+    "Q5_K", "Q6_K", "Q8_K", "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S",
+    "IQ4_XS", "I8", "I16", "I32", "I64", "F64", "IQ1_M", "BF16", "", "", "", "TQ1_0", "TQ2_0", "",
+    "", "", "MXFP4",
+];
+
+/// Each supported block format, with the weights and the bytes in a block.
+const BLOCKS: [(&str, usize, usize); 3] =
+    [("q8_0", 32, 34), ("q4_k", 256, 144), ("q6_k", 256, 210)];
+
+pub(super) fn entries(
+    reader: BufReader<impl Read + Seek>,
+) -> anyhow::Result<IndexMap<String, Entry>> {
+    Header { reader, values: 0 }.entries().map_err(|error| {
+        match error.downcast_ref::<io::Error>() {
+            Some(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                anyhow::anyhow!("it is truncated within its GGUF header")
+            }
+            _ => error,
+        }
+    })
+}
+
+struct Header<R> {
+    reader: BufReader<R>,
+    values: u64,
+}
+
+impl<R: Read + Seek> Header<R> {
+    fn entries(mut self) -> anyhow::Result<IndexMap<String, Entry>> {
+        let [_magic, version] = [self.u32()?, self.u32()?];
+        ensure!(
+            matches!(version, 2 | 3),
+            "it is GGUF version {version}; little-endian 2 and 3 are read"
+        );
+        let [tensors, keys] = [self.u64()?, self.u64()?];
+        ensure!(
+            tensors <= MAX_TENSORS,
+            "its {tensors} tensors are past the limit of {MAX_TENSORS}"
+        );
+        let mut alignment = 32;
+        for _ in 0..keys {
+            match (self.name()?.as_str(), self.u32()?) {
+                ("general.alignment", U32) => alignment = self.u32()?,
+                (_, kind) => self.skip(kind, 1, 0)?,
+            }
+        }
+        ensure!(alignment > 0, "its general.alignment is 0");
+        let mut entries: IndexMap<_, _> =
+            (0..tensors).map(|_| self.tensor()).collect::<Result<_, _>>()?;
+        let data = self.reader.stream_position()?.next_multiple_of(alignment.into());
+        entries.values_mut().for_each(|entry| entry.offset = entry.offset.saturating_add(data));
+        Ok(entries)
+    }
+
+    fn tensor(&mut self) -> anyhow::Result<(String, Entry)> {
+        let (name, rank) = (self.name()?, self.u32()?);
+        ensure!(
+            rank <= MAX_RANK,
+            "`{name}` has {rank} dimensions, past GGUF's limit of {MAX_RANK}"
+        );
+        let mut shape = Vec::new();
+        for _ in 0..rank {
+            shape.insert(0, usize::try_from(self.u64()?)?);
+        }
+        let (code, offset) = (self.u32()?, self.u64()?);
+        let known = TYPES.get(code as usize).filter(|name| !name.is_empty());
+        let kind = known.map_or_else(|| format!("number {code}"), |&name| name.into());
+        let block = BLOCKS.into_iter().find(|block| block.0.eq_ignore_ascii_case(&kind));
+        let layout = match (block, shape.last_mut()) {
+            (Some((_, weights, bytes)), Some(row)) => {
+                ensure!(
+                    row.is_multiple_of(weights),
+                    "`{name}` has rows of {row}, not whole {kind} blocks"
+                );
+                *row = (*row / weights).saturating_mul(bytes);
+                Ok(Layout { dtype: DType::U8, shape })
+            }
+            _ => kind.parse().map(|dtype| Layout { dtype, shape }).map_err(|_| kind),
+        };
+        Ok((name, Entry { layout, block_format: block.map(|block| block.0), offset }))
+    }
+
+    /// Passes over `count` values of metadata.
+    fn skip(&mut self, kind: u32, count: u64, depth: usize) -> anyhow::Result<()> {
+        self.values = self.values.saturating_add(count);
+        ensure!(self.values <= MAX_VALUES, "its metadata is past the limit of {MAX_VALUES} values");
+        ensure!(depth <= MAX_ARRAY_DEPTH, "its arrays nest past the limit of {MAX_ARRAY_DEPTH}");
+        match kind {
+            0 | 1 | 7 => self.pass(count),
+            2 | 3 => self.pass(2 * count),
+            4..=6 => self.pass(4 * count),
+            10..=12 => self.pass(8 * count),
+            STRING => (0..count).try_for_each(|_| self.u64().and_then(|length| self.pass(length))),
+            ARRAY => (0..count).try_for_each(|_| {
+                let (kind, count) = (self.u32()?, self.u64()?);
+                self.skip(kind, count, depth + 1)
+            }),
+            _ => bail!("its metadata has a value of the unknown type {kind}"),
+        }
+    }
+
+    fn pass(&mut self, bytes: u64) -> anyhow::Result<()> {
+        ensure!(bytes <= u32::MAX.into(), "its metadata has a value of {bytes} bytes");
+        Ok(self.reader.seek_relative(bytes.cast_signed())?)
+    }
+
+    fn name(&mut self) -> anyhow::Result<String> {
+        let length = self.u64()?;
+        ensure!(
+            length <= MAX_NAME_BYTES,
+            "a name in it is past the limit of {MAX_NAME_BYTES} bytes"
+        );
+        let mut bytes = vec![0; length as usize];
+        self.reader.read_exact(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn u32(&mut self) -> anyhow::Result<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> anyhow::Result<u64> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    fn bytes<const N: usize>(&mut self) -> anyhow::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.reader.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A header with an array of two strings, an alignment, and a Q4_K and a Q5_K tensor.
+    fn sample() -> Vec<u8> {
+        let (word, long) = (|n: u32| n.to_le_bytes().to_vec(), |n: u64| n.to_le_bytes().to_vec());
+        let text = |text: &str| [long(text.len() as u64), text.into()].concat();
+        let tensor = |name, code, at| {
+            [text(name), word(2), long(512), long(3), word(code), long(at)].concat()
+        };
+        let words = [text("tokens"), word(ARRAY), word(STRING), long(2), text("a"), text("bc")];
+        let alignment = [text("general.alignment"), word(U32), word(256)];
+        let start = [b"GGUF".to_vec(), word(3), long(2), long(2)];
+        [
+            start.concat(),
+            words.concat(),
+            alignment.concat(),
+            tensor("w", 12, 0),
+            tensor("v", 13, 1024),
+        ]
+        .concat()
+    }
+
+    fn read(bytes: &[u8]) -> anyhow::Result<IndexMap<String, Entry>> {
+        entries(BufReader::new(io::Cursor::new(bytes)))
+    }
+
+    #[test]
+    fn a_quantised_tensor_is_rows_of_bytes() {
+        let entries = read(&sample()).unwrap();
+        assert_eq!(entries["w"].layout, Ok(Layout { dtype: DType::U8, shape: vec![3, 288] }));
+        assert_eq!((entries["w"].block_format, entries["w"].offset), (Some("q4_k"), 256));
+        assert_eq!((&entries["v"].layout, entries["v"].offset), (&Err("Q5_K".into()), 1280));
+    }
+
+    #[test]
+    fn every_truncation_says_so() {
+        let sample = sample();
+        for length in 0..sample.len() {
+            let error = read(&sample[..length]).err().unwrap();
+            assert!(error.to_string().contains("truncated"), "{length}: {error}");
+        }
+    }
+
+    #[test]
+    fn no_damaged_byte_panics_or_adds_a_tensor() {
+        for (at, byte) in itertools::iproduct!(0..sample().len(), 0..=u8::MAX) {
+            let mut damaged = sample();
+            damaged[at] = byte;
+            assert!(read(&damaged).map_or(0, |entries| entries.len()) <= 2);
+        }
+    }
+}

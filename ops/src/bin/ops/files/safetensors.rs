@@ -1,0 +1,47 @@
+//! safetensors: a length, a JSON header, then the data.
+
+use std::{io::Read, path::Path};
+
+use anyhow::{Context, ensure};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kdsl_ops::harness::{HostTensor, Layout};
+use safetensors::tensor::{Metadata, TensorView};
+
+use super::Entry;
+use crate::console;
+
+/// The format's own limit on its header.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+pub(super) fn entries(mut reader: impl Read) -> anyhow::Result<IndexMap<String, Entry>> {
+    let mut start = [0; 8];
+    let length = reader.read_exact(&mut start).map_or(u64::MAX, |()| u64::from_le_bytes(start));
+    ensure!(&start != b"version ", "it is a Git LFS pointer; fetch the file with `git lfs pull`");
+    ensure!(length <= MAX_HEADER_BYTES, "it is neither safetensors nor GGUF");
+    let header: Metadata = serde_json::from_reader(reader.take(length))
+        .context("its safetensors header is damaged or truncated")?;
+    let tensors = header.tensors().into_iter().sorted_by(|a, b| a.0.cmp(&b.0));
+    let entries = tensors.map(|(name, info)| {
+        // Both libraries spell a type alike: `BF16` is `bf16`.
+        let dtype = info.dtype.to_string();
+        let layout = dtype.parse().map(|dtype| Layout { dtype, shape: info.shape.clone() });
+        let offset = (8 + length).saturating_add(info.data_offsets.0 as u64);
+        (name, Entry { layout: layout.map_err(|_| dtype), block_format: None, offset })
+    });
+    Ok(entries.collect())
+}
+
+/// Writes these tensors to `path`, or leaves it as it was.
+pub fn save<'a>(
+    path: &Path,
+    tensors: impl IntoIterator<Item = (&'a str, &'a HostTensor)>,
+) -> anyhow::Result<()> {
+    let view = |(name, tensor): (&'a str, &'a HostTensor)| {
+        let Layout { dtype, shape } = tensor.layout();
+        let dtype = serde_json::from_value(dtype.name().to_uppercase().into())?;
+        anyhow::Ok((name, TensorView::new(dtype, shape.clone(), tensor.bytes())?))
+    };
+    let views: Vec<_> = tensors.into_iter().map(view).try_collect()?;
+    console::save(path, &safetensors::serialize(views, None)?)
+}

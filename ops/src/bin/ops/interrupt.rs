@@ -1,0 +1,25 @@
+//! Ctrl-C: the first lets the case at hand end and the results so far print; a second ends at once.
+
+use std::sync::{
+    Arc, LazyLock,
+    atomic::{AtomicBool, Ordering},
+};
+
+use signal_hook::{consts::SIGINT, flag};
+
+static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Starts catching Ctrl-C.
+pub fn catch() -> std::io::Result<()> {
+    flag::register_conditional_default(SIGINT, REQUESTED.clone())?;
+    flag::register(SIGINT, REQUESTED.clone()).map(drop)
+}
+
+pub fn is_requested() -> bool {
+    REQUESTED.load(Ordering::Relaxed)
+}
+
+/// Fails once the user has asked to stop.
+pub fn check() -> kdsl_ops::Result<()> {
+    if is_requested() { Err(kdsl_ops::Error::Miss("interrupted".into())) } else { Ok(()) }
+}

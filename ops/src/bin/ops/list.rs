@@ -1,0 +1,66 @@
+//! `ops list`: the operators and the suites.
+
+use itertools::Itertools;
+use kdsl_cases::{CaseFile, suite, suite_names};
+use kdsl_ops::harness::{OPERATORS, Operator};
+
+use crate::{console, table::Table};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print only the operators' names, one a line
+    #[arg(long)]
+    names: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.names {
+        return console::print(
+            OPERATORS.iter().map(|op| format!("{}\n", op.signature().name)).join(""),
+        );
+    }
+    let suites = suite_names().filter_map(|name| Some((name, suite(name)?))).collect_vec();
+    let count = |file: &CaseFile| {
+        file.cases
+            .iter()
+            .map(|case| case.sweep.values().map(|v| v.len() as u64).product::<u64>())
+            .sum()
+    };
+    let mut table = Table::default();
+    table.text("suite", suites.iter().map(|(name, _)| Some((*name).into())));
+    table.counts("cases", suites.iter().map(|(_, file)| Some(count(file))));
+    table.text("holds", suites.iter().map(|(_, file)| file.description.clone()));
+    console::print(format!(
+        "{}\n{table}\nA default comes first after `=`. `?` marks a tensor that with=NAME adds and without=NAME drops.\n",
+        OPERATORS.iter().map(|&operator| describe(operator, &suites)).join("\n")
+    ))
+}
+
+fn describe(operator: &dyn Operator, suites: &[(&str, CaseFile)]) -> String {
+    let signature = operator.signature();
+    let ports = |outputs| {
+        signature
+            .tensors
+            .iter()
+            .filter(|port| port.is_output() == outputs)
+            .map(|p| p.to_string())
+            .unique()
+            .join(", ")
+    };
+    let serves =
+        |file: &CaseFile| file.cases.iter().any(|case| case.op.as_deref() == Some(signature.name));
+    let lines = [
+        ("onnx", signature.onnx.unwrap_or_default().to_owned()),
+        ("inputs", ports(false)),
+        ("outputs", ports(true)),
+        ("parameters", signature.params.iter().join(" ")),
+        ("tunables", operator.tunables().join(" ")),
+        ("rivals", operator.rivals().iter().map(|rival| rival.name()).join(" ")),
+        ("suites", suites.iter().filter(|(_, file)| serves(file)).map(|(name, _)| name).join(" ")),
+    ];
+    let mut lines = lines
+        .iter()
+        .filter(|line| !line.1.is_empty())
+        .map(|(label, text)| format!("  {label:<11} {text}\n"));
+    format!("{}: {}\n{}", signature.name, signature.summary, lines.join(""))
+}

@@ -1,0 +1,216 @@
+//! The arguments that several commands share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{bail, ensure};
+use kdsl::{Options, Target};
+use kdsl_cases::Preset;
+use kdsl_ops::{
+    harness::{self, Job, Operator, Selection, Settings, Tuning},
+    model::ModelConfig,
+};
+use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, TuningStore};
+
+/// What CUDA is compiled for when no card says.
+pub const DEFAULT_GPU: Target = Target::Cuda(90);
+
+/// Many cases.
+#[derive(clap::Args)]
+pub struct Cases {
+    /// Operators, built-in suites, `all` or case files; then NAME=VALUE, where a value may be a
+    /// sweep such as 1,2,4 or 1..32
+    #[arg(required = true, value_name = "TARGET|NAME=VALUE")]
+    words: Vec<String>,
+    /// Keep the cases whose names contain this
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
+    /// Keep the cases of this preset: smoke, model or stress
+    #[arg(long, value_name = "NAME")]
+    preset: Option<Preset>,
+    /// The operator of a case file that names none; of a suite with several, the one to keep
+    #[arg(long)]
+    op: Option<String>,
+    #[command(flatten)]
+    model: Model,
+}
+
+impl Cases {
+    pub fn selection(&self) -> anyhow::Result<Selection> {
+        let (settings, targets): (Vec<_>, Vec<_>) = self.words.iter().partition(|w| is_setting(w));
+        ensure!(
+            !targets.is_empty(),
+            "name an operator, a suite or a case file; `ops list` shows them"
+        );
+        let mut selection = Selection {
+            targets: targets.into_iter().cloned().collect(),
+            settings: Settings::parse(settings.into_iter().map(String::as_str))?,
+            filter: self.filter.clone(),
+            preset: self.preset,
+            op: self.op.clone(),
+        };
+        if self.model.model.is_some() {
+            selection.settings =
+                self.model.under(selection.settings.clone(), &selection.operators()?)?.0;
+        }
+        Ok(selection)
+    }
+
+    pub fn jobs(&self) -> anyhow::Result<Vec<Job>> {
+        Ok(self.selection()?.jobs()?)
+    }
+}
+
+/// `NAME=VALUE`, and not a file that happens to have `=` in its name.
+fn is_setting(word: &str) -> bool {
+    let is_name = |name: &str| !name.contains(std::path::is_separator);
+    word.split_once('=').is_some_and(|(name, _)| is_name(name)) && !Path::new(word).is_file()
+}
+
+/// One case.
+#[derive(clap::Args)]
+pub struct OneCase {
+    /// The operator
+    pub op: String,
+    /// Dimensions, dtypes, attributes and tunables
+    #[arg(value_name = "NAME=VALUE")]
+    pub settings: Vec<String>,
+    #[command(flatten)]
+    pub model: Model,
+}
+
+impl OneCase {
+    /// The operator, the settings with the model's beneath them, and the inputs that the model needs.
+    pub fn parse(&self) -> anyhow::Result<(&'static dyn Operator, Settings, Vec<&'static str>)> {
+        let operator = harness::operator(&self.op)?;
+        let settings = Settings::parse(self.settings.iter().map(String::as_str))?;
+        settings.check_names(&[operator])?;
+        if let Some(name) = settings.sweep() {
+            bail!("`{name}` takes one value here; sweeps are for check, bench and tune");
+        }
+        let (settings, needed) = self.model.under(settings, &[operator])?;
+        Ok((operator, settings, needed))
+    }
+
+    /// The case. Dimensions left out are those of the default suite's first.
+    pub fn job(&self) -> anyhow::Result<Job> {
+        let selection = Selection {
+            targets: vec![self.op.clone()],
+            settings: self.parse()?.1,
+            ..Selection::default()
+        };
+        Ok(selection.jobs()?.swap_remove(0))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Model {
+    /// A Hugging Face config.json, which sets a router's parameters
+    #[arg(long, value_name = "FILE")]
+    model: Option<PathBuf>,
+}
+
+impl Model {
+    /// The user's settings over the model's, and the optional inputs that the model needs.
+    fn under(
+        &self,
+        user: Settings,
+        operators: &[&'static dyn Operator],
+    ) -> anyhow::Result<(Settings, Vec<&'static str>)> {
+        let Some(path) = &self.model else { return Ok((user, Vec::new())) };
+        let names = || operators.iter().map(|operator| operator.signature().name);
+        if let Some(other) = names().find(|name| !name.starts_with("router")) {
+            bail!("--model sets the parameters of router and router-topk, and none of {other}");
+        }
+        let (config, top_k) = (ModelConfig::read(path)?, names().any(|name| name == "router-topk"));
+        let read = config.settings(top_k, |name| user.values().any(|given| given.0 == name))?;
+        log::info!("{}: {config}", path.display());
+        let read: Vec<_> = read.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let settings = user.over(Settings::parse(read.iter().map(String::as_str))?);
+        Ok((settings, config.required_inputs(top_k)))
+    }
+}
+
+/// Where to run.
+#[derive(clap::Args)]
+pub struct Place {
+    /// auto, cuda, cuda:N, cpu or sim; auto is cuda where there is a GPU, and otherwise cpu
+    #[arg(long, default_value = "auto")]
+    pub device: DeviceKind,
+    /// What to compile for: sm_80 to sm_121, avx2, avx512 or generic [default: the device's own;
+    /// sm_90 on sim]
+    #[arg(long)]
+    pub arch: Option<Target>,
+    /// The size of the CPU pool [default: every core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+}
+
+impl Place {
+    /// Opens the device, and installs NVRTC if it needs that.
+    pub fn open(&self) -> anyhow::Result<Device> {
+        let mut options = DeviceOptions::new(self.device);
+        (options.target, options.threads) = (self.arch, self.threads);
+        let device = Device::open(&options)?;
+        if device.target().is_cuda() {
+            match nvrtc() {
+                // A GPU can do without it, if a shipped cache has every kernel.
+                Err(error) if !device.is_sim() => log::warn!("{error}"),
+                found => drop(found?),
+            }
+        }
+        Ok(device)
+    }
+}
+
+/// Finds NVRTC, or installs it and says so.
+pub fn nvrtc() -> kdsl_ops::Result<&'static Nvrtc> {
+    Nvrtc::find_or_install(|notice| log::info!("{notice}"))
+}
+
+/// Which variant of a kernel to build.
+#[derive(clap::Args)]
+pub struct Variant {
+    /// Use programmatic dependent launch (sm_90 and later)
+    #[arg(long)]
+    dependent: bool,
+    /// Ignore stored tuning
+    #[arg(long)]
+    pub no_tuned: bool,
+}
+
+impl Variant {
+    pub fn options(&self, target: Target) -> Options {
+        if self.dependent && !target.has_clusters() {
+            log::warn!("--dependent means nothing on {target}; it takes sm_90 or later");
+        }
+        Options::from(target).dependent(self.dependent)
+    }
+
+    pub fn tuning(&self, target: Target, device: Option<&Device>) -> anyhow::Result<Tuning> {
+        let store = if self.no_tuned { TuningStore::default() } else { TuningStore::from_env()? };
+        Ok(Tuning::new(store, self.options(target), device))
+    }
+}
+
+/// Whether timed runs find their tensors in the cache.
+#[derive(clap::Args)]
+pub struct Temperature {
+    /// Rotate through copies of the tensors that overflow the cache (the default on cuda)
+    #[arg(long, conflicts_with = "warm")]
+    cold: bool,
+    /// Reuse one copy of the tensors (the default on cpu)
+    #[arg(long)]
+    warm: bool,
+}
+
+impl Temperature {
+    /// How many copies of a job's tensors a cold run rotates through; `None` for a warm run.
+    pub fn copies(&self, device: &Device, job: &Job) -> Option<usize> {
+        let is_cold = self.cold || (!self.warm && device.target().is_cuda());
+        let copies = device.cold_copies(job.problem.bytes()).filter(|_| is_cold);
+        if self.cold && copies.is_none() {
+            log::warn!("some cases are too small to overflow the cache, and are timed warm");
+        }
+        copies
+    }
+}

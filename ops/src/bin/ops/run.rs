@@ -1,0 +1,169 @@
+//! `ops run`: an operator on the user's own tensors.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use itertools::Itertools;
+use kdsl_ops::{
+    Tunables,
+    harness::{self, HostTensor, HostTensors, Job, Operator, Request, Tensors},
+};
+
+use crate::{
+    files::{self, TensorFile},
+    options::{OneCase, Place, Variant},
+    session,
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ops run skip-rmsnorm --in tensors.safetensors --out result.safetensors epsilon=1e-6
+  ops run router --in x.safetensors --in weight=model.safetensors:layers.3.gate.weight --out logits.safetensors
+  ops run linear --in x.safetensors --in weight=model.gguf:blk.0.ffn_up.weight --out y.safetensors";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    case: OneCase,
+    /// A safetensors file whose tensors have the operator's names, or NAME=FILE:TENSOR to bind one
+    /// tensor of a safetensors or GGUF file
+    #[arg(long = "in", required = true, num_args = 1.., value_name = "FILE")]
+    inputs: Vec<String>,
+    /// The safetensors file to write; a failed run leaves it as it was
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    variant: Variant,
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<()> {
+    let operator = harness::operator(&args.case.op)?;
+    let (mut request, mut pinned) = (Request::new(operator), Tunables::new());
+    // `--in` takes every word up to the next option, and so any settings that follow it.
+    let is_setting = |word: &mut String| {
+        word.split_once('=')
+            .is_some_and(|(name, _)| request.takes(name) || operator.tunables().contains(&name))
+    };
+    args.case.settings.extend(args.inputs.extract_if(.., is_setting));
+    let (_, settings, needed) = args.case.parse()?;
+
+    let mut sources = Sources { operator, tensors: HostTensors::new(), block_format: None };
+    sources.read(&args.inputs)?;
+    if let Some(name) = needed.iter().find(|&name| !sources.tensors.contains_key(name)) {
+        bail!("the model routes with `{name}`, which no --in gives");
+    }
+    if let Some(format) = sources.block_format {
+        let asked = settings.values().find(|s| s.0 == "w_dtype").map_or(format, |s| s.1);
+        ensure!(asked.eq_ignore_ascii_case(format), "`weight` is {format}, but w_dtype is {asked}");
+        request.set("w_dtype", format).with_context(|| format!("`weight` is {format}"))?;
+    }
+    settings
+        .values()
+        .try_for_each(|(name, text)| Job::set(operator, &mut request, &mut pinned, name, text))?;
+    for (name, tensor) in &sources.tensors {
+        request.input(name, tensor.layout().clone())?;
+    }
+    let job = Job::new(operator, request.resolve()?, pinned);
+    for name in sources.tensors.keys().filter(|&name| !job.problem.inputs.contains_key(name)) {
+        log::warn!("the tensor `{name}` is not used");
+    }
+    execute(&job, &sources.tensors, &args)
+}
+
+fn execute(job: &Job, inputs: &HostTensors, args: &Args) -> anyhow::Result<()> {
+    let device = args.place.open()?;
+    device.check_memory(job.problem.bytes())?;
+    let tuning = args.variant.tuning(device.target(), Some(&device))?;
+    let plan = session::choose(&tuning, job, device.target())?.plan;
+    let queue = device.queue().dependent(args.variant.options(device.target()).dependent);
+    let tensors = Tensors::upload(&device, &job.problem, inputs)?.prepared(&queue, &*plan)?;
+    plan.launch(&queue, &tensors)?;
+
+    let names = || job.problem.outputs.keys().copied();
+    let outputs: Vec<_> = names().map(|name| HostTensor::download(&tensors[name])).try_collect()?;
+    files::save(&args.out, names().zip(&outputs))?;
+    let written =
+        job.problem.outputs.iter().map(|(name, layout)| format!("{name} {layout}")).join(", ");
+    log::info!("{}: {written}, from {device} with {}", args.out.display(), plan.tunables());
+    Ok(())
+}
+
+/// The inputs found so far.
+struct Sources {
+    operator: &'static dyn Operator,
+    tensors: HostTensors,
+    /// The weight's, if it is quantised.
+    block_format: Option<&'static str>,
+}
+
+impl Sources {
+    /// Bindings come first, and win over a whole file's tensor of the same name.
+    fn read(&mut self, words: &[String]) -> anyhow::Result<()> {
+        let binding = |word: &&String| word.contains('=') && !Path::new(word).exists();
+        let (bindings, paths): (Vec<_>, Vec<_>) = words.iter().partition(binding);
+        for (name, place) in bindings.iter().filter_map(|word| word.split_once('=')) {
+            let name =
+                self.input(name)?.ok_or_else(|| harness::unknown("input", name, self.names()))?;
+            let (path, tensor) = split_place(place).unwrap_or((place, name));
+            self.take(name, &TensorFile::open(Path::new(path))?, tensor)?;
+        }
+        let bound = self.tensors.keys().copied().collect_vec();
+        for path in paths {
+            let (file, mut unused) = (TensorFile::open(Path::new(path))?, Vec::new());
+            for tensor in file.names() {
+                match self.input(tensor)?.filter(|name| !bound.contains(name)) {
+                    Some(name) => self.take(name, &file, tensor)?,
+                    None => unused.push(format!("`{tensor}`")),
+                }
+            }
+            if !unused.is_empty() {
+                let more =
+                    unused.len().checked_sub(9).map(|more| format!(" and {} more", more + 1));
+                log::warn!(
+                    "{path}: not used: {}{}",
+                    unused.iter().take(8).format(", "),
+                    more.unwrap_or_default()
+                );
+            }
+        }
+        ensure!(
+            !self.tensors.is_empty(),
+            "no --in file has any of the tensors {}",
+            self.names().join(", ")
+        );
+        Ok(())
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        let ports = self.operator.signature().tensors.iter();
+        ports.filter(|port| !port.is_output()).map(|port| port.name()).unique()
+    }
+
+    /// The operator's input of this name, if it has one. One that it refuses is an error.
+    fn input(&self, name: &str) -> anyhow::Result<Option<&'static str>> {
+        self.operator.signature().admit(name)?;
+        Ok(self.names().find(|&known| known == name))
+    }
+
+    fn take(&mut self, name: &'static str, file: &TensorFile, tensor: &str) -> anyhow::Result<()> {
+        ensure!(
+            self.tensors.insert(name, file.tensor(tensor)?).is_none(),
+            "`{name}` is given twice"
+        );
+        if let Some(format) = file.block_format(tensor) {
+            ensure!(name == "weight", "`{name}` is {format}, and only a weight may be quantised");
+            self.block_format = Some(format);
+        }
+        Ok(())
+    }
+}
+
+/// Splits `FILE:TENSOR`. Either may hold a colon, so the split that names a file wins.
+fn split_place(place: &str) -> Option<(&str, &str)> {
+    let mut splits = place.match_indices(':').map(|(at, _)| (&place[..at], &place[at + 1..]));
+    splits
+        .find(|(path, _)| Path::new(path).is_file())
+        .or(place.rsplit_once(':').filter(|_| !Path::new(place).exists()))
+}

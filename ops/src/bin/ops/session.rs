@@ -1,0 +1,254 @@
+//! What `check`, `bench` and `tune` share: compile every case, run each, and collect the results.
+
+use std::{
+    panic::{self, AssertUnwindSafe},
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
+
+use anyhow::Context;
+use itertools::Itertools;
+use kdsl_ops::{
+    Error, Result,
+    harness::{Author, Choice, Failure, Inputs, Job, Plan, Rival, Tensors, Trial, Tuning},
+};
+use kdsl_runtime::{Device, Queue};
+use rayon::prelude::*;
+
+use crate::{
+    console, interrupt,
+    options::{Place, Variant},
+    report,
+    results::{Document, Record, Status},
+    table::printable,
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub variant: Variant,
+    /// Draw other inputs
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    seed: u64,
+    /// Print one JSON document in place of the table
+    #[arg(long)]
+    json: bool,
+}
+
+pub struct Session {
+    pub device: Device,
+    pub tuning: Tuning,
+    /// The user's own kernel.
+    pub yours: Option<Box<dyn Rival>>,
+    /// Whether rivals run too.
+    pub races: bool,
+    is_dependent: bool,
+    inputs: Inputs,
+    json: bool,
+}
+
+/// A job whose kernels are compiled.
+pub struct Ready<'a> {
+    pub job: &'a Job,
+    pub ours: Choice,
+    /// The rivals that serve it, or why one can't.
+    pub rivals: Vec<(&'a dyn Rival, Planned)>,
+}
+
+type Planned = Result<Box<dyn Plan>>;
+
+impl Session {
+    pub fn open(args: &Args) -> anyhow::Result<Self> {
+        let device = args.place.open()?;
+        Ok(Self {
+            tuning: args.variant.tuning(device.target(), Some(&device))?,
+            is_dependent: args.variant.options(device.target()).dependent,
+            device,
+            yours: None,
+            races: false,
+            inputs: Inputs::new(args.seed),
+            json: args.json,
+        })
+    }
+
+    /// Runs `work` on each job that can be compiled, and prints the results. Whatever befalls one
+    /// job, the rest go on.
+    pub fn run(
+        &self,
+        verb: &'static str,
+        jobs: &[Job],
+        work: impl Fn(&Ready, &Trial, &mut Record) -> Result<(), Failure> + Sync,
+    ) -> anyhow::Result<Document> {
+        interrupt::catch()?;
+        let ready = self.compile(jobs)?;
+        let bar = console::progress(verb, jobs.len());
+        let next = AtomicUsize::new(0);
+        let worker = || {
+            let queue = self.device.fork().queue().dependent(self.is_dependent);
+            let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let records = indices.take_while(|&index| index < jobs.len()).map(|index| {
+                bar.set_message(printable(&jobs[index].name));
+                let record = self.attempt(&jobs[index], &ready[index], &queue, &work);
+                bar.inc(1);
+                (index, record)
+            });
+            records.collect_vec()
+        };
+        let mut records = thread::scope(|scope| {
+            let others = (1..self.workers(jobs)).map(|_| scope.spawn(worker)).collect_vec();
+            let mine = worker();
+            let theirs =
+                others.into_iter().map(|other| other.join().expect("attempts don't panic"));
+            theirs.chain([mine]).concat()
+        });
+        drop(bar);
+        records.sort_by_key(|record| record.0);
+
+        let mut document = Document::on(&self.device, records.into_iter().map(|r| r.1).collect());
+        let store = self.tuning.store();
+        document.fingerprint = (!store.winners().is_empty()).then(|| store.fingerprint());
+        if self.json {
+            console::print_json(&document)?
+        } else {
+            console::print(report::text(&document))?
+        }
+        Ok(document)
+    }
+
+    /// Plans and compiles every job in parallel. It fails if the fault lies with the command and
+    /// not with one case.
+    fn compile<'a>(&'a self, jobs: &'a [Job]) -> anyhow::Result<Vec<Result<Ready<'a>>>> {
+        let bar = console::progress("compiling", jobs.len());
+        let ready = jobs.par_iter().with_max_len(1).map(|job| {
+            let ready = interrupt::check().and_then(|()| unpanicked(|| self.prepare(job)));
+            bar.inc(1);
+            ready
+        });
+        let ready: Vec<_> = ready.collect();
+        let none_ready = ready.iter().all(Result::is_err);
+        for (job, ready) in jobs.iter().zip(&ready) {
+            let Err(error) = ready else { continue };
+            match error {
+                Error::Unavailable(_) if none_ready => return Err(error.clone().into()),
+                Error::Invalid(_) if none_ready || !job.pinned.is_empty() => {}
+                Error::OutOfMemory(_) if none_ready => {}
+                _ if is_unfit(error) && none_ready => {}
+                _ => continue,
+            }
+            return Err(error.clone()).context(job.name.clone());
+        }
+        Ok(ready)
+    }
+
+    fn prepare<'a>(&'a self, job: &'a Job) -> Result<Ready<'a>> {
+        self.check_memory(job)?;
+        let ours = choose(&self.tuning, job, self.device.target())?;
+        self.warm_up(job, &*ours.plan)?;
+        let built_in = job.operator.rivals().iter().copied().filter(|_| self.races);
+        let rivals = built_in.chain(self.yours.as_deref()).filter_map(|rival| {
+            let choice = self.tuning.choose(job, Author::Rival(rival, &self.device)).transpose()?;
+            Some((rival, choice.and_then(|c| self.warm_up(job, &*c.plan).map(|()| c.plan))))
+        });
+        Ok(Ready { job, ours, rivals: rivals.collect() })
+    }
+
+    fn warm_up(&self, job: &Job, plan: &dyn Plan) -> Result<()> {
+        let queue = self.device.queue().dependent(self.is_dependent);
+        self.device.warm_up([&queue.record(|queue| job.rehearse(plan, queue))?])
+    }
+
+    /// Refuses a job at once, and not after drawing inputs until the system steps in.
+    fn check_memory(&self, job: &Job) -> Result<()> {
+        self.device.check_memory(job.problem.bytes())?;
+        let host = if self.device.info().kind == "cuda" {
+            Device::sim(self.device.target())?
+        } else {
+            self.device.clone()
+        };
+        host.check_memory(host_bytes(job))
+    }
+
+    fn attempt(
+        &self,
+        job: &Job,
+        ready: &Result<Ready>,
+        queue: &Queue,
+        work: impl Fn(&Ready, &Trial, &mut Record) -> Result<(), Failure>,
+    ) -> Record {
+        let mut record = Record::of(job);
+        let outcome = unpanicked(|| {
+            let ready = ready.as_ref().map_err(Error::clone)?;
+            record.chose(&ready.ours.plan.tunables(), ready.ours.is_tuned);
+            interrupt::check()?;
+            let inputs = self.inputs.generate(job)?;
+            work(ready, &Trial::new(queue, job.operator, &job.problem, &inputs)?, &mut record)
+        });
+        if let Err(failure) = outcome {
+            record.fail(&failure);
+            if job.is_swept && ready.as_ref().is_err_and(is_unfit) {
+                record.status = Status::Skipped;
+            }
+        }
+        record
+    }
+
+    /// A simulated launch uses one core, so cases run side by side, as far as memory allows.
+    fn workers(&self, jobs: &[Job]) -> usize {
+        let memory = self.device.info().memory_bytes;
+        let largest =
+            jobs.iter().map(host_bytes).filter(|&bytes| bytes <= memory).max().unwrap_or(0);
+        let most =
+            if self.device.is_sim() { rayon::current_num_threads().min(jobs.len()) } else { 1 };
+        (memory / largest.saturating_mul(4).max(1)).clamp(1, most)
+    }
+}
+
+/// kdsl's plan for a job. A pin that it has no use for is a warning.
+pub fn choose(tuning: &Tuning, job: &Job, target: kdsl::Target) -> Result<Choice> {
+    let choice = tuning.choose(job, Author::Kdsl(target))?.expect("an operator always has a plan");
+    let (chosen, operator) = (choice.plan.tunables(), job.operator.signature().name);
+    for (name, _) in job.pinned.iter().filter(|pin| chosen.get(pin.0).is_none()) {
+        let schedule = chosen.word("schedule").map(|name| format!("the {name} schedule of "));
+        log::warn!(
+            "`{name}` means nothing to {}{operator} on {target}",
+            schedule.unwrap_or_default()
+        );
+    }
+    Ok(choice)
+}
+
+/// Whether the device can't take this configuration, though it might take another.
+fn is_unfit(error: &Error) -> bool {
+    error.is_limit() || matches!(error, Error::Kernel(kdsl::Error::Invalid { .. }))
+}
+
+/// Roughly what a check holds at once: the tensors twice over, and the reference's f64 values and
+/// bounds.
+fn host_bytes(job: &Job) -> usize {
+    let outputs = job.problem.outputs.values().map(|layout| layout.elements().saturating_mul(16));
+    outputs.fold(job.problem.bytes().saturating_mul(2), usize::saturating_add)
+}
+
+/// A bug in one case costs that case only.
+fn unpanicked<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        Err(Error::from(kdsl::Error::Bug("this case panicked; see stderr".into())).into())
+    })
+}
+
+/// Checks a plan on freshly prepared tensors, and gives those back. The record gets the error over
+/// the bound and, on the simulator, the counters.
+pub fn verify(trial: &Trial, plan: &dyn Plan, record: &mut Record) -> Result<Tensors, Failure> {
+    let tensors = trial.tensors.prepared(&trial.queue, plan)?;
+    let take_counters = || trial.queue.device().and_then(Device::take_counters);
+    take_counters();
+    let ran = trial.run(plan, &tensors);
+    record.counters =
+        take_counters().map(|(launches, counted)| crate::results::counters(launches, &counted));
+    ran?;
+    record.error_over_bound = Some(trial.judge(&tensors)?);
+    Ok(tensors)
+}

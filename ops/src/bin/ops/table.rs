@@ -1,0 +1,139 @@
+//! Tables, built a column at a time, for a terminal or a page.
+
+use std::fmt;
+
+use itertools::Itertools;
+
+/// Columns of equal length.
+#[derive(Default)]
+pub struct Table {
+    pub columns: Vec<Column>,
+}
+
+pub struct Column {
+    pub heading: String,
+    pub is_numeric: bool,
+    pub cells: Vec<String>,
+    /// What goes under the last row, such as a mean.
+    pub footer: String,
+}
+
+impl Table {
+    /// Adds a column of words, unless all are missing.
+    pub fn text(&mut self, heading: &str, cells: impl IntoIterator<Item = Option<String>>) {
+        self.add(heading, false, cells);
+    }
+
+    /// Adds a column of figures, unless all are missing.
+    pub fn figures(&mut self, heading: &str, cells: impl IntoIterator<Item = Option<f64>>) {
+        self.add(heading, true, cells.into_iter().map(|cell| cell.map(figure)));
+    }
+
+    /// Adds a column of whole numbers, unless all are missing.
+    pub fn counts(&mut self, heading: &str, cells: impl IntoIterator<Item = Option<u64>>) {
+        self.add(heading, true, cells.into_iter().map(|cell| cell.map(|n| n.to_string())));
+    }
+
+    /// Adds a column of ratios with their geometric mean, unless all are missing.
+    pub fn ratios(&mut self, heading: &str, cells: impl IntoIterator<Item = Option<f64>>) {
+        let cells = cells.into_iter().collect_vec();
+        let logs = cells.iter().flatten().map(|ratio| ratio.ln()).collect_vec();
+        let times = |ratio: f64| format!("{ratio:.2}×");
+        self.add(heading, true, cells.iter().map(|cell| cell.map(times)));
+        if let ([first, .., last], 2..) = (&mut self.columns[..], logs.len()) {
+            first.footer = "geometric mean".into();
+            last.footer = times((logs.iter().sum::<f64>() / logs.len() as f64).exp());
+        }
+    }
+
+    fn add(
+        &mut self,
+        heading: &str,
+        is_numeric: bool,
+        cells: impl IntoIterator<Item = Option<String>>,
+    ) {
+        let cells =
+            cells.into_iter().map(|cell| printable(&cell.unwrap_or_default())).collect_vec();
+        if cells.iter().any(|cell| !cell.is_empty()) {
+            let heading = printable(heading);
+            self.columns.push(Column { heading, is_numeric, cells, footer: String::new() });
+        }
+    }
+
+    /// The headings, the cells of each row, and the footers if there are any.
+    pub fn rows(&self) -> Vec<Vec<&str>> {
+        let count = self.columns.first().map_or(0, |column| column.cells.len());
+        let mut rows = vec![self.columns.iter().map(|column| &*column.heading).collect_vec()];
+        rows.extend((0..count).map(|row| self.columns.iter().map(|c| &*c.cells[row]).collect()));
+        if self.has_footer() {
+            rows.push(self.columns.iter().map(|column| &*column.footer).collect());
+        }
+        rows
+    }
+
+    pub fn has_footer(&self) -> bool {
+        self.columns.iter().any(|column| !column.footer.is_empty())
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.rows();
+        let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
+        let widths = (0..self.columns.len()).map(|at| width(at).min(200)).collect_vec();
+        for row in &rows {
+            let cells =
+                itertools::izip!(row, &self.columns, &widths).map(|(cell, column, width)| {
+                    if column.is_numeric {
+                        format!("{cell:>width$}")
+                    } else {
+                        format!("{cell:<width$}")
+                    }
+                });
+            writeln!(f, "{}", cells.collect_vec().join("  ").trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+/// A number with at least three significant digits.
+pub fn figure(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        100.0..1e9 => format!("{value:.0}"),
+        10.0..100.0 => format!("{value:.1}"),
+        1.0..10.0 => format!("{value:.2}"),
+        0.01..1.0 => format!("{value:.3}"),
+        _ => format!("{value:.1e}"),
+    }
+}
+
+/// Text from a file, with the characters that would drive a terminal spelt out.
+pub fn printable(text: &str) -> String {
+    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(spell).collect()
+}
+
+/// The same for a message, whose line breaks stay.
+pub fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ratios_end_with_their_geometric_mean() {
+        let mut table = Table::default();
+        table.text("case", ["a", "b\x1b", "c"].map(|name| Some(name.into())));
+        table.figures("absent", [None; 3]);
+        table.ratios("gain", [Some(0.5), Some(8.0), None]);
+        let want = "case             gain\n\
+                    a               0.50×\n\
+                    b\\u{1b}         8.00×\n\
+                    c\n\
+                    geometric mean  2.00×\n";
+        assert_eq!(table.to_string(), want);
+    }
+}

@@ -1,0 +1,127 @@
+//! `ops tune`: search kdsl's tunables and the rivals' with the same effort, and store the winners.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::ensure;
+use itertools::Itertools;
+use kdsl_ops::{
+    Result,
+    harness::{Author, Failure, Job, OPERATORS, Plan, Settings, Trial},
+};
+use kdsl_runtime::{DeviceKind, Outcome, Tuned, Tuner};
+use serde_json::{Value, json};
+
+use crate::{
+    bench::{self, Clock},
+    interrupt,
+    options::Cases,
+    results::Record,
+    session::{self, Ready, Session},
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ops tune router k=5120 n=160 m=1..8
+  ops tune router-topk --model config.json
+  ops tune skip-rmsnorm rows=4096 hidden=768 block=64,128,256    only these blocks
+
+Each winner is stored as it is found, so Ctrl-C keeps the finished cases. See also `ops tuning`.";
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    cases: Cases,
+    #[command(flatten)]
+    session: session::Args,
+    #[command(flatten)]
+    clock: Clock,
+    /// Seconds to spend compiling one contender's candidates for one case; the likeliest go first
+    #[arg(long, default_value_t = 4, value_name = "SECONDS")]
+    effort: u64,
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<bool> {
+    ensure!(
+        args.session.place.device != DeviceKind::Sim,
+        "sim counts and never times, so it can't tune; use --device cuda or cpu"
+    );
+    let jobs = jobs(&args.cases)?;
+    // A search always starts afresh, and its winners go to the real store.
+    args.session.variant.no_tuned = false;
+    let mut session = Session::open(&args.session)?;
+    ensure!(
+        !session.tuning.store().is_pinned(),
+        "KDSL_TUNING pins a tuning file; unset it to tune"
+    );
+    session.races = true;
+    let document = session
+        .run("tuning", &jobs, |ready, trial, record| tune(&session, &args, ready, trial, record))?;
+    if let Some(path) = session.tuning.store().path().filter(|path| path.exists()) {
+        log::info!("The winners are in {}, and are used from now on.", path.display());
+    }
+    Ok(document.passed())
+}
+
+/// Here a tunable's sweep is the values to try, and makes no further cases.
+fn jobs(cases: &Cases) -> anyhow::Result<Vec<Job>> {
+    let mut selection = cases.selection()?;
+    let is_tunable = |name: &str| OPERATORS.iter().any(|op| op.tunables().contains(&name));
+    // Bad names and values in the sweep are refused as they would be by `check`.
+    selection.jobs()?;
+    let space = selection.settings.split_off(|name, values| values.len() > 1 && is_tunable(name));
+    let mut jobs = selection.jobs()?;
+    for job in &mut jobs {
+        job.space = Arc::new(space.clone().over(Settings::clone(&job.space)));
+    }
+    Ok(jobs)
+}
+
+fn tune(
+    session: &Session,
+    args: &Args,
+    ready: &Ready,
+    trial: &Trial,
+    record: &mut Record,
+) -> Result<(), Failure> {
+    let (job, device) = (ready.job, &session.device);
+    let tuner = Tuner::new(&trial.queue)
+        .copies(args.clock.temperature.copies(device, job).unwrap_or(1))
+        .budget(args.clock.budget())
+        .compile_limit(Duration::from_secs(args.effort));
+    let search = |author| -> Result<Option<(Box<dyn Plan>, Tuned)>> {
+        let found = session.tuning.search(job, author, trial, &tuner)?;
+        // Ctrl-C kills the compilers too, so this search may have lost its best candidates.
+        interrupt::check()?;
+        found.iter().try_for_each(|(_, tuned)| session.tuning.keep(job, author, device, tuned))?;
+        Ok(found)
+    };
+    let (ours, tuned) =
+        search(Author::Kdsl(device.target()))?.expect("an operator always has a plan");
+    record.chose(&ours.tunables(), true);
+    record.extra.insert("tuning".into(), summary(&tuned));
+
+    let winners =
+        ready.rivals.iter().map(|&(rival, _)| search(Author::Rival(rival, device))).collect_vec();
+    interrupt::check()?;
+    let rivals = ready.rivals.iter().zip(&winners).map(|((rival, untuned), winner)| match winner {
+        Ok(Some((plan, _))) => (rival.name(), Ok(&**plan)),
+        _ => (rival.name(), untuned.as_deref()),
+    });
+    bench::race(job, trial, &*ours, rivals, &args.clock, record)
+}
+
+/// What became of each candidate. The first is the heuristic's.
+fn summary(tuned: &Tuned) -> Value {
+    let candidates = tuned.trials.iter().map(|trial| match &trial.outcome {
+        Outcome::Timed(timing) => json!({ "params": trial.config, "median_us": timing.median_us }),
+        Outcome::Pruned(why) => json!({ "params": trial.config, "pruned": why }),
+        Outcome::Failed(error) => json!({ "params": trial.config, "failed": error.to_string() }),
+        _ => json!({ "params": trial.config }),
+    });
+    let gain = match &tuned.trials[0].outcome {
+        Outcome::Timed(untuned) => Some(untuned.median_us / tuned.timing.median_us),
+        _ => None,
+    };
+    json!({ "gain": gain, "candidates": candidates.collect_vec() })
+}

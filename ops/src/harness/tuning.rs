@@ -1,0 +1,235 @@
+//! Stored tuning for jobs: looking winners up, and searching for them.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use kdsl::{Options, Target};
+use kdsl_runtime::{
+    Config, Device, Outcome, Queue, Recording, Tensor, Tuned, Tuner, TuningKey, TuningStore,
+};
+
+use super::{Failure, Job, Plan, Rival, Settings, Tensors, Trial, Value};
+use crate::{Error, Result, Tunable, Tunables};
+
+/// Whose kernels to plan.
+#[derive(Clone, Copy)]
+pub enum Author<'a> {
+    /// The operator's own, for this target.
+    Kdsl(Target),
+    /// A rival's, on this device.
+    Rival(&'a dyn Rival, &'a Device),
+}
+
+impl Author<'_> {
+    fn plan(self, job: &Job, pinned: &Tunables) -> Result<Option<Box<dyn Plan>>> {
+        match self {
+            Self::Kdsl(target) => job.operator.plan(&job.problem, target, pinned).map(Some),
+            Self::Rival(rival, device) => rival.plan(&job.problem, device, pinned),
+        }
+    }
+
+    fn pins(self, job: &Job) -> Tunables {
+        if let Self::Kdsl(_) = self { job.pinned.clone() } else { Tunables::new() }
+    }
+
+    fn kernel(self, job: &Job) -> String {
+        let operator = job.operator.signature().name;
+        if let Self::Rival(rival, _) = self {
+            format!("{operator}/{}", rival.name())
+        } else {
+            operator.into()
+        }
+    }
+
+    /// Records a plan's launches, without its preparation, as the tuner does.
+    fn record(self, job: &Job, plan: &dyn Plan, options: Options) -> Result<Recording> {
+        let tensors = Tensors::phantoms(&job.problem, plan)?;
+        let launch = |queue: &Queue| plan.launch(queue, &tensors);
+        match self {
+            Self::Kdsl(_) => Recording::of(options, launch),
+            Self::Rival(_, device) => device.queue().dependent(options.dependent).record(launch),
+        }
+    }
+}
+
+/// A plan, and whether stored tuning had a part in it.
+#[allow(missing_docs)]
+pub struct Choice {
+    pub plan: Box<dyn Plan>,
+    pub is_tuned: bool,
+}
+
+/// The stored winners that apply to one device or architecture.
+pub struct Tuning {
+    store: TuningStore,
+    options: Options,
+    /// By kernel and shape.
+    keys: HashMap<(String, String), TuningKey>,
+}
+
+impl Tuning {
+    /// The winners of `device`. With none, or the simulator, those of any device of this
+    /// architecture, so that what is emitted, warmed and simulated is what would run there.
+    pub fn new(store: TuningStore, options: Options, device: Option<&Device>) -> Self {
+        let here = device.filter(|d| !d.is_sim()).map(|d| TuningKey::new(d, "", "").device);
+        let target = options.target.to_string();
+        let keys = store.winners().into_iter().map(|(key, _)| key).filter(|key| match &here {
+            Some(here) => key.device == *here,
+            None => key.device.split(", ").contains(&&*target),
+        });
+        let keys = keys.map(|key| ((key.kernel.clone(), key.shape.clone()), key)).collect();
+        Self { store, options, keys }
+    }
+
+    /// The store.
+    pub fn store(&self) -> &TuningStore {
+        &self.store
+    }
+
+    /// Plans a job: its pins first, then a stored winner, then the author's own heuristic.
+    pub fn choose(&self, job: &Job, author: Author) -> Result<Option<Choice>> {
+        let pins = author.pins(job);
+        let tuned = self.winner(job, author).and_then(|winner| overlay(&winner, &pins));
+        if let Some(Ok(Some(plan))) = tuned.map(|tunables| author.plan(job, &tunables))
+            && author.record(job, &*plan, self.options).is_ok()
+        {
+            return Ok(Some(Choice { plan, is_tuned: true }));
+        }
+        Ok(author.plan(job, &pins)?.map(|plan| Choice { plan, is_tuned: false }))
+    }
+
+    /// The winner for this mode and the case's own pins, else the plain one for the shape.
+    fn winner(&self, job: &Job, author: Author) -> Option<Tunables> {
+        let (plain, none) = (self.options.dependent(false), Tunables::new());
+        let modes = [(self.options, &job.own_pins), (plain, &job.own_pins), (plain, &none)];
+        modes.into_iter().find_map(|(options, pins)| {
+            let key = self.keys.get(&(author.kernel(job), shape(job, options, pins)))?;
+            let version = |config: &Config| match author.plan(job, &config.into())? {
+                Some(plan) => Ok(author.record(job, &*plan, options)?.version()),
+                None => Ok(String::new()),
+            };
+            self.store.lookup(key, version).as_ref().map(Tunables::from)
+        })
+    }
+
+    /// Finds the author's fastest plan that passes the trial. `None` if it has nothing to choose.
+    pub fn search(
+        &self,
+        job: &Job,
+        author: Author,
+        trial: &Trial,
+        tuner: &Tuner,
+    ) -> Result<Option<(Box<dyn Plan>, Tuned)>> {
+        let Some(untuned) = author.plan(job, &author.pins(job))? else { return Ok(None) };
+        let others = candidates(job, author, &untuned.tunables())?;
+        if others.is_empty() && matches!(author, Author::Rival(..)) {
+            return Ok(None);
+        }
+        // The heuristic's choice goes first, and so wins a tie.
+        let others = others.iter().filter_map(|tunables| author.plan(job, tunables).ok()?);
+        let plans =
+            std::iter::once(untuned).chain(others).map(|p| (Config::from(&p.tunables()), p));
+        let mut plans: indexmap::IndexMap<_, _> = plans.unique_by(|plan| plan.0.clone()).collect();
+
+        let all = trial.tensors.named.iter().map(|named| named.1.clone()).collect_vec();
+        let (inputs, outputs) = all.split_at(job.problem.inputs.len());
+        let named = |inputs: &[Tensor], outputs: &[Tensor]| Tensors {
+            named: job.problem.layouts().map(|l| l.0).zip([inputs, outputs].concat()).collect(),
+            workspace: trial.tensors.workspace.clone(),
+        };
+        let launch = |queue: &Queue, config: &Config, inputs: &[Tensor], outputs: &[Tensor]| {
+            // The trial's own queue prepares at once, which keeps that out of the timed launches.
+            plans[config]
+                .launch(queue, &named(inputs, outputs).prepared(&trial.queue, &*plans[config])?)
+        };
+        let check = |outputs: &[Tensor]| match trial.judge(&named(inputs, outputs)) {
+            Ok(_) => Ok(()),
+            Err(Failure::Error(error)) => Err(error),
+            Err(wrong) => Err(Error::Invalid(wrong.to_string())),
+        };
+        let tuned =
+            tuner.run(inputs, outputs, &plans.keys().cloned().collect_vec(), launch, check)?;
+        for candidate in &tuned.trials {
+            if let Outcome::Failed(error) = &candidate.outcome {
+                log::warn!(
+                    "{}: {} {} is out: {error}",
+                    job.name,
+                    author.kernel(job),
+                    candidate.config
+                );
+            }
+        }
+        Ok(plans.swap_remove(&tuned.config).map(|plan| (plan, tuned)))
+    }
+
+    /// Keeps the result of a search on `device`.
+    pub fn keep(&self, job: &Job, author: Author, device: &Device, tuned: &Tuned) -> Result<()> {
+        let key =
+            TuningKey::new(device, author.kernel(job), shape(job, self.options, &job.own_pins));
+        self.store.insert(key, tuned.winner())
+    }
+}
+
+/// Everything that a winner depends on. Floats are run-time scalars, and leave the code alone.
+fn shape(job: &Job, options: Options, pins: &Tunables) -> String {
+    let params = job.problem.params.iter().filter(|param| !matches!(param.1, Value::Float(_)));
+    let params = params.map(|(name, value)| format!("{name}={value}"));
+    let tensors =
+        job.problem.layouts().map(|(name, layout)| format!("{name}:{layout}").replace(' ', ""));
+    let pins = pins.iter().map(|(name, value)| format!("{name}={value}"));
+    params.chain(tensors).chain(pins).chain(options.dependent.then(|| "dependent".into())).join(" ")
+}
+
+/// `base` with these pins, unless they ask for another schedule or for a tunable that it lacks.
+fn overlay(base: &Tunables, pins: &Tunables) -> Option<Tunables> {
+    pins.iter().try_fold(base.clone(), |tunables, (name, value)| {
+        let fits = base.get(name).is_some_and(|own| name != "schedule" || own == value);
+        fits.then(|| tunables.with(name, value.clone()))
+    })
+}
+
+/// The author's candidates, with the job's pins and every point of its own space.
+fn candidates(job: &Job, author: Author, untuned: &Tunables) -> Result<Vec<Tunables>> {
+    let target = match author {
+        Author::Kdsl(target) => target,
+        Author::Rival(rival, device) => return Ok(rival.candidates(&job.problem, device.target())),
+    };
+    let mut offered = job.operator.candidates(&job.problem, target);
+    offered.push(untuned.clone());
+    let matters = |name: &str| offered.iter().any(|tunables| tunables.get(name).is_some());
+    let mut space = Settings::clone(&job.space);
+    space.0.retain(|name, _| job.pinned.get(name).is_none());
+    space.0.retain(|name, _| {
+        matters(name) || {
+            log::warn!("`{name}` means nothing to {} on {target}", job.operator.signature().name);
+            false
+        }
+    });
+    let mut candidates = Vec::new();
+    for point in space.points()? {
+        let mut pins = Tunables::new();
+        point.iter().try_for_each(|(name, text)| Job::pin(&mut pins, name, text))?;
+        let pinned = job.pinned.iter().filter(|pin| matters(pin.0));
+        pinned.for_each(|(name, value)| pins.set(name, value.clone()));
+        candidates.extend(offered.iter().filter_map(|tunables| overlay(tunables, &pins)));
+    }
+    Ok(candidates)
+}
+
+impl From<&Tunables> for Config {
+    fn from(tunables: &Tunables) -> Self {
+        tunables.iter().fold(Self::new(), |config, (name, value)| match value {
+            Tunable::Count(count) => config.with(name, *count),
+            Tunable::Word(word) => config.with(name, word.as_str()),
+        })
+    }
+}
+
+impl From<&Config> for Tunables {
+    fn from(config: &Config) -> Self {
+        config.iter().fold(Self::new(), |tunables, (name, value)| match value {
+            kdsl_runtime::Value::Int(count) => tunables.with(name, *count),
+            word => tunables.with(name, word.to_string().as_str()),
+        })
+    }
+}
