@@ -7,6 +7,7 @@ use crate::{
     Device, Result,
     backend::{Backend, GraphExec, Module, Stream},
     error::ensure,
+    util::lock,
 };
 
 /// Launches with their kernels loaded and their tensors fixed, which it keeps alive. On a GPU it
@@ -23,16 +24,19 @@ impl Queue {
     /// Records `plan`, loads its kernels in parallel, and only then captures the launches, so
     /// nothing compiles or allocates during the capture. Nothing runs until [`Graph::launch`].
     pub fn capture(&self, plan: impl FnOnce(&Queue) -> Result<()>) -> Result<Graph> {
-        let device = self.require_device()?;
-        let mut graph = Graph::uncaptured(device, self.record(plan)?)?;
+        Graph::new(self.require_device()?, self.record(plan)?)
+    }
+}
+
+impl Graph {
+    fn new(device: &Device, recording: Recording) -> Result<Self> {
+        let mut graph = Self::uncaptured(device, recording)?;
         if let Backend::Cuda(cuda) = device.backend() {
             graph.exec = Some(cuda.capture(|stream| graph.replay(stream))?);
         }
         Ok(graph)
     }
-}
 
-impl Graph {
     /// A graph that replays one launch at a time on any device.
     pub(crate) fn uncaptured(device: &Device, recording: Recording) -> Result<Self> {
         for launch in recording.launches() {
@@ -49,13 +53,23 @@ impl Graph {
         let device = &self.device;
         ensure!(queue.device() == Some(device), Invalid, "this graph belongs to {device}");
         if let Some(recorder) = &queue.recorder {
-            crate::util::lock(recorder).steps.extend(self.recording.steps.iter().cloned());
+            lock(recorder).steps.extend(self.recording.steps.iter().cloned());
             return Ok(());
         }
         match &self.exec {
             Some(exec) => exec.launch(queue.stream),
             None => self.replay(queue.stream),
         }
+    }
+
+    /// The entry of each kernel launch, with a graph of that launch alone: for timing the parts of
+    /// a plan.
+    pub fn split(&self) -> Result<Vec<(String, Self)>> {
+        let parts = self.recording.launches().map(|launch| {
+            let (options, steps) = (self.recording.options, vec![Step::Kernel(launch.clone())]);
+            Ok((launch.entry().into(), Self::new(&self.device, Recording { options, steps })?))
+        });
+        parts.collect()
     }
 
     fn replay(&self, stream: Stream) -> Result<()> {
