@@ -2,25 +2,26 @@
 // so that their gates are one vector, and scales them for each sequence while they are in cache.
 //
 // Defined: the types T, QUERY_BIAS and BIAS; BATCH, SEQ, HEADS, HEAD_SIZE and D; and STREAM, when the
-// output is too large to stay in cache. The scratch memory has room for 2 * HEAD_SIZE + D + 48 floats.
+// output is too large to stay in cache. The scratch memory has room for 2 * HEAD_SIZE floats.
 
 #define TILES CEIL_DIV(SEQ, LANES)
 #define HALF (D / 2)
-#define PADDED (CEIL_DIV(HEAD_SIZE, LANES) * LANES)
 
-// Sums each half of the D values at `from`, by way of `row`.
-#define SUM_HALVES(from, row, u, r) do {                                  \
-    SWEEP(0, D, store_f32((row) + at, load((from) + at, count), 0));      \
-    float u_ = 0.f, r_ = 0.f;                                             \
-    for (int e = 0; e < HALF; ++e) u_ += (row)[e], r_ += (row)[HALF + e]; \
-    (u) = u_, (r) = r_;                                                   \
+// Sums each half of the D values at `from`, where `room` values can be read.
+#define SUM_HALVES(from, room, u, r) do {                                                     \
+    vec u_ = {0}, r_ = {0};                                                                   \
+    UNROLL for (int at = 0; at < D; at += LANES) {                                            \
+        const vec v = at + LANES <= (room) ? load((from) + at, LANES) : load((from) + at, D % LANES); \
+        u_ += only(0, HALF - at, v), r_ += only(HALF - at, D - at, v);                        \
+    }                                                                                         \
+    (u) = lane_sum(u_), (r) = lane_sum(r_);                                                   \
 } while (0)
 
 // A row's last vector overlaps the one before, which is cheaper than a partial one.
 INLINE void scale(T *to, const T *from, float gate) {
     if (STREAM || SEQ < LANES) {
-        const int head = STREAM ? until_aligned(to, SEQ) : 0;
-        SWEEP(head, SEQ, store(to + at, load(from + at, count) * gate, count, STREAM));
+        const lines span = streamed_lines(to, SEQ);
+        SWEEP(span.from % LANES, SEQ, store(to + at, load(from + at, count) * gate, count, within(span, at)));
         return;
     }
     SWEEP(0, SEQ - SEQ % LANES, store(to + at, load(from + at, count) * gate, count, 0));
@@ -30,10 +31,9 @@ INLINE void scale(T *to, const T *from, float gate) {
 void gated_rel_pos_bias(const uint64_t *slots, int first, int end, void *scratch) {
     const T *query = (const T *)slots[0], *rel_pos = (const T *)slots[2], *weight = (const T *)slots[3];
     const BIAS *bias = (const BIAS *)slots[4];
-    float *u_weight = scratch, *r_weight = u_weight + PADDED, *row = r_weight + PADDED, u_bias, r_bias;
-    for (ptrdiff_t h = 0; h < HEAD_SIZE; ++h) SUM_HALVES(weight + h * D, row, u_weight[h], r_weight[h]);
-    for (int h = HEAD_SIZE; h < PADDED; ++h) u_weight[h] = r_weight[h] = 0.f;
-    SUM_HALVES(bias, row, u_bias, r_bias);
+    float *u_weight = scratch, *r_weight = u_weight + HEAD_SIZE, u_bias, r_bias;
+    for (ptrdiff_t h = 0; h < HEAD_SIZE; ++h) SUM_HALVES(weight + h * D, (HEAD_SIZE - h) * D, u_weight[h], r_weight[h]);
+    SUM_HALVES(bias, D, u_bias, r_bias);
 
     for (int block = first; block < end; ++block) {
         const ptrdiff_t head = block / TILES, top = block % TILES * LANES, rows = MIN(LANES, SEQ - top);
@@ -44,11 +44,12 @@ void gated_rel_pos_bias(const uint64_t *slots, int first, int end, void *scratch
             for (int i = 0; i < rows; ++i) {
                 const T *q = query + ((batch * SEQ + top + i) * HEADS + head) * HEAD_SIZE;
                 vec u_sum = {0}, r_sum = {0};
-                SWEEP(0, HEAD_SIZE, {
-                    const vec value = load(q + at, count) + load(query_bias + at, count);
-                    u_sum += value * load_f32(u_weight + at);
-                    r_sum += value * load_f32(r_weight + at);
-                });
+                UNROLL for (int done = 0; done < HEAD_SIZE; done += LANES) {
+                    const int count = MIN(LANES, HEAD_SIZE), at = MIN(done, HEAD_SIZE - count);
+                    const vec value = only(done - at, LANES, load(q + at, count) + load(query_bias + at, count));
+                    u_sum += value * load(u_weight + at, count);
+                    r_sum += value * load(r_weight + at, count);
+                }
                 u[i] = lane_sum(u_sum), r[i] = lane_sum(r_sum);
             }
             const vec gate = sigmoid(u + u_bias) * (sigmoid(r + r_bias) * eco - 1.f) + 2.f;

@@ -43,12 +43,12 @@ impl Rival for Handwritten {
         if device.target().is_cuda() {
             return Ok(Some(Box::new(on_cuda(kernel, &gated, pinned)?)));
         }
-        let (chosen, stream) = stores(problem, pinned);
+        let (chosen, stream) = stores(problem, device, pinned);
         let blocks = num_heads * seq.div_ceil(device.target().vector_bytes() / 4);
         let kernel = kernel.flag("STREAM", stream);
         // SAFETY: a block writes its own rows of the output, with the scratch that it asks for.
         let launch = unsafe { kernel.launch(include_str!("rival.c"), ENTRY, blocks, 1) }?;
-        Ok(Some(Box::new(Launches::one(launch.scratch(2 * head_size + d + 48), chosen))))
+        Ok(Some(Box::new(Launches::one(launch.scratch(2 * head_size), chosen))))
     }
 
     fn candidates(&self, _: &harness::Problem, target: Target) -> Vec<Tunables> {

@@ -7,7 +7,7 @@ mod tests;
 use std::fmt::{Display, Write};
 
 use kdsl::{Role, Target};
-use kdsl_runtime::{Grid, Handwritten, Language, Queue, RawArg};
+use kdsl_runtime::{Device, Grid, Handwritten, Language, Queue, RawArg};
 
 use crate::{
     Error, Result, Tunables,
@@ -16,10 +16,6 @@ use crate::{
 
 const MAX_ARGUMENTS: usize = 8;
 const STORES: [&str; 2] = ["cached", "streaming"];
-
-/// Past this many bytes a problem leaves a typical last-level cache, and CPU kernels stream their
-/// stores.
-const CACHE_BYTES: usize = 32 << 20;
 
 /// A kernel that is being described. Its arguments are given in the order that it takes them.
 pub(crate) struct Kernel<'a> {
@@ -216,9 +212,10 @@ pub(crate) fn pack_length(row: usize, widest: usize) -> usize {
 }
 
 /// The tunable `stores` of a CPU kernel, and whether it is `streaming`.
-pub(crate) fn stores(problem: &Problem, pinned: &Tunables) -> (Tunables, bool) {
-    let stream =
-        pinned.word("stores").map_or(problem.bytes() > CACHE_BYTES, |word| word == STORES[1]);
+pub(crate) fn stores(problem: &Problem, device: &Device, pinned: &Tunables) -> (Tunables, bool) {
+    // The last-level cache is shared, so a problem leaves it well before it would fill it.
+    let large = problem.bytes() > device.info().cache_bytes / 4;
+    let stream = pinned.word("stores").map_or(large, |word| word == STORES[1]);
     (Tunables::new().with("stores", STORES[usize::from(stream)]), stream)
 }
 

@@ -149,8 +149,24 @@ INLINE void finish_streaming(void) {
     }                                                                \
 })
 
-// The elements before `pointer` is aligned for streaming, of at most `length`.
-#define until_aligned(pointer, length) MIN((int)(-(uintptr_t)(pointer) / sizeof *(pointer) % LANES), (length))
+// The elements `from..to` of a row are whole cache lines. Only those are streamed, since a line that
+// gets both kinds of store makes a round trip to memory.
+typedef struct { int from, to; } lines;
+
+INLINE lines whole_lines(const void *row, int size, int length) {
+    const int from = MIN((int)(-(uintptr_t)row % 64) / size, length);
+    return (lines){from, length - (length - from) % (64 / size)};
+}
+
+#define streamed_lines(row, length) (STREAM ? whole_lines((row), sizeof *(row), (length)) : (lines){0, 0})
+INLINE int within(lines span, int at) { return at >= span.from && at < span.to; }
+
+// `value` in the lanes `from..to`, and zero in the others.
+INLINE vec only(int from, int to, vec value) {
+    ivec lane;
+    UNROLL for (int i = 0; i < LANES; ++i) lane[i] = i;
+    return (vec)((lane >= from) & (lane < to) & (ivec)value);
+}
 
 // Runs the statements for each piece `at`, `count` of 0..length: a short `head`, whole vectors, the rest.
 #define SWEEP(head, length, ...) do {                                                  \

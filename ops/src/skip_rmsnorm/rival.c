@@ -21,22 +21,23 @@ void skip_rmsnorm(const uint64_t *slots, int first, int end, void *scratch) {
 
         // Four sums take turns, which hides their latency and shortens their chains.
         vec s0 = {0}, s1 = {0}, s2 = {0}, s3 = {0};
-        const int residual_head = STREAM && HAS_RESIDUAL ? until_aligned(residual, HIDDEN) : 0;
-        SWEEP(residual_head, HIDDEN, {
+        const lines residual_lines = streamed_lines(residual, HAS_RESIDUAL ? HIDDEN : 0);
+        SWEEP(residual_lines.from % LANES, HIDDEN, {
             vec sum = load(input + at, count) + load(skip + at, count);
             if (HAS_BIAS) sum += load(bias + at, count);
-            if (HAS_RESIDUAL) store(residual + at, sum, count, STREAM);
+            if (HAS_RESIDUAL) store(residual + at, sum, count, within(residual_lines, at));
             if (!SUM_IN_RESIDUAL) store_f32(sums + at, sum, 0);
             const vec newest = s0 + sum * sum;
             s0 = s1, s1 = s2, s2 = s3, s3 = newest;
         });
         const float scale = 1.f / __builtin_sqrtf(lane_sum((s0 + s1) + (s2 + s3)) / HIDDEN + epsilon);
 
-        const int output_head = STREAM ? until_aligned(output, HIDDEN) : 0;
-        SWEEP(output_head, HIDDEN, {
+        const lines output_lines = streamed_lines(output, HIDDEN);
+        SWEEP(output_lines.from % LANES, HIDDEN, {
             // The next row is on its way while this one is written.
             if (STREAM) __builtin_prefetch(input + HIDDEN + at, 0, 2), __builtin_prefetch(skip + HIDDEN + at, 0, 2);
-            store(output + at, load(sums + at, count) * scale * load(gamma + at, count), count, STREAM);
+            const vec normalised = load(sums + at, count) * scale * load(gamma + at, count);
+            store(output + at, normalised, count, within(output_lines, at));
         });
     }
     if (STREAM) finish_streaming();

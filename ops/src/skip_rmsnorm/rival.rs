@@ -43,7 +43,8 @@ impl Rival for Handwritten {
         if device.target().is_cuda() {
             return Ok(Some(Box::new(on_cuda(kernel, &norm, pinned)?)));
         }
-        let ((chosen, stream), share) = (stores(problem, pinned), BLOCK_ELEMENTS.div_ceil(hidden));
+        let ((chosen, stream), share) =
+            (stores(problem, device, pinned), BLOCK_ELEMENTS.div_ceil(hidden));
         let kernel = kernel.define("ROWS", share).flag("STREAM", stream);
         // SAFETY: a block reads and writes its own rows. The scratch holds a row and one vector.
         let launch = unsafe {
