@@ -2,6 +2,15 @@
 
 use std::ops::Range;
 
+use crate::Entry;
+use crate::address::MAX_SHARED_BYTES;
+use crate::special::unflatten;
+
+const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+const MAX_THREADS: u32 = 1024;
+const MAX_CLUSTER_BLOCKS: u32 = 16;
+
 /// The shape and arguments of one kernel launch. Start from [`Launch::new`] and set fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,7 +33,7 @@ pub struct Launch {
     pub dependent: bool,
     /// Address ranges that the preceding launch is promised not to write.
     pub weights: Vec<Range<u64>>,
-    /// How many warp instructions one cluster (or lone block) may execute before it times out.
+    /// How many warp instructions may pass without a block or cluster ending.
     pub step_limit: u64,
     /// Runs at most this many blocks (whole clusters, at least one), spread evenly over the grid.
     /// Such a run is for its counters: outputs are incomplete.
@@ -33,7 +42,7 @@ pub struct Launch {
 
 impl Launch {
     /// The step limit that [`Launch::new`] sets.
-    pub const DEFAULT_STEP_LIMIT: u64 = 200_000_000;
+    pub const DEFAULT_STEP_LIMIT: u64 = 100_000_000;
 
     /// An ordinary launch of the whole grid, with no dynamic shared memory.
     pub fn new(grid: [u32; 3], block: [u32; 3], params: Vec<u8>) -> Self {
@@ -49,4 +58,96 @@ impl Launch {
             sample: None,
         }
     }
+}
+
+/// A launch's shape, checked against the limits of the hardware and of the entry.
+#[derive(Clone, Copy)]
+pub(crate) struct Geometry {
+    pub block_threads: u32,
+    pub cluster: [u32; 3],
+    pub cluster_blocks: u32,
+    /// The grid, in clusters.
+    clusters: [u32; 3],
+    /// All of them, unless the launch is a sample.
+    pub clusters_run: u64,
+}
+
+impl Geometry {
+    pub fn new(launch: &Launch, entry: &Entry) -> Result<Self, String> {
+        let Launch { grid, block, .. } = *launch;
+        let (name, cluster) = (&entry.name, launch.cluster.or(entry.cluster).unwrap_or([1; 3]));
+        within("grid", grid, MAX_GRID)?;
+        within("block", block, MAX_BLOCK)?;
+        within("cluster", cluster, [MAX_CLUSTER_BLOCKS; 3])?;
+        let (block_threads, cluster_blocks) = (volume(block) as u32, volume(cluster) as u32);
+        let max_threads = entry.max_threads.unwrap_or(MAX_THREADS).min(MAX_THREADS);
+        let shared = u64::from(entry.static_shared_bytes) + u64::from(launch.shared_bytes);
+        if block_threads > max_threads {
+            return Err(format!(
+                "a block of `{name}` has at most {max_threads} threads, not {block_threads}"
+            ));
+        }
+        if let Some(required) = entry.required_block.filter(|&required| required != block) {
+            return Err(format!("`{name}` requires a block of {required:?}, not {block:?}"));
+        }
+        if let Some(required) = entry.cluster.filter(|&required| required != cluster) {
+            return Err(format!("`{name}` requires a cluster of {required:?}, not {cluster:?}"));
+        }
+        if cluster_blocks > MAX_CLUSTER_BLOCKS {
+            return Err(format!(
+                "a cluster has at most {MAX_CLUSTER_BLOCKS} blocks, not {cluster_blocks}"
+            ));
+        }
+        if (0..3).any(|axis| grid[axis] % cluster[axis] != 0) {
+            return Err(format!("a grid of {grid:?} doesn't divide into clusters of {cluster:?}"));
+        }
+        if shared > MAX_SHARED_BYTES.into() {
+            return Err(format!(
+                "a block has at most {MAX_SHARED_BYTES} bytes of shared memory, not {shared}"
+            ));
+        }
+        if launch.params.len() != entry.param_bytes() {
+            let (wanted, given) = (entry.param_bytes(), launch.params.len());
+            return Err(format!("`{name}` takes {wanted} bytes of parameters, not {given}"));
+        }
+        let clusters = std::array::from_fn(|axis| grid[axis] / cluster[axis]);
+        let sample =
+            launch.sample.map_or(u64::MAX, |blocks| (blocks / u64::from(cluster_blocks)).max(1));
+        let clusters_run = volume(clusters).min(sample);
+        if clusters_run > MAX_GRID[0].into() {
+            return Err(format!(
+                "the simulator runs at most {} blocks, not {}",
+                MAX_GRID[0],
+                volume(grid)
+            ));
+        }
+        Ok(Self { block_threads, cluster, cluster_blocks, clusters, clusters_run })
+    }
+
+    pub fn block_warps(&self) -> u32 {
+        self.block_threads.div_ceil(32)
+    }
+
+    /// The place in the grid of one block of the `serial`th cluster to run.
+    pub fn block(&self, serial: u32, rank: u32) -> [u32; 3] {
+        let index =
+            u128::from(serial) * u128::from(volume(self.clusters)) / u128::from(self.clusters_run);
+        let (cluster, inside) =
+            (unflatten(index as u64, self.clusters), unflatten(rank.into(), self.cluster));
+        std::array::from_fn(|axis| cluster[axis] * self.cluster[axis] + inside[axis])
+    }
+}
+
+fn within(what: &str, shape: [u32; 3], limits: [u32; 3]) -> Result<(), String> {
+    if shape.iter().zip(limits).all(|(extent, limit)| (1..=limit).contains(extent)) {
+        Ok(())
+    } else {
+        Err(format!(
+            "a {what} must lie between [1, 1, 1] and {limits:?}, and this one is {shape:?}"
+        ))
+    }
+}
+
+fn volume(shape: [u32; 3]) -> u64 {
+    shape.into_iter().map(u64::from).product()
 }

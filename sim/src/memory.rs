@@ -1,12 +1,36 @@
 //! The simulated device's global memory, as the host sees it.
 
-use crate::Error;
+use std::fmt;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::bytes::Bytes;
+use crate::{Error, address};
+
+pub(crate) struct Allocation {
+    pub name: String,
+    pub bytes: Bytes,
+}
 
 /// Global memory: named allocations, each exactly its size and undefined until written.
 ///
-/// Addresses are plain numbers, so a view at any offset is `address + offset`.
-#[derive(Debug, Default)]
-pub struct Memory {}
+/// Addresses are plain numbers, so a view at any offset is `address + offset`. No address is used
+/// twice, so an access to freed memory is always a fault.
+#[derive(Default)]
+pub struct Memory {
+    pub(crate) allocations: FxHashMap<usize, Allocation>,
+    next_index: usize,
+    /// The addresses of each module's variables, which keep their values between launches.
+    pub(crate) variables: FxHashMap<u64, Vec<u64>>,
+}
+
+impl fmt::Debug for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sizes = self.allocations.values().map(|one| (&one.name, one.bytes.len()));
+        f.debug_map().entries(sizes).finish()
+    }
+}
 
 impl Memory {
     /// An empty memory.
@@ -15,37 +39,72 @@ impl Memory {
     }
 
     /// Allocates `len` undefined bytes and gives their address, a multiple of 256.
-    pub fn allocate(&mut self, _name: &str, len: usize) -> Result<u64, Error> {
-        Err(Error::OutOfMemory(len))
+    pub fn allocate(&mut self, name: &str, len: usize) -> Result<u64, Error> {
+        let index = self.next_index;
+        let fits = len <= address::MAX_ALLOCATION_BYTES && index < address::MAX_ALLOCATIONS;
+        let bytes =
+            fits.then(|| Bytes::try_undefined(len)).flatten().ok_or(Error::OutOfMemory(len))?;
+        self.allocations.insert(index, Allocation { name: name.to_owned(), bytes });
+        self.next_index += 1;
+        Ok(address::of_allocation(index))
     }
 
     /// Frees the allocation that starts at `address`.
     pub fn free(&mut self, address: u64) -> Result<(), Error> {
-        Err(Error::Address { address, len: 0 })
+        let start = address::split_global(address).filter(|&(_, offset)| offset == 0);
+        let freed = start.and_then(|(index, _)| self.allocations.remove(&index));
+        freed.map(drop).ok_or(Error::Address { address, len: 0 })
     }
 
     /// Renames the allocation that holds `address`, for later faults and traffic.
-    pub fn rename(&mut self, address: u64, _name: &str) -> Result<(), Error> {
-        Err(Error::Address { address, len: 0 })
+    pub fn rename(&mut self, address: u64, name: &str) -> Result<(), Error> {
+        name.clone_into(&mut self.find_mut(address, 0)?.0.name);
+        Ok(())
     }
 
     /// Copies `bytes` to `address`, which defines them.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
-        Err(Error::Address { address, len: bytes.len() })
+        let (allocation, range) = self.find_mut(address, bytes.len())?;
+        allocation.bytes.data[range.clone()].copy_from_slice(bytes);
+        allocation.bytes.mark(range, true);
+        Ok(())
     }
 
     /// The `len` bytes at `address`. Bytes never written read as `0xff`, a NaN in every float type.
     pub fn read(&self, address: u64, len: usize) -> Result<&[u8], Error> {
-        Err(Error::Address { address, len })
+        let (index, range) = self.find(address, len)?;
+        Ok(&self.allocations[&index].bytes.data[range])
     }
 
     /// Makes bytes undefined again, keeping their values: for an output that has been poisoned.
     pub fn undefine(&mut self, address: u64, len: usize) -> Result<(), Error> {
-        Err(Error::Address { address, len })
+        let (allocation, range) = self.find_mut(address, len)?;
+        allocation.bytes.mark(range, false);
+        Ok(())
     }
 
     /// The offset from `address` of the first undefined byte among the next `len`.
     pub fn first_undefined(&self, address: u64, len: usize) -> Result<Option<usize>, Error> {
-        Err(Error::Address { address, len })
+        let (index, range) = self.find(address, len)?;
+        let start = range.start;
+        Ok(self.allocations[&index].bytes.first_undefined(range).map(|at| at - start))
+    }
+
+    fn find(&self, address: u64, len: usize) -> Result<(usize, Range<usize>), Error> {
+        let found = address::split_global(address).and_then(|(index, offset)| {
+            let start = usize::try_from(offset).ok()?;
+            let end = start.checked_add(len)?;
+            (end <= self.allocations.get(&index)?.bytes.len()).then_some((index, start..end))
+        });
+        found.ok_or(Error::Address { address, len })
+    }
+
+    fn find_mut(
+        &mut self,
+        address: u64,
+        len: usize,
+    ) -> Result<(&mut Allocation, Range<usize>), Error> {
+        let (index, range) = self.find(address, len)?;
+        Ok((self.allocations.get_mut(&index).ok_or(Error::Address { address, len })?, range))
     }
 }

@@ -1,5 +1,14 @@
 //! A parsed PTX module and its kernels.
 
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::code::Kernel;
+use crate::decode::{self, Symbols};
+use crate::exec::{self, Job};
+use crate::launch::Geometry;
+use crate::ptx::{self, lines::LineTable};
+use crate::variables::{self, Variable};
 use crate::{Error, Launch, Memory, Report};
 
 /// A kernel parameter's place in [`Launch::params`].
@@ -60,34 +69,75 @@ impl Entry {
 }
 
 /// PTX that has been parsed and decoded, ready for any number of launches from any thread.
-#[derive(Debug)]
 pub struct Module {
-    entries: Vec<Entry>,
+    /// Tells this module's variables from another's in a [`Memory`].
+    id: u64,
+    kernels: Vec<Kernel>,
+    variables: Vec<Variable>,
+    lines: LineTable,
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.entries()).finish()
+    }
 }
 
 impl Module {
     /// Parses PTX text. Anything malformed or unsupported is an [`Error::Ptx`] with its line.
-    pub fn parse(_ptx: &str) -> Result<Self, Error> {
-        Err(Error::ptx(1, "the interpreter is not written yet"))
+    pub fn parse(ptx: &str) -> Result<Self, Error> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let source = ptx::parse(ptx)?;
+        let symbols = Symbols::of(&source);
+        let entries = (0..source.functions.len()).filter(|&index| source.functions[index].is_entry);
+        let kernels = entries
+            .map(|index| decode::kernel(&source, &symbols, index))
+            .collect::<Result<_, _>>()?;
+        let variables = source
+            .variables
+            .iter()
+            .map(|one| Variable::new(one, &symbols))
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            kernels,
+            variables,
+            lines: source.lines,
+        })
     }
 
     /// The module's kernels, in order.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter()
+        self.kernels.iter().map(|kernel| &kernel.entry)
     }
 
     /// The kernel called `name`. The error lists the names that there are.
     pub fn entry(&self, name: &str) -> Result<&Entry, Error> {
-        self.entries().find(|entry| entry.name == name).ok_or_else(|| Error::Launch(name.into()))
+        self.kernel(name).map(|kernel| &kernel.entry)
+    }
+
+    fn kernel(&self, name: &str) -> Result<&Kernel, Error> {
+        self.kernels.iter().find(|kernel| kernel.entry.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.entries().map(|entry| format!("`{}`", entry.name)).collect();
+            let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            Error::Launch(format!("there is no kernel `{name}`; the module has {known}"))
+        })
     }
 
     /// Runs a kernel to its end. What the kernel does wrong is in the report, and is no `Err`.
     pub fn launch(
         &self,
         entry: &str,
-        _launch: &Launch,
-        _memory: &mut Memory,
+        launch: &Launch,
+        memory: &mut Memory,
     ) -> Result<Report, Error> {
-        self.entry(entry).map(|_| Report::default())
+        let kernel = self.kernel(entry)?;
+        let geometry = Geometry::new(launch, &kernel.entry).map_err(Error::Launch)?;
+        if !memory.variables.contains_key(&self.id) {
+            let addresses = variables::load(&self.variables, memory)?;
+            memory.variables.insert(self.id, addresses);
+        }
+        let variables = &memory.variables[&self.id].clone();
+        Ok(exec::run(Job { kernel, lines: &self.lines, launch, geometry, variables }, memory))
     }
 }

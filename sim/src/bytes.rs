@@ -1,0 +1,111 @@
+//! Bytes that know whether they have been written.
+
+use std::ops::Range;
+
+use crate::types::low_bits;
+
+/// What a byte holds before it is written: a NaN in every float type.
+const FILL: u8 = 0xff;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bytes {
+    pub data: Vec<u8>,
+    /// A bit for each byte, set while it is undefined.
+    holes: Vec<u64>,
+    hole_count: usize,
+}
+
+impl Bytes {
+    /// `len` undefined bytes, if the machine has room for them.
+    pub fn try_undefined(len: usize) -> Option<Self> {
+        let mut data = Vec::new();
+        data.try_reserve_exact(len).ok()?;
+        Some(Self::filling(data, len))
+    }
+
+    pub fn undefined(len: usize) -> Self {
+        Self::filling(Vec::new(), len)
+    }
+
+    pub fn defined(data: &[u8]) -> Self {
+        Self { data: data.to_vec(), holes: vec![0; data.len().div_ceil(64)], hole_count: 0 }
+    }
+
+    fn filling(mut data: Vec<u8>, len: usize) -> Self {
+        data.resize(len, FILL);
+        let mut bytes = Self { data, holes: vec![0; len.div_ceil(64)], hole_count: 0 };
+        bytes.mark(0..len, false);
+        bytes
+    }
+
+    pub fn len(&self) -> usize {
+        self.data.len()
+    }
+
+    pub fn all_defined(&self) -> bool {
+        self.hole_count == 0
+    }
+
+    /// A bit for each undefined byte of an aligned access.
+    #[inline]
+    pub fn holes(&self, offset: usize, len: u32) -> u64 {
+        self.holes[offset / 64] >> (offset % 64) & low_bits(len)
+    }
+
+    /// Says which bytes of an aligned access are undefined.
+    #[inline]
+    pub fn set_holes(&mut self, offset: usize, len: u32, holes: u64) {
+        let shift = offset % 64;
+        self.replace(offset / 64, low_bits(len) << shift, holes << shift);
+    }
+
+    #[inline]
+    fn replace(&mut self, word: usize, mask: u64, holes: u64) {
+        let (old, new) = (self.holes[word] & mask, holes & mask);
+        if old != new {
+            self.hole_count =
+                self.hole_count + new.count_ones() as usize - old.count_ones() as usize;
+            self.holes[word] ^= old ^ new;
+        }
+    }
+
+    pub fn mark(&mut self, range: Range<usize>, defined: bool) {
+        for (word, mask) in words(range) {
+            self.replace(word, mask, if defined { 0 } else { !0 });
+        }
+    }
+
+    pub fn first_undefined(&self, range: Range<usize>) -> Option<usize> {
+        words(range).find_map(|(word, mask)| {
+            let holes = self.holes[word] & mask;
+            (holes != 0).then(|| word * 64 + holes.trailing_zeros() as usize)
+        })
+    }
+
+    pub fn none_defined(&self, range: Range<usize>) -> bool {
+        words(range).all(|(word, mask)| self.holes[word] & mask == mask)
+    }
+
+    /// A copy of a range that starts at a multiple of 64 and ends at one, or at the end.
+    pub fn save(&self, range: Range<usize>) -> Self {
+        let holes = self.holes[range.start / 64..range.end.div_ceil(64)].to_vec();
+        let hole_count = holes.iter().map(|word| word.count_ones() as usize).sum();
+        Self { data: self.data[range].to_vec(), holes, hole_count }
+    }
+
+    /// Puts back what [`Bytes::save`] took from `start`.
+    pub fn restore(&mut self, start: usize, saved: &Self) {
+        self.data[start..][..saved.len()].copy_from_slice(&saved.data);
+        for (index, &holes) in saved.holes.iter().enumerate() {
+            self.replace(start / 64 + index, !0, holes);
+        }
+    }
+}
+
+/// The bitmap's words that a range of bytes touches, with the bits that it covers in each.
+fn words(range: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+    (range.start / 64..range.end.div_ceil(64)).map(move |word| {
+        let below = |limit: usize| low_bits(limit.saturating_sub(word * 64).min(64) as u32);
+        (word, below(range.end) & !below(range.start))
+    })
+}

@@ -1,0 +1,207 @@
+//! Happens-before.
+//!
+//! Most accesses are ordered by program order, `__syncwarp()` or `__syncthreads()`, and for those
+//! a warp and a block each keep the time of their last full synchronisation, their *floor*.
+//! Everything else (atomics and fences, partial and named barriers, cluster barriers) builds a
+//! graph in which a thread's node leads to all that it is known to follow. Adding to the graph
+//! takes constant time, unlike joining vector clocks, and it is searched only for a conflict that
+//! the floors don't settle.
+
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashMap;
+
+use super::{BLOCK_SHIFT, Epoch, ThreadId, Time, WARP_SHIFT};
+use crate::lanes::{self, Lanes, Row, WARP};
+
+/// A node of the graph. 0 is the node that knows nothing.
+pub(crate) type NodeId = u32;
+
+/// A gigabyte of nodes.
+const MAX_NODES: usize = 1 << 25;
+const MAX_SEARCHES: usize = 64;
+const REMEMBERED_JOINS: usize = 64;
+
+/// Some lanes of a warp, and the floors that they have seen.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Witness {
+    pub cluster: u32,
+    /// The warp's lane 0.
+    pub warp: ThreadId,
+    pub lanes: Lanes,
+    pub warp_floor: Time,
+    pub block_floor: Time,
+}
+
+/// Stands for its parents, and for what its witness did and saw before `time`.
+#[derive(Clone, Copy, Default)]
+struct Node {
+    parents: [NodeId; 2],
+    time: Time,
+    witness: Witness,
+}
+
+/// A thread's place in the graph. The arrays have an element for each [`Scope`].
+///
+/// [`Scope`]: crate::code::Scope
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Knowledge {
+    /// What happens before the thread's next access.
+    pub known: NodeId,
+    /// What its last fence would publish through a later atomic write.
+    pub released: [NodeId; 3],
+    /// What its atomic reads have seen published, and its next fence would acquire.
+    pub observed: [NodeId; 3],
+}
+
+/// A walk from one node towards the past, newest first, which later questions resume.
+#[derive(Default)]
+struct Search {
+    frontier: BinaryHeap<NodeId>,
+    last: NodeId,
+    blocks: FxHashMap<(u32, ThreadId), Time>,
+    warps: FxHashMap<(u32, ThreadId), Row>,
+}
+
+impl Search {
+    fn covers(&self, cluster: u32, epoch: Epoch) -> bool {
+        let thread = epoch.thread();
+        let block = self.blocks.get(&(cluster, thread >> BLOCK_SHIFT));
+        let lane = || {
+            self.warps
+                .get(&(cluster, thread >> WARP_SHIFT))
+                .map(|times| times[thread as usize % WARP])
+        };
+        block.is_some_and(|&floor| epoch.time() < floor)
+            || lane().is_some_and(|time| epoch.time() < time)
+    }
+
+    fn learn(&mut self, Node { time, witness, .. }: Node) {
+        let floor = self.blocks.entry((witness.cluster, witness.warp >> BLOCK_SHIFT)).or_default();
+        *floor = witness.block_floor.max(*floor);
+        let times = self.warps.entry((witness.cluster, witness.warp >> WARP_SHIFT)).or_default();
+        for (lane, known) in times.iter_mut().enumerate() {
+            *known = (*known).max(if lanes::has(witness.lanes, lane) {
+                time
+            } else {
+                witness.warp_floor
+            });
+        }
+    }
+}
+
+pub(crate) struct Order {
+    now: Time,
+    /// When each turn began, and the cluster whose turn it was.
+    turns: Vec<(Time, u32)>,
+    nodes: Vec<Node>,
+    /// Recent joins, so that threads which learn the same thing share a node, and so a search.
+    joins: [([NodeId; 2], NodeId); REMEMBERED_JOINS],
+    searches: FxHashMap<NodeId, Search>,
+}
+
+impl Order {
+    pub fn new() -> Self {
+        Self {
+            now: 1,
+            turns: Vec::new(),
+            nodes: vec![Node::default()],
+            joins: [Default::default(); REMEMBERED_JOINS],
+            searches: FxHashMap::default(),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Advances the clock. Every access so far is before the time that this gives.
+    pub fn tick(&mut self) -> Time {
+        self.now += 1;
+        self.now
+    }
+
+    /// Whether the clock or the graph is nearly full.
+    pub fn exhausted(&self) -> bool {
+        self.now > Time::MAX - (1 << 28) || self.nodes.len() > MAX_NODES
+    }
+
+    pub fn begin_turn(&mut self, cluster: u32) {
+        if self.turns.last().is_none_or(|&(_, running)| running != cluster) {
+            let start = self.tick();
+            self.turns.push((start, cluster));
+        }
+    }
+
+    /// The cluster that was running at `time`.
+    #[inline]
+    pub fn cluster_at(&self, time: Time) -> u32 {
+        match self.turns.last() {
+            Some(&(start, running)) if time >= start => running,
+            _ => {
+                self.turns
+                    [self.turns.partition_point(|&(start, _)| start <= time).saturating_sub(1)]
+                .1
+            }
+        }
+    }
+
+    /// A node for what `witness` did before the last tick, and for `parents`.
+    pub fn snapshot(&mut self, witness: Witness, parents: [NodeId; 2]) -> NodeId {
+        self.nodes.push(Node { parents, time: self.now, witness });
+        self.nodes.len() as NodeId - 1
+    }
+
+    pub fn join(&mut self, a: NodeId, b: NodeId) -> NodeId {
+        let parents @ [older, newer] = [a.min(b), a.max(b)];
+        if older == 0 || older == newer || self.nodes[newer as usize].parents.contains(&older) {
+            return newer;
+        }
+        let slot = (older as usize * 31 + newer as usize) % REMEMBERED_JOINS;
+        if self.joins[slot].0 != parents {
+            self.joins[slot] = (parents, self.snapshot(Witness::default(), parents));
+        }
+        self.joins[slot].1
+    }
+
+    pub fn merge(&mut self, a: Knowledge, b: Knowledge) -> Knowledge {
+        Knowledge {
+            known: self.join(a.known, b.known),
+            released: std::array::from_fn(|scope| self.join(a.released[scope], b.released[scope])),
+            observed: std::array::from_fn(|scope| self.join(a.observed[scope], b.observed[scope])),
+        }
+    }
+
+    /// Whether the graph says that `epoch` happens before whoever knows `node`.
+    pub fn precedes(&mut self, epoch: Epoch, node: NodeId) -> bool {
+        if self.nodes[node as usize].time <= epoch.time() {
+            return false;
+        }
+        let cluster = self.cluster_at(epoch.time());
+        if self.searches.len() >= MAX_SEARCHES && !self.searches.contains_key(&node) {
+            self.searches.clear();
+        }
+        let search = self
+            .searches
+            .entry(node)
+            .or_insert_with(|| Search { frontier: [node].into(), ..Search::default() });
+        while !search.covers(cluster, epoch) {
+            // A node from before the access knows nothing of it, and nor do its parents.
+            let next = search
+                .frontier
+                .peek()
+                .copied()
+                .filter(|&id| self.nodes[id as usize].time > epoch.time());
+            let Some(id) = next else { return false };
+            search.frontier.pop();
+            if std::mem::replace(&mut search.last, id) != id {
+                let node = self.nodes[id as usize];
+                search.frontier.extend(node.parents.into_iter().filter(|&parent| parent != 0));
+                if node.witness.lanes != 0 {
+                    search.learn(node);
+                }
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,238 @@
+//! Remembers who touched each piece of memory, and finds the accesses that conflict with a new one.
+//!
+//! A page's cells are as wide as the narrowest access that it has seen, so memory moved in 16-byte
+//! pieces costs half its size. For each kind of access a cell keeps the latest, and of the earlier
+//! ones that the latest doesn't plainly follow, that of the most distant thread.
+
+use super::order::{Order, Witness};
+use super::{BLOCK_SHIFT, Epoch, ThreadId, Time, WARP_SHIFT};
+use crate::code::Pc;
+use crate::lanes::{self, Lanes, Row};
+
+const PAGE_SHIFT: u32 = 12;
+const PAGE: usize = 1 << PAGE_SHIFT;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Read,
+    Write,
+    StrongRead,
+    /// Atomic updates too.
+    StrongWrite,
+}
+
+impl Kind {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::StrongWrite)
+    }
+
+    /// The other kinds that conflict with this one. Plain writes also conflict with each other.
+    fn rivals(self) -> &'static [Self] {
+        match self {
+            Self::Read => &[Self::Write, Self::StrongWrite],
+            Self::Write => &[Self::Read, Self::StrongRead, Self::StrongWrite],
+            Self::StrongRead => &[Self::Write],
+            Self::StrongWrite => &[Self::Read, Self::Write],
+        }
+    }
+}
+
+/// One instruction's accesses to one allocation.
+pub(crate) struct Visit<'a> {
+    pub order: &'a Order,
+    pub who: Witness,
+    pub kind: Kind,
+    pub time: Time,
+    pub pc: Pc,
+    /// Everything in this memory from before this time is ordered, or is a past block's.
+    pub horizon: Time,
+    pub base: usize,
+    pub offsets: &'a Row,
+    pub len: u32,
+}
+
+/// An earlier access that the floors don't order before a lane's.
+pub(crate) struct Conflict {
+    pub lane: usize,
+    /// The bytes that both touch.
+    pub offset: usize,
+    pub len: u32,
+    pub earlier: Epoch,
+    pub kind: Kind,
+}
+
+impl Visit<'_> {
+    #[inline(always)]
+    fn thread(&self, lane: usize) -> ThreadId {
+        self.who.warp + lane as ThreadId
+    }
+
+    /// How far the thread of `earlier` is from this lane's, or 0 if the floors order the two.
+    #[inline(always)]
+    fn distance(&self, earlier: Epoch, lane: usize) -> u32 {
+        let (time, apart) = (earlier.time(), earlier.thread() ^ self.thread(lane));
+        if time < self.horizon {
+            0
+        } else if time == super::IN_FLIGHT || self.order.cluster_at(time) != self.who.cluster {
+            4
+        } else if apart >> BLOCK_SHIFT != 0 {
+            3
+        } else if time < self.who.block_floor {
+            0
+        } else if apart >> WARP_SHIFT != 0 {
+            2
+        } else {
+            u32::from(apart != 0 && time >= self.who.warp_floor)
+        }
+    }
+}
+
+/// The accesses of one kind to one page. A plane is empty until it is needed.
+#[derive(Default)]
+struct History {
+    latest: Vec<Epoch>,
+    concurrent: Vec<Epoch>,
+    newest: Time,
+}
+
+struct Page {
+    /// The base-2 logarithm of a cell's bytes.
+    shift: u32,
+    histories: [History; 4],
+}
+
+impl Page {
+    fn narrow_to(&mut self, shift: u32) {
+        for history in &mut self.histories {
+            for plane in [&mut history.latest, &mut history.concurrent] {
+                let copies = 1 << (self.shift - shift);
+                let mut narrow = Vec::with_capacity(plane.len() * copies);
+                narrow.extend(plane.iter().flat_map(|&epoch| std::iter::repeat_n(epoch, copies)));
+                *plane = narrow;
+            }
+        }
+        self.shift = shift;
+    }
+
+    fn visit(
+        &mut self,
+        visit: &Visit<'_>,
+        lanes: Lanes,
+        start: usize,
+        conflicts: &mut Vec<Conflict>,
+    ) {
+        let (shift, count) = (self.shift, visit.len as usize >> self.shift);
+        let first_cell = |lane: usize| (visit.offsets[lane] as usize % PAGE) >> shift;
+        let mut report = |lane, cell: usize, earlier, kind| {
+            conflicts.push(Conflict {
+                lane,
+                offset: start + (cell << shift),
+                len: 1 << shift,
+                earlier,
+                kind,
+            });
+        };
+        for &kind in visit.kind.rivals() {
+            let history = &self.histories[kind as usize];
+            let planes = [&history.latest, &history.concurrent];
+            for plane in planes
+                .into_iter()
+                .filter(|plane| history.newest >= visit.horizon && !plane.is_empty())
+            {
+                for lane in lanes::each(lanes) {
+                    let first = first_cell(lane);
+                    for (cell, &earlier) in (first..).zip(&plane[first..first + count]) {
+                        if visit.distance(earlier, lane) != 0 {
+                            report(lane, cell, earlier, kind);
+                        }
+                    }
+                }
+            }
+        }
+
+        let History { latest, concurrent, newest } = &mut self.histories[visit.kind as usize];
+        *newest = visit.time.max(*newest);
+        latest.resize(PAGE >> shift, Epoch::default());
+        for lane in lanes::each(lanes) {
+            let (epoch, first) =
+                (Epoch::new(visit.time, visit.thread(lane), visit.pc), first_cell(lane));
+            for (cell, slot) in (first..).zip(&mut latest[first..first + count]) {
+                let earlier = std::mem::replace(slot, epoch);
+                let distance = visit.distance(earlier, lane);
+                if distance == 0 && (visit.kind != Kind::Write || concurrent.is_empty()) {
+                    continue;
+                }
+                if concurrent.is_empty() {
+                    concurrent.resize(PAGE >> shift, Epoch::default());
+                }
+                let kept = concurrent[cell];
+                let kept_distance = visit.distance(kept, lane);
+                if visit.kind == Kind::Write {
+                    let rivals = [(earlier, distance), (kept, kept_distance)].into_iter();
+                    rivals
+                        .filter(|rival| rival.1 != 0)
+                        .for_each(|rival| report(lane, cell, rival.0, Kind::Write));
+                }
+                if distance >= kept_distance {
+                    concurrent[cell] = earlier;
+                }
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Shadow {
+    pages: Vec<Option<Box<Page>>>,
+}
+
+impl Shadow {
+    /// Records the accesses of `lanes`, and adds what they conflict with to `conflicts`.
+    pub fn visit(&mut self, visit: &Visit<'_>, mut lanes: Lanes, conflicts: &mut Vec<Conflict>) {
+        let shift = visit.len.trailing_zeros();
+        while lanes != 0 {
+            let number = visit.offsets[lanes::first(lanes)] >> PAGE_SHIFT;
+            let together =
+                lanes & lanes::matching(visit.offsets, |offset| offset >> PAGE_SHIFT == number);
+            lanes &= !together;
+            let index = (visit.base >> PAGE_SHIFT) + number as usize;
+            if self.pages.len() <= index {
+                self.pages.resize_with(index + 1, || None);
+            }
+            let page = self.pages[index]
+                .get_or_insert_with(|| Box::new(Page { shift, histories: Default::default() }));
+            if page.shift > shift {
+                page.narrow_to(shift);
+            }
+            page.visit(visit, together, index << PAGE_SHIFT, conflicts);
+        }
+    }
+
+    /// Gives an asynchronous write that was recorded as `in_flight` the time at which it landed.
+    pub fn land(&mut self, offset: usize, len: u32, in_flight: Epoch, time: Time) {
+        let Some(Some(page)) = self.pages.get_mut(offset >> PAGE_SHIFT) else { return };
+        let cells = (offset % PAGE) >> page.shift..(offset % PAGE + len as usize) >> page.shift;
+        let History { latest, concurrent, .. } = &mut page.histories[Kind::Write as usize];
+        for plane in [latest, concurrent] {
+            for epoch in plane
+                .get_mut(cells.clone())
+                .into_iter()
+                .flatten()
+                .filter(|epoch| **epoch == in_flight)
+            {
+                *epoch = Epoch::new(time, in_flight.thread(), in_flight.pc());
+            }
+        }
+    }
+
+    /// The strong accesses to a byte that are still remembered.
+    pub fn strong_accesses(&self, offset: usize) -> impl Iterator<Item = Epoch> {
+        self.pages[offset >> PAGE_SHIFT].iter().flat_map(move |page| {
+            let histories =
+                [Kind::StrongRead, Kind::StrongWrite].map(|kind| &page.histories[kind as usize]);
+            let planes =
+                histories.into_iter().flat_map(|history| [&history.latest, &history.concurrent]);
+            planes.filter_map(move |plane| plane.get((offset % PAGE) >> page.shift).copied())
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Builds the ops in which each lane computes a value from its own registers.
+
+use super::{Decoded, Decoder, spelling};
+use crate::code::{Compute, Flow, Formula, Op, Reg, ScalarFn};
+use crate::types::Type;
+use crate::vector;
+
+/// What [`ScalarFn`] boxes.
+pub(super) trait Scalar: Fn([u64; 4]) -> u64 + Send + Sync + 'static {}
+impl<F: Fn([u64; 4]) -> u64 + Send + Sync + 'static> Scalar for F {}
+
+/// A predicate's value.
+pub(super) fn truth(condition: bool) -> u64 {
+    u64::from(condition).wrapping_neg()
+}
+
+/// Extends a formula on one number to the two numbers of a paired type.
+pub(super) fn on_each_half(ty: Type, scalar: ScalarFn) -> ScalarFn {
+    let half = ty.element();
+    if !ty.paired {
+        return scalar;
+    }
+    Box::new(move |operands| {
+        let part = |shift: u32| {
+            (scalar(operands.map(|pair| half.extend(pair >> shift))) & half.mask()) << shift
+        };
+        part(0) | part(half.bits)
+    })
+}
+
+impl Decoder<'_, '_> {
+    /// Emits one op. `name` selects its whole-warp version, if it has one.
+    pub(super) fn compute(
+        &mut self,
+        name: &str,
+        result: (Reg, Type),
+        operands: &[(Reg, Type)],
+        flow: Flow,
+        scalar: impl Scalar,
+    ) {
+        self.compute_boxed(name, result, operands, flow, Box::new(scalar));
+    }
+
+    fn compute_boxed(
+        &mut self,
+        name: &str,
+        result: (Reg, Type),
+        operands: &[(Reg, Type)],
+        flow: Flow,
+        scalar: ScalarFn,
+    ) {
+        let operand = |index: usize| operands.get(index).copied().unwrap_or((Reg::ZERO, Type::U64));
+        // The whole-warp versions leave out the extension to a wider register.
+        let exact = result.0.bits == result.1.bits;
+        let types = std::array::from_fn(|index| operand(index).1);
+        self.ops.push(Op::Compute(Compute {
+            result: result.0,
+            operands: std::array::from_fn(|index| operand(index).0),
+            vector: vector::named(name).filter(|_| exact),
+            formula: Box::new(Formula { result: result.1, operands: types, flow, scalar }),
+        }));
+    }
+
+    /// Decodes the whole instruction as `result, operands…` of the given types.
+    pub(super) fn formula(
+        &mut self,
+        result: Type,
+        types: &[Type],
+        flow: Flow,
+        scalar: impl Scalar,
+    ) -> Decoded {
+        self.formula_boxed(result, types, flow, Box::new(scalar))
+    }
+
+    fn formula_boxed(
+        &mut self,
+        result: Type,
+        types: &[Type],
+        flow: Flow,
+        scalar: ScalarFn,
+    ) -> Decoded {
+        let written = self.operands_counted(1 + types.len())?;
+        let operands =
+            written[1..].iter().zip(types).map(|(operand, &ty)| Ok((self.value(operand, ty)?, ty)));
+        let operands = operands.collect::<Decoded<Vec<_>>>()?;
+        let destination = self.destination(&written[0], result)?;
+        self.compute_boxed(
+            &spelling(self.statement),
+            (destination, result),
+            &operands,
+            flow,
+            scalar,
+        );
+        Ok(())
+    }
+
+    /// A formula whose result and `arity` operands all have one type, which may be a pair.
+    pub(super) fn elementwise(&mut self, ty: Type, arity: usize, scalar: impl Scalar) -> Decoded {
+        let flow = if ty.paired { Flow::Halves } else { Flow::Whole };
+        self.formula_boxed(ty, &[ty; 3][..arity], flow, on_each_half(ty, Box::new(scalar)))
+    }
+
+    pub(super) fn copy(&mut self, to: Reg, from: Reg, ty: Type) {
+        let name = format!("mov.b{}", ty.bits);
+        self.compute(&name, (to, ty), &[(from, ty)], Flow::Bits { data: 1 }, |[a, ..]| a);
+    }
+
+    pub(super) fn add_offset(&mut self, to: Reg, from: Reg, offset: u64) {
+        let operands = [(from, Type::U64), (self.constant(offset), Type::U64)];
+        let name = if offset == 0 { "mov.b64" } else { "add.u64" };
+        self.compute(name, (to, Type::U64), &operands, Flow::Whole, |[a, b, ..]| a.wrapping_add(b));
+    }
+}

@@ -1,0 +1,102 @@
+//! Orders a function's instructions so that diverged lanes meet again.
+//!
+//! A warp always runs its lanes of lowest rank. In this order an instruction follows everything
+//! that leads to it, and what comes after a loop follows all of the loop, wherever the compiler
+//! placed the blocks. So lanes that are ahead wait at the join for those that are behind.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::code::{Instruction, Op, Pc};
+
+type Edges = Vec<SmallVec<[usize; 2]>>;
+
+/// Ranks the code of one function, whose first instruction is at `start`.
+pub(super) fn assign(code: &mut [Instruction], start: Pc) {
+    let successors: Edges =
+        code.iter().enumerate().map(|(at, one)| successors(one, at, start)).collect();
+    let (forward, backward) = split_edges(&successors);
+    let mut predecessors: Edges = vec![smallvec![]; code.len()];
+    for (from, targets) in forward.iter().enumerate() {
+        targets.iter().for_each(|&to| predecessors[to].push(from));
+    }
+    let depth = loop_depths(&predecessors, &backward);
+
+    let mut waiting: Vec<_> = predecessors.iter().map(SmallVec::len).collect();
+    let mut ready = BinaryHeap::from([(0, Reverse(0))]);
+    let mut rank = 0;
+    while let Some((_, Reverse(at))) = ready.pop() {
+        code[at].rank = rank;
+        rank += 1;
+        for &next in &forward[at] {
+            waiting[next] -= 1;
+            if waiting[next] == 0 {
+                ready.push((depth[next], Reverse(next)));
+            }
+        }
+    }
+}
+
+fn successors(instruction: &Instruction, at: usize, start: Pc) -> SmallVec<[usize; 2]> {
+    let local = |target: &Pc| (target - start) as usize;
+    let mut targets = match &instruction.op {
+        Op::Branch(target) => smallvec![local(target)],
+        Op::BranchTable { targets, .. } => targets.iter().map(local).collect(),
+        Op::Return | Op::Exit | Op::Trap => smallvec![],
+        _ => return smallvec![at + 1],
+    };
+    targets.extend(instruction.guard.map(|_| at + 1));
+    targets
+}
+
+/// The reachable edges: the forward ones by their source, and those that close a loop by its head.
+fn split_edges(successors: &Edges) -> (Edges, Edges) {
+    #[derive(Clone, Copy, PartialEq)]
+    enum Visit {
+        New,
+        Open,
+        Done,
+    }
+    let mut forward: Edges = vec![smallvec![]; successors.len()];
+    let mut backward = forward.clone();
+    let mut visits = vec![Visit::New; successors.len()];
+    visits[0] = Visit::Open;
+    let mut stack = vec![(0, successors[0].iter())];
+    while let Some((from, targets)) = stack.last_mut() {
+        let Some(&to) = targets.next() else {
+            visits[*from] = Visit::Done;
+            stack.pop();
+            continue;
+        };
+        if visits[to] == Visit::Open {
+            backward[to].push(*from);
+            continue;
+        }
+        forward[*from].push(to);
+        if visits[to] == Visit::New {
+            visits[to] = Visit::Open;
+            stack.push((to, successors[to].iter()));
+        }
+    }
+    (forward, backward)
+}
+
+/// How many loops hold each instruction. A head is outside its own loop, so that the loop before
+/// it is finished first.
+fn loop_depths(predecessors: &Edges, backward: &Edges) -> Vec<u32> {
+    let mut depth = vec![0; predecessors.len()];
+    let mut counted_for = vec![usize::MAX; predecessors.len()];
+    for (head, tails) in backward.iter().enumerate() {
+        counted_for[head] = head;
+        let mut stack = tails.to_vec();
+        while let Some(at) = stack.pop() {
+            if std::mem::replace(&mut counted_for[at], head) != head {
+                depth[at] += 1;
+                stack.extend(&predecessors[at]);
+            }
+        }
+    }
+    depth
+}

@@ -1,0 +1,122 @@
+//! The addresses of variables and functions.
+
+use rustc_hash::FxHashMap;
+
+use super::{Decoded, Decoder, Linker};
+use crate::address::{self, FUNCTION_WINDOW, MAX_SHARED_BYTES, MAX_SHARED_VARIABLES};
+use crate::code::{Address, Reg, SharedVariable, Start, Window};
+use crate::ptx::ast::{Name, Source, Storage, Variable};
+
+/// The module's own names, each with its index in the [`Source`].
+pub(crate) struct Symbols<'a> {
+    pub variables: FxHashMap<&'a str, usize>,
+    pub functions: FxHashMap<&'a str, usize>,
+}
+
+impl<'a> Symbols<'a> {
+    pub fn of(source: &Source<'a>) -> Self {
+        let functions = source.functions.iter().zip(0..).filter(|(function, _)| !function.is_entry);
+        Self {
+            variables: source.variables.iter().map(|variable| variable.name).zip(0..).collect(),
+            functions: functions.map(|(function, index)| (function.name, index)).collect(),
+        }
+    }
+}
+
+impl Linker<'_> {
+    /// The address of a shared variable. Only those that a kernel names take up its memory.
+    fn shared_address(
+        &mut self,
+        key: (Option<usize>, usize),
+        variable: &Variable<'_>,
+    ) -> Decoded<Reg> {
+        let kernel = &mut self.kernel;
+        if variable.size == 0 {
+            self.dynamic_alignment = self.dynamic_alignment.max(variable.align);
+            variable.name.clone_into(&mut kernel.shared[0].name);
+            return Ok(Reg::at(self.constant(Start::DynamicShared), 32));
+        }
+        if !self.shared.contains_key(&key) {
+            let start = kernel.entry.static_shared_bytes.next_multiple_of(variable.align);
+            let range = start..start + variable.size;
+            if range.end > MAX_SHARED_BYTES || kernel.shared.len() == MAX_SHARED_VARIABLES {
+                let variables = MAX_SHARED_VARIABLES - 1;
+                return Err(format!(
+                    "more than {MAX_SHARED_BYTES} bytes or {variables} variables of shared memory"
+                ));
+            }
+            kernel.entry.static_shared_bytes = range.end;
+            self.shared.insert(key, address::of_shared(kernel.shared.len(), start));
+            kernel
+                .shared
+                .push(SharedVariable { name: source_name(variable.name).to_owned(), range });
+        }
+        Ok(Reg::word(self.constant(Start::Constant(self.shared[&key]))))
+    }
+}
+
+/// The name in the source of a function's static variable, which C++ mangles as `_ZZ…E4tile`.
+fn source_name(mangled: &str) -> &str {
+    let after = |(at, _): (usize, &str)| {
+        let tail = &mangled[at + 1..];
+        let rest = tail.trim_start_matches(|c: char| c.is_ascii_digit());
+        let (name, suffix) =
+            rest.split_at_checked(tail[..tail.len() - rest.len()].parse().ok()?)?;
+        (suffix.is_empty() || suffix.starts_with('_')).then_some(name)
+    };
+    mangled
+        .match_indices('E')
+        .filter(|_| mangled.starts_with("_ZZ"))
+        .filter_map(after)
+        .last()
+        .unwrap_or(mangled)
+}
+
+impl<'a> Decoder<'a, '_> {
+    /// The address of a variable or a function, in the space where it lives.
+    pub(super) fn symbol(&mut self, name: &'a str) -> Decoded<Address> {
+        let function = self.locals.function;
+        let at = |window, base, offset: u32| Ok(Address { window, base, offset: offset.into() });
+        if let Some((_, meaning)) = function.lookup(self.statement.scope, name) {
+            let Name::Variable(index) = meaning else {
+                return Err(format!("`{name}` has no address"));
+            };
+            let (variable, start) = (&function.variables[index], self.locals.places[index].start);
+            return match variable.storage {
+                Storage::Param if function.is_entry && index < function.param_count => {
+                    at(Window::Param, Reg::ZERO, start)
+                }
+                Storage::Param | Storage::Local => {
+                    at(Window::Local, Reg::word(self.locals.routine.frame_pointer), start)
+                }
+                Storage::Shared => {
+                    let key = (Some(self.locals.routine.function), index);
+                    at(Window::Shared, self.linker.shared_address(key, variable)?, 0)
+                }
+                Storage::Global | Storage::Const => {
+                    Err(format!("`{name}` must be declared outside the function"))
+                }
+            };
+        }
+        if let Some(&index) = self.linker.symbols.functions.get(name) {
+            self.linker.want(index);
+            return at(
+                Window::Generic,
+                self.constant(address::join(index as u32, FUNCTION_WINDOW)),
+                0,
+            );
+        }
+        let &index = self
+            .linker
+            .symbols
+            .variables
+            .get(name)
+            .ok_or_else(|| format!("`{name}` is not defined"))?;
+        let variable = &self.linker.source.variables[index];
+        if variable.storage == Storage::Shared {
+            return at(Window::Shared, self.linker.shared_address((None, index), variable)?, 0);
+        }
+        let base = Reg { high: self.linker.constant(Start::Variable(index)), ..Reg::ZERO };
+        at(if variable.storage == Storage::Const { Window::Const } else { Window::Global }, base, 0)
+    }
+}

@@ -1,0 +1,116 @@
+//! `cp.async`. The bytes move at once, and count as in flight until their thread waits for them.
+
+use super::locate::Request;
+use super::transfer::staged;
+use super::{Outcome, Turn};
+use crate::check::shadow::{Kind, Shadow};
+use crate::check::{Epoch, IN_FLIGHT, ThreadId, Time};
+use crate::code::{AsyncCopy, Pc};
+use crate::lanes::{self, Lanes, Row, WARP};
+use crate::{FaultKind, address};
+
+/// Enough to fill shared memory with four-byte copies, twice. Only a loop that never waits has more.
+const MAX_IN_FLIGHT: usize = 4096;
+
+struct Transit {
+    pc: Pc,
+    width: u32,
+    lanes: Lanes,
+    /// Shared addresses.
+    destinations: Row,
+    /// How many groups each lane had committed before it.
+    groups: Row,
+}
+
+impl Transit {
+    fn land(&mut self, lanes: Lanes, warp: ThreadId, shadow: &mut Shadow, now: Time) {
+        self.lanes &= !lanes;
+        for lane in lanes::each(lanes) {
+            let offset = address::packed_offset(self.destinations[lane]) as usize;
+            shadow.land(
+                offset,
+                self.width,
+                Epoch::new(IN_FLIGHT, warp + lane as u32, self.pc),
+                now,
+            );
+        }
+    }
+}
+
+/// A warp's copies in flight.
+#[derive(Default)]
+pub(super) struct Copies {
+    in_flight: Vec<Transit>,
+    committed: Row,
+}
+
+impl Copies {
+    pub fn commit(&mut self, lanes: Lanes) {
+        self.committed = lanes::row_of(|lane| self.committed[lane].wrapping_add(lanes >> lane & 1));
+    }
+
+    pub fn land_all(&mut self, warp: ThreadId, shadow: &mut Shadow, now: Time) {
+        self.in_flight.drain(..).for_each(|mut copy| copy.land(copy.lanes, warp, shadow, now));
+    }
+}
+
+impl Turn<'_, '_> {
+    pub(super) fn async_copy(&mut self, op: &AsyncCopy, lanes: Lanes) -> Outcome {
+        self.require_defined(op.source_bytes, lanes, "a copy's size")?;
+        let sizes = *self.warp.registers.row(op.source_bytes.low);
+        let mut rest = lanes;
+        while rest != 0 {
+            let len = sizes[lanes::first(rest)];
+            let alike = rest & lanes::matching(&sizes, |size| size == len);
+            rest &= !alike;
+            if len > op.width {
+                let summary = format!("a {}-byte copy has a source size of {len}", op.width);
+                return Err(self.fault(FaultKind::OutOfBounds, summary, "copies", alike, None));
+            } else if len == 0 {
+                staged(op.width)
+                    .for_each(|word| self.warp.registers.write(word.low, &[0; WARP], alike));
+            } else {
+                let sources = self.addresses(op.from, alike)?;
+                self.read(
+                    Request { len, ..Request::new(Kind::Read, op.from, op.width) },
+                    &sources,
+                    alike,
+                )?;
+            }
+        }
+        let destinations = self.addresses(op.to, lanes)?;
+        self.write(Request::new(Kind::Write, op.to, op.width), &destinations, lanes)?;
+
+        let (id, shadow) = (self.warp.id, &mut self.blocks[self.warp.rank()].shadow);
+        let copies = &mut self.warp.copies;
+        if copies.in_flight.len() == MAX_IN_FLIGHT {
+            copies.land_all(id, shadow, self.machine.order.now());
+        }
+        let groups = copies.committed;
+        copies.in_flight.push(Transit {
+            pc: self.pc,
+            width: op.width,
+            lanes,
+            destinations: destinations.low,
+            groups,
+        });
+        Ok(())
+    }
+
+    /// Lands each lane's committed groups, all but the newest `pending`.
+    pub(super) fn async_wait(&mut self, pending: u32, lanes: Lanes) {
+        let (id, shadow, now) =
+            (self.warp.id, &mut self.blocks[self.warp.rank()].shadow, self.machine.order.now());
+        let Copies { in_flight, committed } = &mut self.warp.copies;
+        in_flight.retain_mut(|copy| {
+            let ages = lanes::row_of(|lane| committed[lane].wrapping_sub(copy.groups[lane]));
+            copy.land(
+                copy.lanes & lanes & lanes::matching(&ages, |age| age > pending),
+                id,
+                shadow,
+                now,
+            );
+            copy.lanes != 0
+        });
+    }
+}

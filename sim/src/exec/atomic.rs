@@ -1,0 +1,163 @@
+//! Atomic updates, fences, and the ordering that strong accesses carry between threads.
+
+use super::locate::{Addresses, Piece, Request, Target};
+use super::registers::Origin;
+use super::transfer::{bits_of_holes, holes_of_bits};
+use super::{Outcome, Turn, traffic};
+use crate::address::{self, SHARED_WINDOW};
+use crate::check::shadow::Kind;
+use crate::code::{Atomic, Scope, Strong};
+use crate::lanes::{self, Lanes};
+
+/// A location, as seen by the threads of one block, one cluster or the whole device.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Channel {
+    address: u64,
+    scope: Scope,
+    cluster: u32,
+    rank: u32,
+}
+
+impl Turn<'_, '_> {
+    pub(super) fn atomic(&mut self, op: &Atomic, lanes: Lanes) -> Outcome {
+        let request = Request::new(Kind::StrongWrite, op.address, op.ty.bytes());
+        let addresses = self.addresses(op.address, lanes)?;
+        let mut rest = lanes;
+        while rest != 0 {
+            let piece = self.locate(request, &addresses, rest)?;
+            rest &= !piece.lanes;
+            self.observe(request, &addresses, &piece)?;
+            if let Target::Global(position) = piece.target {
+                let counted = &mut self.machine.global.regions[position].traffic;
+                counted.load_bytes += u64::from(piece.lanes.count_ones() * request.len);
+                counted.load_sectors += traffic::sectors(&piece);
+            }
+            lanes::each(piece.lanes)
+                .for_each(|lane| self.update(op, &piece, lane, addresses.of(lane)));
+        }
+        self.synchronize(op.strong, &addresses, lanes, lanes);
+        Ok(())
+    }
+
+    fn update(&mut self, op: &Atomic, piece: &Piece, lane: usize, address: u64) {
+        let (offset, len, global) =
+            (piece.at(lane), op.ty.bytes(), matches!(piece.target, Target::Global(_)));
+        let origin = Origin { pc: self.pc, thread: self.warp.id + lane as u32, address };
+        let (bytes, registers) = self.bytes(piece.target);
+        let cell = &mut bytes.data[offset..][..len as usize];
+        let old = cell.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
+        let [a, b] = op.operands.map(|reg| registers.get(reg, lane) & op.ty.mask());
+        let new = (op.update)([old, a, b, global.into()]) & op.ty.mask();
+        cell.copy_from_slice(&new.to_le_bytes()[..len as usize]);
+
+        let old_holes = bytes.holes(offset, len);
+        let given = op.operands.iter().fold(0, |bits, &reg| bits | registers.unknown(reg, lane))
+            & op.ty.mask();
+        let new_holes = match (op.overwrites, given != 0 || old_holes != 0) {
+            (true, _) => holes_of_bits(given),
+            (false, spoiled) => u64::from(spoiled).wrapping_neg(),
+        };
+        bytes.set_holes(offset, len, new_holes);
+        if new_holes != 0 && global {
+            let summary = if given == 0 {
+                "an atomic updates unwritten memory"
+            } else {
+                "an undefined value is stored"
+            };
+            self.undefined_use(
+                &op.operands,
+                1 << lane,
+                summary,
+                "updates it atomically",
+                Some(address),
+            );
+        }
+        if let Some(result) = op.result {
+            self.warp.registers.set(result, lane, op.ty.extend(old), bits_of_holes(old_holes));
+            if old_holes != 0 {
+                self.warp.registers.blame(result, Some(origin));
+            }
+        }
+        self.machine.changes += u64::from(new != old);
+    }
+
+    /// Acquires through the locations that `reading` lanes read, and releases through those that
+    /// `writing` lanes write. An update passes on what was there, so ordering follows its chain.
+    pub(super) fn synchronize(
+        &mut self,
+        strong: Strong,
+        addresses: &Addresses,
+        reading: Lanes,
+        writing: Lanes,
+    ) {
+        if reading != 0 {
+            let digest = self.warp.spin.polled.rotate_left(7) ^ addresses.of(lanes::first(reading));
+            self.warp.spin.polled = digest | 1 << 63;
+        }
+        let scopes = &self.machine.job.kernel.scopes;
+        if scopes.is_empty() {
+            return;
+        }
+        self.machine.order.tick();
+        for lane in lanes::each(reading | writing) {
+            let (mut knowledge, witness) = (self.warp.knowledge(lane), self.witness(1 << lane));
+            for &scope in scopes.iter().filter(|&&scope| scope <= strong.scope) {
+                let channel = self.channel(addresses.of(lane), scope);
+                let (order, published) = (&mut self.machine.order, &mut self.machine.published);
+                let seen = published.get(&channel).copied().filter(|_| reading != 0).unwrap_or(0);
+                if writing != 0 {
+                    let released = knowledge.released[scope as usize];
+                    let node = if strong.release {
+                        order.snapshot(witness, [knowledge.known, seen])
+                    } else {
+                        order.join(seen, released)
+                    };
+                    if node != 0 || reading == 0 && published.contains_key(&channel) {
+                        published.insert(channel, node);
+                    }
+                    if strong.release && strong.acquire {
+                        knowledge.known = node;
+                        continue;
+                    }
+                }
+                let gains = if strong.acquire {
+                    &mut knowledge.known
+                } else {
+                    &mut knowledge.observed[scope as usize]
+                };
+                *gains = order.join(*gains, seen);
+            }
+            self.warp.set_knowledge(1 << lane, knowledge);
+        }
+    }
+
+    fn channel(&self, mut address: u64, scope: Scope) -> Channel {
+        let (serial, own) = (self.cluster.serial, self.warp.rank() as u32);
+        let shared = (address >> 32) as u32 == SHARED_WINDOW;
+        if shared {
+            address =
+                address::in_block(address as u32, address::rank_of(address as u32, own)).into();
+        }
+        let cluster = if shared || scope < Scope::Device { serial } else { 0 };
+        Channel { address, scope, cluster, rank: if scope == Scope::Block { own } else { 0 } }
+    }
+
+    pub(super) fn fence(&mut self, strong: Strong, lanes: Lanes) {
+        self.machine.order.tick();
+        let levels = 0..=strong.scope as usize;
+        for lane in lanes::each(lanes) {
+            let (mut knowledge, witness) = (self.warp.knowledge(lane), self.witness(1 << lane));
+            let order = &mut self.machine.order;
+            if strong.acquire {
+                let observed = knowledge.observed[levels.clone()].iter_mut().map(std::mem::take);
+                knowledge.known =
+                    observed.fold(knowledge.known, |known, seen| order.join(known, seen));
+            }
+            if strong.release {
+                knowledge.released[levels.clone()]
+                    .fill(order.snapshot(witness, [knowledge.known, 0]));
+            }
+            self.warp.set_knowledge(1 << lane, knowledge);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! A cluster, which is one block unless the launch says otherwise, and its warps' turns.
+
+use rustc_hash::FxHashMap;
+
+use super::barrier::Gate;
+use super::race::Visitor;
+use super::warp::{State, Template, Warp};
+use super::{Job, Machine, Outcome, Stop, Turn};
+use crate::bytes::Bytes;
+use crate::check::order::{Knowledge, Witness};
+use crate::check::shadow::Shadow;
+use crate::check::{Epoch, ThreadId, Time};
+use crate::lanes::{self, Lanes};
+use crate::{Fault, FaultKind};
+
+/// A cluster in which some warp has spun for this many rounds lets other clusters run.
+const SPINNING_ROUNDS: u32 = 4;
+
+pub(super) struct Block {
+    pub shared: Bytes,
+    pub shadow: Shadow,
+    /// When all its threads last synchronised.
+    pub floor: Time,
+    pub gates: [Gate; 16],
+    /// A bit for each warp that has not exited.
+    pub live_warps: u32,
+    /// The latest access to its shared memory by each thread of the other blocks.
+    pub visitors: FxHashMap<ThreadId, Visitor>,
+    /// How many phases of the cluster's barrier its threads have waited for.
+    pub phases_seen: u32,
+    /// Its last thread's exit.
+    pub exit: Option<Epoch>,
+}
+
+/// What all of a cluster's threads share.
+#[derive(Default)]
+pub(super) struct Common {
+    /// Its place in the order in which clusters start.
+    pub serial: u32,
+    pub start: Time,
+    /// How many phases of its barrier are complete.
+    pub phases: u32,
+    /// What has been released in the current phase, and in the last complete one.
+    pub arriving: Knowledge,
+    pub released: Knowledge,
+    /// Whether, by the last complete phase, a thread had waited for the preceding launch.
+    pub waited: bool,
+}
+
+impl Common {
+    pub fn witness(&self, block: &Block, warp: &Warp, lanes: Lanes) -> Witness {
+        Witness {
+            cluster: self.serial,
+            warp: warp.id,
+            lanes,
+            warp_floor: warp.floor,
+            block_floor: block.floor,
+        }
+    }
+}
+
+pub(super) struct Cluster {
+    pub common: Common,
+    pub blocks: Vec<Block>,
+    /// Block by block.
+    pub warps: Vec<Warp>,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Progress {
+    Finished,
+    Waiting,
+}
+
+impl Cluster {
+    pub fn new(job: &Job<'_>) -> Self {
+        let ranks = 0..job.geometry.cluster_blocks;
+        let block = |_| Block {
+            shared: Bytes::undefined(
+                (job.kernel.shared[0].range.start + job.launch.shared_bytes) as usize,
+            ),
+            shadow: Shadow::default(),
+            floor: 0,
+            gates: Default::default(),
+            live_warps: 0,
+            visitors: FxHashMap::default(),
+            phases_seen: 0,
+            exit: None,
+        };
+        let warps =
+            |rank| (0..job.geometry.block_warps()).map(move |index| Warp::new(job, rank, index));
+        Self {
+            common: Common::default(),
+            blocks: ranks.clone().map(block).collect(),
+            warps: ranks.flat_map(warps).collect(),
+        }
+    }
+
+    /// Starts afresh. The shadows keep their epochs, which are all older than `start`.
+    pub fn start(&mut self, machine: &mut Machine<'_>, template: &Template, serial: u32) {
+        let (job, start) = (machine.job, machine.order.tick());
+        self.common = Common { serial, start, ..Common::default() };
+        let warps = self.warps.chunks_mut(job.geometry.block_warps() as usize);
+        for (rank, (block, warps)) in (0..).zip(self.blocks.iter_mut().zip(warps)) {
+            block.shared.mark(0..block.shared.len(), false);
+            block.gates = Default::default();
+            block.visitors.clear();
+            block.live_warps = u32::MAX >> (32 - warps.len());
+            (block.floor, block.phases_seen, block.exit) = (start, 0, None);
+            let position = job.geometry.block(serial, rank);
+            warps.iter_mut().for_each(|warp| warp.start(&job, template, position));
+        }
+    }
+
+    /// The warps of one block.
+    pub fn warps_of(&self, rank: usize) -> std::ops::Range<usize> {
+        let count = self.warps.len() / self.blocks.len();
+        rank * count..(rank + 1) * count
+    }
+
+    /// Gives the warps turns until all have exited, or until they wait for another cluster.
+    pub fn run(&mut self, machine: &mut Machine<'_>) -> Outcome<Progress> {
+        machine.order.begin_turn(self.common.serial);
+        let mut spinning_rounds = 0;
+        while spinning_rounds < SPINNING_ROUNDS {
+            let (mut ran, mut spun) = (false, false);
+            for index in 0..self.warps.len() {
+                self.warps[index].resume(State::Yielded, lanes::ALL, 0);
+                self.pass_cluster_barrier(machine, index);
+                if self.warps[index].paths_in(State::Ready).next().is_some() {
+                    self.turn(machine, index)?;
+                    ran = true;
+                    spun |= self.warps[index].paths_in(State::Yielded).next().is_some();
+                }
+            }
+            if self.blocks.iter().all(|block| block.live_warps == 0) {
+                return Ok(Progress::Finished);
+            }
+            if !self.complete_cluster_phase(machine) && !ran {
+                return Err(self.deadlock(machine));
+            }
+            spinning_rounds += u32::from(spun);
+        }
+        Ok(Progress::Waiting)
+    }
+
+    fn turn(&mut self, machine: &mut Machine<'_>, index: usize) -> Outcome {
+        let warp = &mut self.warps[index];
+        let mut turn =
+            Turn { machine, cluster: &mut self.common, blocks: &mut self.blocks, warp, pc: 0 };
+        let arrival = match turn.run().and_then(|()| turn.arrival()) {
+            Err(Stop::Warp) => {
+                turn.warp.alive = 0;
+                turn.warp.paths.clear();
+                None
+            }
+            other => other?,
+        };
+        let (pc, warp) = (turn.pc, &self.warps[index]);
+        let rank = warp.rank();
+        if let Some(arrival) = arrival {
+            self.arrive(machine, index, &arrival);
+        } else if warp.alive == 0 {
+            let block = &mut self.blocks[rank];
+            block.live_warps &= !(1 << warp.index());
+            if block.live_warps == 0 {
+                let exit = Epoch::new(machine.order.now(), warp.id, pc);
+                self.exit_block(machine, rank, exit);
+            } else {
+                (0..block.gates.len()).for_each(|gate| self.open_if_complete(machine, rank, gate));
+            }
+        }
+        Ok(())
+    }
+
+    fn exit_block(&mut self, machine: &mut Machine<'_>, rank: usize, exit: Epoch) {
+        for index in self.warps_of(rank) {
+            let warp = &mut self.warps[index];
+            warp.copies.land_all(warp.id, &mut self.blocks[rank].shadow, machine.order.now());
+        }
+        self.blocks[rank].exit = Some(exit);
+        self.check_visitors(machine, rank, exit);
+    }
+
+    /// Names a waiting thread for each of the first few instructions at which some wait.
+    fn deadlock(&self, machine: &mut Machine<'_>) -> Stop {
+        let mut waiters: Vec<_> = self
+            .warps
+            .iter()
+            .flat_map(|warp| {
+                warp.paths
+                    .iter()
+                    .map(move |path| (path.pc, warp.id + lanes::first(path.lanes) as u32))
+            })
+            .collect();
+        waiters.sort_unstable();
+        waiters.dedup_by_key(|waiter| waiter.0);
+        let describe = |&(pc, thread)| machine.job.access("waits", self.common.serial, thread, pc);
+        let accesses = waiters.iter().take(4).map(describe).collect();
+        let summary =
+            "deadlock, with every live thread waiting for one that will never arrive".into();
+        machine.fail(Fault { kind: FaultKind::Barrier, summary, place: None, accesses })
+    }
+}

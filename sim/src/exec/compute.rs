@@ -1,0 +1,97 @@
+//! Executes the instructions that only compute, and follows undefined bits through them.
+
+use super::registers::Registers;
+use crate::code::{Compute, Flow, Formula, Reg, STAGE};
+use crate::lanes::{self, Lanes};
+
+impl Registers {
+    /// `converged` says that no other lane is alive, so that whole rows may be overwritten.
+    #[inline(always)]
+    pub fn compute(&mut self, op: &Compute, lanes: Lanes, converged: bool) {
+        let undefined = op.operands.iter().fold(0, |any, &reg| any | self.undefined(reg)) & lanes;
+        if undefined == 0 {
+            self.compute_defined(op, lanes, converged);
+        } else {
+            self.compute_undefined(op, lanes, undefined);
+        }
+    }
+
+    #[inline(always)]
+    fn compute_defined(&mut self, op: &Compute, lanes: Lanes, converged: bool) {
+        match op.vector {
+            Some(vector) if converged => {
+                vector(&mut self.rows, op.result, &op.operands);
+                self.define(op.result.low, lanes);
+                self.define(op.result.high, lanes);
+            }
+            _ => self.compute_masked(op, lanes),
+        }
+    }
+
+    fn compute_masked(&mut self, op: &Compute, lanes: Lanes) {
+        let Some(vector) = op.vector else {
+            for lane in lanes::each(lanes) {
+                let value = op.formula.evaluate(op.operands.map(|reg| self.get(reg, lane)));
+                self.set(op.result, lane, value, 0);
+            }
+            return;
+        };
+        vector(&mut self.rows, Reg::at(STAGE, op.result.bits), &op.operands);
+        for word in 0..op.result.bits.div_ceil(32) {
+            let row = *self.row(STAGE + word);
+            self.write(op.result.low + word, &row, lanes);
+        }
+    }
+
+    #[cold]
+    fn compute_undefined(&mut self, op: &Compute, lanes: Lanes, undefined: Lanes) {
+        let origin = self.origin(&op.operands, undefined);
+        let mut unknown = [0; lanes::WARP];
+        for lane in lanes::each(undefined) {
+            let values = op.operands.map(|reg| self.get(reg, lane));
+            unknown[lane] =
+                spread(&op.formula, values, op.operands.map(|reg| self.unknown(reg, lane)));
+        }
+        self.compute_masked(op, lanes);
+        for lane in lanes::each(undefined) {
+            self.set(op.result, lane, self.get(op.result, lane), unknown[lane]);
+        }
+        self.blame(op.result, origin);
+    }
+}
+
+/// The undefined bits of a result, from those of the operands.
+fn spread(formula: &Formula, values: [u64; 4], unknown: [u64; 4]) -> u64 {
+    let unknown: [u64; 4] =
+        std::array::from_fn(|index| unknown[index] & formula.operands[index].mask());
+    let all_if = |spoiled: bool| u64::from(spoiled).wrapping_neg();
+    match formula.flow {
+        Flow::Whole => all_if(unknown != [0; 4]),
+        Flow::Halves => {
+            let (from, to) = (formula.operands[0].element(), formula.result.element());
+            let any = unknown.iter().fold(0, |any, bits| any | bits);
+            // Two separate numbers are packed with the first in the upper half.
+            let (upper, lower) = if formula.operands[0].paired {
+                (any >> from.bits, any & from.mask())
+            } else {
+                (unknown[0], unknown[1])
+            };
+            all_if(upper != 0) << to.bits | all_if(lower != 0) & to.mask()
+        }
+        Flow::Bits { data } if unknown[data..].iter().any(|&bits| bits != 0) => !0,
+        // A bit is defined if it is the same whichever operands' undefined bits are set.
+        Flow::Bits { .. } => {
+            let with = |set: usize| {
+                formula.evaluate(std::array::from_fn(|index| {
+                    values[index] & !unknown[index] | unknown[index] & all_if(set >> index & 1 != 0)
+                }))
+            };
+            let spoiled =
+                (0..4).fold(0, |set, index| set | usize::from(unknown[index] != 0) << index);
+            let cleared = with(0);
+            (1..=spoiled)
+                .filter(|set| set & !spoiled == 0)
+                .fold(0, |bits, set| bits | with(set) ^ cleared)
+        }
+    }
+}

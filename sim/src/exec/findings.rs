@@ -1,0 +1,162 @@
+//! Describes faults, and decides which of them to report.
+
+use rustc_hash::FxHashSet;
+
+use super::{Job, Machine, Outcome, Stop, Turn};
+use crate::check::{BLOCK_SHIFT, ThreadId};
+use crate::code::{Pc, Reg};
+use crate::lanes::{self, Lanes};
+use crate::special::unflatten;
+use crate::{Access, Fault, FaultKind, Place};
+
+const MAX_RACES: usize = 8;
+/// Once a warp has been abandoned, others may spin on it for ever. They get this many more steps.
+const GRACE_STEPS: u64 = 4_000_000;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    races: Vec<Fault>,
+    racing: FxHashSet<(Pc, Pc)>,
+    /// The first use of an undefined value.
+    undefined: Option<Fault>,
+    fatal: Option<Fault>,
+}
+
+impl Findings {
+    pub fn has_race(&self) -> bool {
+        !self.races.is_empty()
+    }
+
+    /// Whether a race between these instructions would be news.
+    pub fn wants_race(&self, a: Pc, b: Pc) -> bool {
+        self.races.len() < MAX_RACES && !self.racing.contains(&(a.min(b), a.max(b)))
+    }
+
+    pub fn add_race(&mut self, a: Pc, b: Pc, fault: Fault) {
+        self.racing.insert((a.min(b), a.max(b)));
+        self.races.push(fault);
+    }
+
+    /// The faults, causes first, without those that are likely to be mere consequences.
+    pub fn into_faults(self) -> Vec<Fault> {
+        let Self { mut races, undefined, fatal, .. } = self;
+        // A read that races with the first write finds nothing there yet.
+        if races.is_empty() {
+            let divergent =
+                |fault: &Fault| fault.kind == FaultKind::Barrier && fault.summary == DIVERGENT;
+            return fatal.clone().filter(divergent).or(undefined).or(fatal).into_iter().collect();
+        }
+        match fatal {
+            Some(fault) if fault.summary == DIVERGENT => races.insert(0, fault),
+            Some(fault) if undefined.is_none() => races.push(fault),
+            _ => {}
+        }
+        races
+    }
+}
+
+/// Lanes that skip a barrier run ahead, so this fault explains the others found before it.
+pub(super) const DIVERGENT: &str = "lanes of one warp wait at different barriers";
+
+impl Job<'_> {
+    /// Names a thread of the `cluster`th cluster to run.
+    pub(super) fn access(
+        &self,
+        action: &'static str,
+        cluster: u32,
+        thread: ThreadId,
+        pc: Pc,
+    ) -> Access {
+        Access {
+            action,
+            block: self.geometry.block(cluster, thread >> BLOCK_SHIFT),
+            thread: unflatten((thread % (1 << BLOCK_SHIFT)).into(), self.launch.block),
+            site: self.lines.site(self.kernel.positions[pc as usize]),
+        }
+    }
+}
+
+impl Machine<'_> {
+    pub(super) fn fail(&mut self, fault: Fault) -> Stop {
+        self.findings.fatal = Some(fault);
+        Stop::Launch
+    }
+}
+
+impl Turn<'_, '_> {
+    /// Names the first of `lanes`, at the instruction `pc`.
+    pub(super) fn access(&self, action: &'static str, lanes: Lanes, pc: Pc) -> Access {
+        self.machine.job.access(
+            action,
+            self.cluster.serial,
+            self.warp.id + lanes::first(lanes) as u32,
+            pc,
+        )
+    }
+
+    /// Ends the launch with a fault of the first of `lanes` at this instruction.
+    #[cold]
+    pub(super) fn fault(
+        &mut self,
+        kind: FaultKind,
+        summary: String,
+        action: &'static str,
+        lanes: Lanes,
+        place: Option<Place>,
+    ) -> Stop {
+        let accesses = vec![self.access(action, lanes, self.pc)];
+        self.machine.fail(Fault { kind, summary, place, accesses })
+    }
+
+    /// Abandons the warp if `what`, a decision, depends on undefined bits of `reg`.
+    #[inline]
+    pub(super) fn require_defined(&mut self, reg: Reg, lanes: Lanes, what: &str) -> Outcome {
+        let undefined = self.warp.registers.undefined(reg) & lanes;
+        if undefined == 0 {
+            return Ok(());
+        }
+        self.undefined_use(
+            &[reg],
+            undefined,
+            &format!("{what} depends on an undefined value"),
+            "uses it",
+            None,
+        );
+        let machine = &mut *self.machine;
+        machine.deadline = machine.deadline.min(machine.counters.warp_instructions + GRACE_STEPS);
+        Err(Stop::Warp)
+    }
+
+    /// Notes that undefined bits of `regs` have mattered. `target` is where they were stored.
+    #[cold]
+    pub(super) fn undefined_use(
+        &mut self,
+        regs: &[Reg],
+        lanes: Lanes,
+        summary: &str,
+        action: &'static str,
+        target: Option<u64>,
+    ) {
+        if self.machine.findings.undefined.is_some() {
+            return;
+        }
+        let mut accesses = vec![self.access(action, lanes, self.pc)];
+        let (mut summary, mut place) =
+            (summary.to_owned(), target.and_then(|address| self.place(address)));
+        if let Some(origin) = self.warp.registers.origin(regs, lanes) {
+            accesses.push(self.machine.job.access(
+                "reads unwritten bytes",
+                self.cluster.serial,
+                origin.thread,
+                origin.pc,
+            ));
+            if let Some(target) = place {
+                summary += &format!(", to {target}");
+            }
+            summary += "; it comes from unwritten memory";
+            place = self.place(origin.address);
+        }
+        self.machine.findings.undefined =
+            Some(Fault { kind: FaultKind::Uninitialized, summary, place, accesses });
+    }
+}

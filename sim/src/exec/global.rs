@@ -1,0 +1,140 @@
+//! Global memory during a launch.
+//!
+//! Most of it is only read, and reads cannot race with each other. So reads of an allocation go
+//! unrecorded until it is written. If a write then comes too late, the launch is undone and run
+//! again with that allocation tracked from the start, which for a kernel that works in place
+//! happens within its first few instructions.
+
+use rustc_hash::FxHashMap;
+
+use super::{Outcome, Stop};
+use crate::bytes::Bytes;
+use crate::check::shadow::Shadow;
+use crate::memory::Allocation;
+use crate::{Memory, Traffic, address};
+
+const UNDO_PAGE: usize = 4096;
+
+/// The allocations whose reads are recorded from the start.
+#[derive(Clone)]
+pub(super) enum Tracked {
+    These(Vec<usize>),
+    All,
+}
+
+impl Tracked {
+    /// Adds one. Past a few, tracking everything is cheaper than more attempts.
+    pub fn add(&mut self, index: usize) {
+        match self {
+            Self::These(indices) if indices.len() < 4 => indices.push(index),
+            _ => *self = Self::All,
+        }
+    }
+}
+
+/// What a page held before the launch wrote it.
+#[derive(Clone)]
+enum Undo {
+    Unwritten,
+    Undefined,
+    Saved(Box<Bytes>),
+}
+
+/// An allocation that the launch has touched.
+pub(super) struct Region {
+    index: usize,
+    pub allocation: Allocation,
+    /// `None` while its reads go unrecorded.
+    pub shadow: Option<Shadow>,
+    pub traffic: Traffic,
+    undo: Vec<Undo>,
+}
+
+impl Region {
+    /// Readies the region for a write to each of `offsets`.
+    pub fn prepare_write(&mut self, offsets: impl Iterator<Item = usize>) -> Outcome {
+        if self.shadow.is_none() && self.traffic.load_bytes > 0 {
+            return Err(Stop::Retry(self.index));
+        }
+        self.shadow.get_or_insert_default();
+        let bytes = &self.allocation.bytes;
+        self.undo.resize(bytes.len().div_ceil(UNDO_PAGE), Undo::Unwritten);
+        for page in offsets.map(|offset| offset / UNDO_PAGE) {
+            if matches!(self.undo[page], Undo::Unwritten) {
+                let range = page * UNDO_PAGE..bytes.len().min((page + 1) * UNDO_PAGE);
+                let blank = bytes.none_defined(range.clone());
+                self.undo[page] =
+                    if blank { Undo::Undefined } else { Undo::Saved(Box::new(bytes.save(range))) };
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Borrows allocations from a [`Memory`] as they are touched, and returns them when dropped.
+pub(super) struct Global<'a> {
+    memory: &'a mut Memory,
+    tracked: Tracked,
+    pub regions: Vec<Region>,
+    positions: FxHashMap<usize, usize>,
+}
+
+impl<'a> Global<'a> {
+    pub fn new(memory: &'a mut Memory, tracked: Tracked) -> Self {
+        Self { memory, tracked, regions: Vec::new(), positions: FxHashMap::default() }
+    }
+
+    /// The position in `regions` of the allocation with this index, if there is one.
+    #[inline]
+    pub fn find(&mut self, index: usize) -> Option<usize> {
+        self.positions.get(&index).copied().or_else(|| self.open(index))
+    }
+
+    #[cold]
+    fn open(&mut self, index: usize) -> Option<usize> {
+        let allocation = self.memory.allocations.remove(&index)?;
+        let tracked =
+            !matches!(&self.tracked, Tracked::These(indices) if !indices.contains(&index));
+        let traffic = Traffic {
+            name: allocation.name.clone(),
+            address: address::of_allocation(index),
+            ..Traffic::default()
+        };
+        self.positions.insert(index, self.regions.len());
+        self.regions.push(Region {
+            index,
+            allocation,
+            shadow: tracked.then(Shadow::default),
+            traffic,
+            undo: Vec::new(),
+        });
+        Some(self.regions.len() - 1)
+    }
+
+    pub fn undo_writes(&mut self) {
+        for Region { allocation: Allocation { bytes, .. }, undo, .. } in &mut self.regions {
+            for (start, page) in (0..).step_by(UNDO_PAGE).zip(undo) {
+                match page {
+                    Undo::Unwritten => {}
+                    Undo::Undefined => bytes.mark(start..bytes.len().min(start + UNDO_PAGE), false),
+                    Undo::Saved(saved) => bytes.restore(start, saved),
+                }
+            }
+        }
+    }
+
+    pub fn traffic(&self) -> Vec<Traffic> {
+        let mut traffic: Vec<_> =
+            self.regions.iter().map(|region| region.traffic.clone()).collect();
+        traffic.sort_by_key(|one| one.address);
+        traffic
+    }
+}
+
+impl Drop for Global<'_> {
+    fn drop(&mut self) {
+        self.memory
+            .allocations
+            .extend(self.regions.drain(..).map(|region| (region.index, region.allocation)));
+    }
+}

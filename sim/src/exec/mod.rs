@@ -1,0 +1,93 @@
+//! The interpreter.
+//!
+//! Clusters run one after another, their warps take turns, and a warp executes one instruction
+//! for all its converged lanes at once. The order is fixed, so every run gives the same result.
+
+mod async_copy;
+mod atomic;
+mod barrier;
+mod call;
+mod cluster;
+mod collective;
+mod compute;
+mod findings;
+mod global;
+mod grid;
+mod locate;
+mod matrix;
+mod mma;
+mod printf;
+mod race;
+mod registers;
+mod step;
+mod traffic;
+mod transfer;
+mod warp;
+
+use rustc_hash::FxHashMap;
+
+use self::cluster::{Block, Common};
+use self::findings::Findings;
+use self::global::Global;
+use self::warp::Warp;
+use crate::bytes::Bytes;
+use crate::check::order::{NodeId, Order};
+use crate::check::shadow::Conflict;
+use crate::code::{Kernel, Pc};
+use crate::launch::Geometry;
+use crate::ptx::lines::LineTable;
+use crate::{Counters, Launch};
+
+pub(crate) use self::grid::run;
+
+/// What doesn't change during a launch.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    pub kernel: &'a Kernel,
+    pub lines: &'a LineTable,
+    pub launch: &'a Launch,
+    pub geometry: Geometry,
+    /// The addresses of the module's variables.
+    pub variables: &'a [u64],
+}
+
+/// The state that all of a launch's threads share.
+struct Machine<'a> {
+    job: Job<'a>,
+    global: Global<'a>,
+    params: Bytes,
+    order: Order,
+    /// What has been released through each atomic location.
+    published: FxHashMap<atomic::Channel, NodeId>,
+    conflicts: Vec<Conflict>,
+    findings: Findings,
+    counters: Counters,
+    printed: String,
+    /// The count of warp instructions at which the launch times out, unless a cluster ends first.
+    deadline: u64,
+    /// How often a strong write has changed memory: what a spinning thread waits for.
+    changes: u64,
+}
+
+/// One warp's turn.
+struct Turn<'t, 'a> {
+    machine: &'t mut Machine<'a>,
+    cluster: &'t mut Common,
+    blocks: &'t mut [Block],
+    warp: &'t mut Warp,
+    /// The instruction being executed.
+    pc: Pc,
+}
+
+/// Why execution cannot go on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    /// A fault ends the launch.
+    Launch,
+    /// The warp depends on an undefined value. The others go on, since they may show the cause.
+    Warp,
+    /// The launch must start again, tracking reads of this allocation.
+    Retry(usize),
+}
+
+type Outcome<T = ()> = Result<T, Stop>;

@@ -1,0 +1,10 @@
+//! PTX text to a syntax tree. Nothing here knows what an instruction means.
+
+pub(crate) mod ast;
+mod body;
+mod cursor;
+mod declarations;
+mod lexer;
+pub(crate) mod lines;
+
+pub(crate) use declarations::parse;
