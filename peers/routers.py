@@ -6,6 +6,7 @@ only a model's own code can show that the reading is wrong.
 
 import argparse
 import importlib
+import inspect
 import sys
 import tempfile
 from pathlib import Path
@@ -53,7 +54,8 @@ def route(module: str, name: str, config: Any) -> tuple[dict[str, Any], Any, Any
     import torch
 
     modeling = importlib.import_module(f"transformers.models.{module}.modeling_{module}")
-    block = getattr(modeling, name)(config)
+    kind = getattr(modeling, name)
+    block = kind(config, 0) if "layer_idx" in inspect.signature(kind).parameters else kind(config)
     router = getattr(block, "gate", block)
     inputs = {"x": torch.randn(TOKENS, HIDDEN)}
     spreads = {"weight": HIDDEN**-0.5, "bias": 0.5, "score_bias": 0.01}
@@ -61,7 +63,7 @@ def route(module: str, name: str, config: Any) -> tuple[dict[str, Any], Any, Any
         ours = key.removeprefix("classifier.").replace("e_score_correction_bias", "score_bias")
         inputs[ours] = tensor.normal_(std=spreads[ours])
     extra = []
-    if "e_score_correction_bias" in router.forward.__code__.co_varnames:
+    if "e_score_correction_bias" in inspect.signature(router.forward).parameters:
         inputs["score_bias"] = torch.randn(len(inputs["weight"])) * spreads["score_bias"]
         extra.append(inputs["score_bias"])
     with torch.no_grad():

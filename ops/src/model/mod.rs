@@ -61,7 +61,7 @@ impl ModelConfig {
 
     /// Reads the text of a `config.json`. A dense model's is an error.
     pub fn parse(text: &str) -> Result<Self, ModelError> {
-        let root: Map<String, Value> = serde_json::from_str(&without_infinities(text))
+        let root: Map<String, Value> = serde_json::from_str(&finite(text))
             .map_err(|cause| ModelError(format!("not a JSON config: {cause}")))?;
         let config = root.get("text_config").and_then(Value::as_object).unwrap_or(&root);
         let model_type = [config, &root].iter().find_map(|level| level.get("model_type")?.as_str());
@@ -172,7 +172,7 @@ impl ModelConfig {
         });
         let wanted = wanted.format(" ");
         ModelError(if self.known {
-            format!("the config leaves the routing open. Read {self}. Add {wanted}")
+            format!("a key of the routing is absent, null or not finite. Read {self}. Add {wanted}")
         } else {
             format!(
                 "the model_type is unknown, and much of a model's routing is in its code. \
@@ -190,10 +190,10 @@ impl fmt::Display for ModelConfig {
     }
 }
 
-/// Python writes an infinite float as a bare word, which JSON lacks. Nemotron's `time_step_limit`
-/// has one, and no key that is read here does.
-fn without_infinities(text: &str) -> String {
-    text.replace("-Infinity", "null").replace("Infinity", "null")
+/// Python writes a float that isn't finite as a bare word, which JSON lacks. Nemotron's
+/// `time_step_limit` has one. As a null it is passed over, or leaves its setting open.
+fn finite(text: &str) -> String {
+    text.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null")
 }
 
 /// A value of a config.

@@ -137,7 +137,7 @@ fn a_bad_config_names_its_cause() {
 #[test]
 fn a_config_reads_the_same_however_it_was_saved() {
     let text = "{\r\n\"model_type\": \"mixtral\", \"hidden_size\": 64.0, \"num_local_experts\": 8,\r\n\
-                \"time_step_limit\": [0.0, Infinity]}";
+                \"time_step_limit\": [NaN, -Infinity, Infinity]}";
     let marked = format!("\u{feff}{text}");
     let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let folder = tempfile::tempdir().unwrap();
