@@ -188,17 +188,11 @@ impl Modules {
         if let Some(loaded) = self.find(traced.key()) {
             return Ok(loaded);
         }
-        let module = self.load_source(device, &traced.code, traced.program.shared_bytes)?;
+        let module = self.load_source(device, &traced.code)?;
         Ok(self.by_key.write().unwrap_or_else(PoisonError::into_inner).insert(traced, module))
     }
 
-    /// Loads a module, and readies the device for a launch of it with this much shared memory.
-    pub fn load_source(
-        &self,
-        device: &Device,
-        code: &Handwritten,
-        shared_bytes: usize,
-    ) -> Result<Arc<Module>> {
+    pub fn load_source(&self, device: &Device, code: &Handwritten) -> Result<Arc<Module>> {
         let flights = || self.by_source.write().unwrap_or_else(PoisonError::into_inner);
         let flight = flights().entry(code.0.digest.clone()).or_default().clone();
         let result = flight.get_or_init(|| {
@@ -209,7 +203,6 @@ impl Modules {
             // The cause may pass: a full disk, a full card.
             flights().retain(|_, other| !Arc::ptr_eq(other, &flight));
         }
-        device.backend().reserve_shared(shared_bytes)?;
         result.clone()
     }
 

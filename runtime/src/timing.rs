@@ -8,6 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rand::{SeedableRng, seq::SliceRandom};
+
 use crate::{Device, Graph, Queue, Result, backend::Backend, error::ensure};
 
 const MIN_ROUNDS: usize = 5;
@@ -111,13 +113,15 @@ impl Timer {
 
         let mut samples = vec![Vec::new(); batches.len()];
         let (start, budget) = (Instant::now(), self.budget.saturating_mul(batches.len() as u32));
+        let mut order: Vec<_> = (0..batches.len()).collect();
+        let mut rng = rand_pcg::Pcg64Mcg::seed_from_u64(0);
         for round in 0..MAX_ROUNDS {
             if round >= MIN_ROUNDS && start.elapsed() >= budget {
                 break;
             }
-            // The order alternates, so that each follows a different rival.
-            for turn in 0..batches.len() {
-                let index = if round % 2 == 0 { turn } else { batches.len() - 1 - turn };
+            // In any fixed order one contender would always inherit the worst caches.
+            order.shuffle(&mut rng);
+            for &index in &order {
                 samples[index].push(batches[index].sample()?);
             }
         }
@@ -178,11 +182,9 @@ impl<'a> Batch<'a> {
                 cuda.time(queue.stream(), || graph.launch(queue))?
             }
             _ => {
-                // An untimed run takes the caches back from the last contender. One too long to
-                // be batched does so in a sliver of its time.
-                if self.runs > 1 {
-                    self.run_next()?;
-                }
+                // Untimed runs take the caches back from the last contender, and wake the pool. A
+                // run too long to be batched does so in a sliver of its time.
+                (0..(self.runs + 2) / 4).try_for_each(|_| self.run_next())?;
                 let start = Instant::now();
                 (0..self.runs).try_for_each(|_| self.run_next())?;
                 start.elapsed().as_secs_f64() * 1e6

@@ -112,11 +112,12 @@ impl Backend {
         }
     }
 
-    /// Does now what a launch with this much shared memory would have to allocate for.
-    pub fn reserve_shared(&self, bytes: usize) -> Result<()> {
-        match self {
-            Self::Cpu(cpu) => cpu.reserve_scratch(bytes),
-            Self::Cuda(_) | Self::Sim(_) => Ok(()),
+    /// Does now whatever the first launch of this shape would have to do.
+    pub fn prepare(&self, module: &Module, grid: &Grid) -> Result<()> {
+        match (self, module) {
+            (Self::Cpu(cpu), _) => cpu.reserve_scratch(grid.shared_bytes),
+            (_, Module::Cuda(module)) => module.opt_in(grid),
+            _ => Ok(()),
         }
     }
 

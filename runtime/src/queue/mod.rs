@@ -153,7 +153,7 @@ impl Queue {
             Some(module) => module,
             None => {
                 self.allow_miss(&format!("{kernel:?}"))?;
-                device.modules().load_source(device, kernel, grid.shared_bytes)?
+                device.modules().load_source(device, kernel)?
             }
         };
         // SAFETY: the caller's promise.

@@ -173,10 +173,12 @@ impl Launch {
     }
 
     pub(crate) fn load(&self, device: &Device) -> Result<Arc<Module>> {
-        match &self.traced {
-            Some(traced) => Ok(device.modules().load(device, traced)?.1.clone()),
-            None => device.modules().load_source(device, &self.code, self.grid.shared_bytes),
-        }
+        let module = match &self.traced {
+            Some(traced) => device.modules().load(device, traced)?.1.clone(),
+            None => device.modules().load_source(device, &self.code)?,
+        };
+        device.backend().prepare(&module, &self.grid)?;
+        Ok(module)
     }
 }
 

@@ -112,7 +112,7 @@ impl Cuda {
     }
 
     pub fn load(&self, source: &Source, image: &[u8]) -> Result<Module> {
-        Module::load(&self.context, self.sm, source, image)
+        Module::load(&self.context, source, image)
     }
 
     pub fn synchronize(&self) -> Result<()> {

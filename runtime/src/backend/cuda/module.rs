@@ -3,7 +3,13 @@
 use std::{
     ffi::{CString, c_void},
     mem, ptr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Release},
+        },
+    },
 };
 
 use cudarc::driver::{
@@ -18,13 +24,21 @@ use super::{
 };
 use crate::{Error, Grid, RawArg, Result, error::ensure, handwritten::Source};
 
+/// The most that a kernel gets without asking.
+const DEFAULT_SHARED_BYTES: usize = 48 << 10;
+const PORTABLE_CLUSTER: u32 = 8;
+
 pub(crate) struct Module {
     context: Arc<Context>,
     module: sys::CUmodule,
     function: sys::CUfunction,
     entry: String,
     max_threads: u64,
+    static_shared: usize,
     max_dynamic_shared: usize,
+    /// Whether each default limit has been lifted.
+    large_shared: AtomicBool,
+    large_clusters: AtomicBool,
 }
 
 // SAFETY: modules and functions belong to the context, not to a thread.
@@ -33,13 +47,7 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    /// Does all that a launch could need, so that a launch is one call and safe to capture.
-    pub(super) fn load(
-        context: &Arc<Context>,
-        sm: u32,
-        source: &Source,
-        image: &[u8],
-    ) -> Result<Self> {
+    pub(super) fn load(context: &Arc<Context>, source: &Source, image: &[u8]) -> Result<Self> {
         let entry = source.entry.clone();
         let name = CString::new(&*entry)
             .map_err(|_| Error::Invalid(format!("{entry:?} is not the name of a kernel")))?;
@@ -51,14 +59,22 @@ impl Module {
             unsafe { result::module::load_data(image.as_ptr().cast()) }
                 .during(&format!("loading {} (cuModuleLoadData)", source.file))?
         };
-        let (context, function) = (context.clone(), ptr::null_mut());
-        let mut loaded =
-            Self { context, module, function, entry, max_threads: 0, max_dynamic_shared: 0 };
-        loaded.prepare(name, sm)?;
+        let mut loaded = Self {
+            context: context.clone(),
+            module,
+            function: ptr::null_mut(),
+            entry,
+            max_threads: 0,
+            static_shared: 0,
+            max_dynamic_shared: 0,
+            large_shared: AtomicBool::new(false),
+            large_clusters: AtomicBool::new(false),
+        };
+        loaded.find_function(name)?;
         Ok(loaded)
     }
 
-    fn prepare(&mut self, name: CString, sm: u32) -> Result<()> {
+    fn find_function(&mut self, name: CString) -> Result<()> {
         let _current = self.context.enter_alone()?;
         // SAFETY: the module is loaded. Under lazy loading, this is what loads the function.
         let function = unsafe { result::module::get_function(self.module, name) }
@@ -67,20 +83,34 @@ impl Module {
         let get = |attribute| unsafe {
             function::get_function_attribute(function, attribute).during("cuFuncGetAttribute")
         };
-        // SAFETY: the function is loaded.
-        let set = |attribute, value| unsafe {
-            function::set_function_attribute(function, attribute, value)
+        let most = self.context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        self.function = function;
+        self.max_threads = get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u64;
+        self.static_shared = get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as usize;
+        self.max_dynamic_shared = most.saturating_sub(self.static_shared);
+        Ok(())
+    }
+
+    /// Lifts the default limits, once, for a kernel that needs it. Other kernels keep the driver's
+    /// own split between shared memory and L1.
+    #[inline]
+    pub fn opt_in(&self, grid: &Grid) -> Result<()> {
+        let large_cluster = grid.cluster.iter().product::<u32>() > PORTABLE_CLUSTER;
+        let large_shared = self.static_shared + grid.shared_bytes > DEFAULT_SHARED_BYTES;
+        let set = |attribute, value| {
+            let _current = self.context.enter()?;
+            // SAFETY: the function is loaded.
+            unsafe { function::set_function_attribute(self.function, attribute, value) }
                 .during("cuFuncSetAttribute")
         };
-        let opt_in =
-            self.context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-        let dynamic = opt_in.saturating_sub(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as usize);
-        set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic as i32)?;
-        if sm >= 90 {
-            set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+        if large_shared && !self.large_shared.load(Acquire) {
+            set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, self.max_dynamic_shared as i32)?;
+            self.large_shared.store(true, Release);
         }
-        self.max_threads = get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u64;
-        (self.function, self.max_dynamic_shared) = (function, dynamic);
+        if large_cluster && !self.large_clusters.load(Acquire) {
+            set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+            self.large_clusters.store(true, Release);
+        }
         Ok(())
     }
 
@@ -95,6 +125,7 @@ impl Module {
             grid.thread_count(),
             grid.shared_bytes
         );
+        self.opt_in(grid)?;
         // The driver reads as many bytes of each value as the parameter has: the low ones.
         let mut values: SmallVec<[u64; 64]> = args.iter().map(|arg| arg.bits()).collect();
         let mut pointers: SmallVec<[*mut c_void; 64]> =
