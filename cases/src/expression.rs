@@ -3,7 +3,7 @@
 //! ```text
 //! sum     = product (("+" | "-") product)*
 //! product = factor (("*" | "/") factor)*
-//! factor  = "-" factor | "(" sum ")" | number | 'text' | name "." name | name "(" sum,* ")"
+//! factor  = "-" factor | "(" sum ")" | number | 'text' | [name "."] name | name "(" sum,* ")"
 //! ```
 
 use crate::{Dtype, Error};
@@ -21,6 +21,17 @@ pub(crate) enum Value<'a> {
 
 /// Looks up `args.X` or `shapes.X`, given the two names.
 pub(crate) type Scope<'a> = &'a dyn Fn(&str, &str) -> Result<Value<'a>, Error>;
+
+/// The value of an expression whose names are these numbers, as in `m * n / 4`.
+pub fn arithmetic(text: &str, numbers: &[(&str, f64)]) -> Result<f64, Error> {
+    evaluate(text, &|group, name| {
+        let found = numbers.iter().find(|number| group == "args" && number.0 == name);
+        found.map(|number| Value::Number(number.1)).ok_or_else(|| {
+            let names: Vec<_> = numbers.iter().map(|number| number.0).collect();
+            Error::new(format!("there is no `{name}`; the names are {}", names.join(", ")))
+        })
+    })
+}
 
 pub(crate) fn evaluate<'a>(text: &'a str, scope: Scope<'a>) -> Result<f64, Error> {
     let mut parser = Parser { rest: text, depth: 0, scope };
@@ -113,7 +124,7 @@ impl<'a> Parser<'a> {
                 }
                 self.close(')', Value::Number(call(name, &arguments)?))
             }
-            None => Err(Error::new(format!("`{name}` alone means nothing; write args.{name}"))),
+            None => (self.scope)("args", name),
         }
     }
 
@@ -191,6 +202,7 @@ mod tests {
             ("2 + 3 * 4", 14.0),
             ("10 - 4 - 3", 3.0),
             ("24 / 4 / 2", 3.0),
+            ("rows * args.rows", 36.0),
             (" -(1 - 2) * 1.5e+1 ", 15.0),
             ("numel(shapes.xT) * dtypeBytes(args.dtype) + args.rows", 66.0),
             ("dim(shapes.xT, 1) * dim(shapes.xT, -1) * dtypeBytes('f32')", 60.0),
@@ -206,7 +218,7 @@ mod tests {
             ("(1 + 2", "expected `)`"),
             ("1 2", "an operator at `2`"),
             ("1 / 0", "inf"),
-            ("rows", "args.rows"),
+            ("columns", "unknown"),
             ("shapes.xT * 2", "numel"),
             ("dim(shapes.xT, 3)", "no dimension 3"),
             ("sqrt(4)", "the functions are"),

@@ -24,6 +24,7 @@ mod text;
 pub use case::{Case, CaseFile, CaseTensor, Metric, MetricKind, Preset};
 pub use dtype::Dtype;
 pub use error::Error;
+pub use expression::arithmetic;
 pub use random::Distribution;
 pub use suites::{suite, suite_names};
 pub use sweep::{MAX_CASES, sweep_values};

@@ -14,6 +14,8 @@ mod request;
 mod select;
 mod settings;
 mod signature;
+#[cfg(test)]
+mod tests;
 mod trial;
 mod tuning;
 

@@ -271,10 +271,17 @@ impl<'a> Expansion<'a> {
         Ok((request, pinned))
     }
 
-    /// The case's name, and where it lies in each sweep.
+    fn states_dtype(&self) -> bool {
+        !self.case.inputs.is_empty() || self.case.attrs.keys().any(|name| name.ends_with("dtype"))
+    }
+
+    /// The case's name, where it lies in each sweep, and any dtype that the name may now belie.
     fn name(&self, point: &[(&str, &str)]) -> String {
-        let varies = |name| self.case.sweep.contains_key(name) || self.settings.0[name].len() > 1;
-        let swept = point.iter().filter(|setting| varies(setting.0));
+        let varies =
+            |name: &str| self.case.sweep.contains_key(name) || self.settings.0[name].len() > 1;
+        let swept = point
+            .iter()
+            .filter(|(name, _)| varies(name) || (name.ends_with("dtype") && self.states_dtype()));
         let swept = swept.map(|(name, text)| format!("{name}={text}")).join(",");
         [&self.case.name, &swept].into_iter().filter(|part| !part.is_empty()).join("/")
     }

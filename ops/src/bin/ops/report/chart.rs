@@ -186,7 +186,8 @@ fn bars(palette: &Palette, records: &[&Record]) -> String {
                 ),
             };
             parts.push(format!("<g {attributes}><title>{}</title>{mark}</g>", escape(name)));
-            parts.push(label(high + 5.0, y + 9.0, "start", &figure(median)));
+            let end = if is_floor(name) { x.at(median) } else { high };
+            parts.push(label(end + 5.0, y + 9.0, "start", &figure(median)));
             y += 13.0;
         }
     }

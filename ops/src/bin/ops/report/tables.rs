@@ -109,14 +109,14 @@ pub fn notes(records: &[Record]) -> Vec<String> {
     let mut notes = errors.collect_vec();
     let modes = records.iter().filter_map(|record| {
         let launches = if record.dependent == Some(true) { "dependent" } else { "plain" };
-        Some(format!("{} cache, {launches} launches", printable(record.cache.as_ref()?)))
+        Some(format!("{} cache and {launches} launches", printable(record.cache.as_ref()?)))
     });
     notes.extend(modes.unique().map(|mode| format!("Medians, with a {mode}.")));
     let empty =
         records.iter().filter_map(|r| r.median(EMPTY)).sorted_by(f64::total_cmp).collect_vec();
     if let Some(&median) = empty.get(empty.len() / 2) {
         notes.push(format!(
-            "An empty launch takes {} µs; `copy` moves as many bytes as the case.",
+            "An empty launch takes {} µs. The copy moves as many bytes as the case.",
             figure(median)
         ));
     }
