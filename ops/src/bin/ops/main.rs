@@ -10,7 +10,9 @@ mod emit;
 mod explain;
 mod files;
 mod interrupt;
+mod launch;
 mod list;
+mod manifest;
 mod options;
 mod report;
 mod results;
@@ -73,6 +75,9 @@ enum Command {
     /// Show the config, registers, occupancy, traffic and roofline; needs no GPU
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
+    /// Run any .cu or .ptx kernel from a manifest; on sim, with every check
+    #[command(after_help = launch::EXAMPLES)]
+    Launch(launch::Args),
     /// Show and compare saved --json results
     #[command(after_help = report::EXAMPLES)]
     Report(report::Args),
@@ -119,6 +124,7 @@ fn dispatch(command: Command) -> anyhow::Result<bool> {
         Command::Tune(args) => tune::run(args),
         Command::Tuning(args) => tuning::run(args).map(done),
         Command::Explain(args) => explain::run(args),
+        Command::Launch(args) => launch::run(args),
         Command::Report(args) => report::run(args),
         Command::Cache(args) => cache::run(args).map(done),
         Command::Doctor => doctor::run().map(done),

@@ -1,0 +1,260 @@
+//! `ops launch`: run anyone's kernel from a manifest, with the simulator's checks or on a GPU.
+
+use std::path::PathBuf;
+
+use anyhow::{anyhow, bail, ensure};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kdsl::{DType, Target};
+use kdsl_ops::{
+    Error,
+    harness::{self, Failure, HostTensor},
+};
+use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Language, Tensor};
+
+use crate::{
+    console,
+    files::{self, TensorFile},
+    manifest::{Arg, Expect, Manifest},
+    options,
+    results::{self, Document, Record, TensorRecord},
+    table::printable_lines,
+};
+
+pub const EXAMPLES: &str = r#"Examples:
+  ops launch softmax.json
+  ops launch softmax.json --device cuda --out result.safetensors
+
+A manifest, whose paths are relative to itself:
+  { "source": "softmax.cu", "entry": "softmax", "grid": [37], "block": [128], "shared_bytes": 0,
+    "inputs": "x.safetensors", "outputs": { "y": { "shape": [37, 781], "dtype": "float32" } },
+    "args": [{ "tensor": "x" }, { "tensor": "y" }, { "i32": 781 }],
+    "expect": { "file": "y.safetensors", "rtol": 1e-5, "atol": 1e-6 } }"#;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A JSON file that names a .cu or .ptx kernel, its grid and its arguments
+    manifest: PathBuf,
+    /// Save every tensor after the launch, as safetensors
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// auto, cuda, cuda:N or sim; auto is cuda where there is a GPU, and otherwise sim
+    #[arg(long, default_value = "auto")]
+    device: DeviceKind,
+    /// What to compile CUDA C for: sm_80 to sm_121 [default: the card's own; sm_90 on sim]
+    #[arg(long)]
+    arch: Option<Target>,
+    /// Use programmatic dependent launch (sm_90 and later)
+    #[arg(long)]
+    dependent: bool,
+    /// Print one JSON document in place of the summary
+    #[arg(long)]
+    json: bool,
+}
+
+type Tensors = IndexMap<String, Tensor>;
+
+pub fn run(args: Args) -> anyhow::Result<bool> {
+    let mut manifest = Manifest::read(&args.manifest)?;
+    manifest.grid.dependent |= args.dependent;
+    let device = open(&args, &manifest)?;
+    let tensors = tensors(&manifest, &device)?;
+    let expected = manifest.expect.as_ref().map(|expect| expected(expect, &tensors)).transpose()?;
+
+    let described = tensors.iter().map(|(name, tensor)| {
+        let record =
+            TensorRecord { dtype: tensor.dtype().to_string(), shape: tensor.shape().into() };
+        (name.clone(), record)
+    });
+    let mut record = Record {
+        case: args.manifest.file_stem().unwrap_or_default().to_string_lossy().into(),
+        op: manifest.kernel.entry().into(),
+        tensors: described.collect(),
+        ..Record::default()
+    };
+    let queue = device.queue();
+    // SAFETY: the user asks for this kernel to be run, in a process that holds only its tensors.
+    let launched = unsafe { manifest.launch(&queue, |name| Ok(&tensors[name])) };
+    match launched.and_then(|()| queue.synchronize()) {
+        Err(error @ (Error::Faults(_) | Error::Driver(_))) => record.fail(&error.into()),
+        // The source is the user's input here, so one that doesn't compile is bad input.
+        Err(error) => bail!("{error}"),
+        Ok(()) => {
+            if let Some((expect, expected)) = manifest.expect.as_ref().zip(expected) {
+                match compare(expect, &expected, &tensors) {
+                    Ok(worst) => record.error_over_bound = Some(worst),
+                    Err(failure) => record.fail(&failure),
+                }
+            }
+            if let Some(path) = &args.out {
+                let copies: Vec<_> = tensors.values().map(HostTensor::download).try_collect()?;
+                files::save(path, tensors.keys().map(String::as_str).zip(&copies))?;
+            }
+        }
+    }
+    record.counters =
+        device.take_counters().map(|(launches, counts)| results::counters(launches, &counts));
+
+    let document = Document::on(&device, vec![record]);
+    if args.json { console::print_json(&document) } else { console::print(summary(&document)) }?;
+    Ok(document.passed())
+}
+
+fn open(args: &Args, manifest: &Manifest) -> anyhow::Result<Device> {
+    let mut options = DeviceOptions::new(match args.device {
+        DeviceKind::Auto if Device::cuda_count().is_ok() => DeviceKind::Cuda(0),
+        DeviceKind::Auto => DeviceKind::Sim,
+        DeviceKind::Cpu => bail!("a .cu or .ptx kernel runs on `cuda` or `sim`, not on `cpu`"),
+        named => named,
+    });
+    options.target = args.arch;
+    let device = Device::open(&options)?;
+    if manifest.kernel.language() == Language::Cuda {
+        options::nvrtc()?;
+    }
+    Ok(device)
+}
+
+/// The inputs with their data, then the outputs, uninitialised.
+fn tensors(manifest: &Manifest, device: &Device) -> anyhow::Result<Tensors> {
+    let mut tensors = Tensors::new();
+    if let Some(file) = manifest.inputs.as_deref().map(TensorFile::open).transpose()? {
+        for name in file.names() {
+            tensors.insert(name.into(), file.tensor(name)?.upload(device)?);
+        }
+    }
+    for (name, layout) in &manifest.outputs {
+        ensure!(!tensors.contains_key(name), "`{name}` is both in `inputs` and in `outputs`");
+        tensors.insert(name.clone(), device.poisoned(layout.dtype, &layout.shape)?);
+    }
+    manifest
+        .args
+        .iter()
+        .filter_map(Arg::tensor)
+        .try_for_each(|name| find(&tensors, name).map(drop))?;
+    Ok(tensors)
+}
+
+fn find<'a>(tensors: &'a Tensors, name: &str) -> anyhow::Result<&'a Tensor> {
+    let known = || tensors.keys().map(String::as_str);
+    tensors.get(name).ok_or_else(|| anyhow!("{}", harness::unknown("tensor", name, known())))
+}
+
+/// The expected tensors, each of which has a tensor of its name and shape to be compared with.
+fn expected(expect: &Expect, tensors: &Tensors) -> anyhow::Result<IndexMap<String, HostTensor>> {
+    let (file, path) = (TensorFile::open(&expect.file)?, expect.file.display());
+    ensure!(file.names().next().is_some(), "{path} has no tensors to compare with");
+    let read = |name: &str| {
+        let wanted = file.tensor(name)?;
+        let tensor = find(tensors, name).map_err(|error| error.context(format!("in {path}")))?;
+        let (shape, own) = (&wanted.layout().shape, tensor.shape());
+        ensure!(shape == own, "`{name}` has the shape {own:?}, but {shape:?} in {path}");
+        Ok((name.to_owned(), wanted))
+    };
+    file.names().map(read).collect()
+}
+
+/// An element. Integers stay whole, since an f64 can't tell large ones apart.
+#[derive(Clone, Copy)]
+enum Number {
+    Whole(i128),
+    Real(f64),
+}
+
+impl Number {
+    fn all(tensor: &HostTensor) -> impl Iterator<Item = Self> {
+        let dtype = tensor.layout().dtype;
+        tensor.bytes().chunks_exact(dtype.size()).map(move |bytes| {
+            let bits = bytes.iter().rev().fold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
+            let spare = 64 - 8 * dtype.size();
+            match dtype {
+                DType::F16 => Self::Real(half::f16::from_bits(bits as u16).into()),
+                DType::BF16 => Self::Real(half::bf16::from_bits(bits as u16).into()),
+                DType::F32 => Self::Real(f32::from_bits(bits as u32).into()),
+                DType::F64 => Self::Real(f64::from_bits(bits)),
+                DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
+                    Self::Whole(((bits << spare) as i64 >> spare).into())
+                }
+                _ => Self::Whole(bits.into()),
+            }
+        })
+    }
+
+    fn real(self) -> f64 {
+        match self {
+            Self::Whole(value) => value as f64,
+            Self::Real(value) => value,
+        }
+    }
+
+    /// Its error over its bound. A NaN or an infinity matches only its like.
+    fn judge(self, wanted: Self, expect: &Expect) -> f64 {
+        let (got, want) = (self.real(), wanted.real());
+        let error = match (self, wanted) {
+            (Self::Whole(got), Self::Whole(want)) => got.abs_diff(want) as f64,
+            _ if got == want || got.is_nan() && want.is_nan() => 0.0,
+            _ if got.is_finite() && want.is_finite() => (got - want).abs(),
+            _ => return f64::INFINITY,
+        };
+        if error == 0.0 { 0.0 } else { error / (expect.atol + expect.rtol * want.abs()) }
+    }
+}
+
+impl std::fmt::Display for Number {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Whole(value) => write!(f, "{value}"),
+            Self::Real(value) => write!(f, "{value:?}"),
+        }
+    }
+}
+
+/// The worst error over its bound, if that is at most 1.
+fn compare(
+    expect: &Expect,
+    expected: &IndexMap<String, HostTensor>,
+    tensors: &Tensors,
+) -> Result<f64, Failure> {
+    let (mut worst, mut messages) = (0f64, Vec::new());
+    for (name, wanted) in expected {
+        let got = HostTensor::download(&tensors[name])?;
+        let (mut wrong, mut first) = (0, None);
+        for (index, (got, want)) in Number::all(&got).zip(Number::all(wanted)).enumerate() {
+            let ratio = got.judge(want, expect);
+            worst = worst.max(ratio);
+            if ratio > 1.0 {
+                wrong += 1;
+                first.get_or_insert((index, got, want));
+            }
+        }
+        if let Some((index, got, want)) = first {
+            let (shape, count) = (&wanted.layout().shape, wanted.layout().elements());
+            let at = (0..shape.len())
+                .map(|axis| index / shape[axis + 1..].iter().product::<usize>() % shape[axis]);
+            let at = at.format(", ");
+            messages.push(format!("{name}[{at}] is {got}, and {want} is wanted; {wrong} of {count} elements are outside the tolerance"));
+        }
+    }
+    if messages.is_empty() {
+        Ok(worst)
+    } else {
+        Err(Failure::Wrong { message: messages.join("\n"), error_over_bound: worst })
+    }
+}
+
+fn summary(document: &Document) -> String {
+    let record = &document.results[0];
+    let mut lines =
+        vec![document.device.to_string(), format!("{}: {}", record.op, record.status.name())];
+    let passed =
+        |worst| format!("the expected tensors match; the worst error is {worst:.2} of its bound");
+    lines.extend(record.error.clone().or(record.error_over_bound.map(passed)));
+    let counters = record.counters.iter().filter_map(|counters| counters.as_object()).flatten();
+    let shown = counters.filter(|(name, _)| record.faults.is_empty() && *name != "launches");
+    lines.extend(
+        shown.map(|(name, count)| {
+            format!("  {:<24}{:>14}", name.replace('_', " "), count.to_string())
+        }),
+    );
+    printable_lines(&lines.join("\n")) + "\n"
+}

@@ -1,0 +1,162 @@
+//! A launch manifest: anyone's `.cu` or `.ptx` kernel, with its shape and its arguments.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use indexmap::IndexMap;
+use kdsl_ops::{Result, harness::Layout};
+use kdsl_runtime::{Grid, Handwritten, Language, Queue, RawArg, Tensor};
+use serde::Deserialize;
+
+/// The version of the file's format.
+const FORMAT: u32 = 1;
+
+/// A manifest, with its source read and its paths resolved.
+pub struct Manifest {
+    pub kernel: Handwritten,
+    pub grid: Grid,
+    pub args: Vec<Arg>,
+    /// A safetensors file. Its tensors start with their data, and may be written.
+    pub inputs: Option<PathBuf>,
+    /// The tensors that start uninitialised.
+    pub outputs: IndexMap<String, Layout>,
+    pub expect: Option<Expect>,
+}
+
+/// One argument of the kernel.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Arg {
+    Tensor(String),
+    /// A tensor that a dependent launch may read before it waits.
+    Weights(String),
+    I32(i32),
+    U32(u32),
+    I64(i64),
+    U64(u64),
+    F32(f32),
+    F64(f64),
+}
+
+impl Arg {
+    /// The name of its tensor, unless it is a number.
+    pub fn tensor(&self) -> Option<&str> {
+        match self {
+            Self::Tensor(name) | Self::Weights(name) => Some(name),
+            _ => None,
+        }
+    }
+}
+
+/// The tensors that the launch must leave, within |got − want| ≤ atol + rtol·|want|.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Expect {
+    pub file: PathBuf,
+    #[serde(default)]
+    pub rtol: f64,
+    #[serde(default)]
+    pub atol: f64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    format: Option<u32>,
+    source: PathBuf,
+    entry: String,
+    grid: Vec<u32>,
+    block: Vec<u32>,
+    cluster: Option<Vec<u32>>,
+    #[serde(default)]
+    shared_bytes: usize,
+    #[serde(default)]
+    dependent: bool,
+    inputs: Option<PathBuf>,
+    #[serde(default)]
+    outputs: IndexMap<String, Output>,
+    #[serde(default)]
+    args: Vec<Arg>,
+    expect: Option<Expect>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Output {
+    shape: Vec<usize>,
+    dtype: String,
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let text = kdsl_cases::read_text(path)?;
+        let parse = || Self::resolve(serde_json::from_str(&text)?, path.parent().unwrap_or(path));
+        parse().with_context(|| format!("in the manifest {}", path.display()))
+    }
+
+    fn resolve(written: Written, folder: &Path) -> anyhow::Result<Self> {
+        let format = written.format.unwrap_or(FORMAT);
+        ensure!(format == FORMAT, "it has format {format}, and this version reads {FORMAT}");
+        let extension = written.source.extension().map(|text| text.to_ascii_lowercase());
+        let language = match extension.as_ref().and_then(|text| text.to_str()) {
+            Some("cu") => Language::Cuda,
+            Some("ptx") => Language::Ptx,
+            _ => bail!("`source` must be a .cu or .ptx file, not {}", written.source.display()),
+        };
+        let source = kdsl_cases::read_text(&folder.join(&written.source))?;
+        let file = written.source.file_name().unwrap_or_default().to_string_lossy();
+
+        let grid = Grid::new_3d(shape("grid", &written.grid)?, shape("block", &written.block)?)
+            .cluster(shape("cluster", written.cluster.as_deref().unwrap_or(&[1]))?)
+            .shared_bytes(written.shared_bytes)
+            .dependent(written.dependent);
+        let outputs = written.outputs.into_iter().map(|(name, Output { shape, dtype })| {
+            let dtype = dtype.parse().with_context(|| format!("the output `{name}`"))?;
+            anyhow::Ok((name, Layout { dtype, shape }))
+        });
+        let expect =
+            written.expect.map(|expect| Expect { file: folder.join(expect.file), ..expect });
+        let tolerant = |expect: &Expect| expect.rtol >= 0.0 && expect.atol >= 0.0;
+        ensure!(expect.as_ref().is_none_or(tolerant), "`rtol` and `atol` must not be negative");
+        Ok(Self {
+            kernel: Handwritten::from_file(language, source, &written.entry, &file),
+            grid,
+            args: written.args,
+            inputs: written.inputs.map(|file| folder.join(file)),
+            outputs: outputs.collect::<anyhow::Result<_>>()?,
+            expect,
+        })
+    }
+
+    /// Launches the kernel on the tensors that `tensor` finds by name.
+    ///
+    /// # Safety
+    /// As for [`Queue::launch_raw`]: on a GPU, the kernel must be right for these tensors.
+    pub unsafe fn launch<'a>(
+        &'a self,
+        queue: &Queue,
+        tensor: impl Fn(&str) -> Result<&'a Tensor>,
+    ) -> Result<()> {
+        let args = self.args.iter().map(|arg| {
+            Ok(match *arg {
+                Arg::Tensor(ref name) => RawArg::Out(name, tensor(name)?),
+                Arg::Weights(ref name) => RawArg::Weights(name, tensor(name)?),
+                Arg::I32(value) => RawArg::I32(value),
+                Arg::U32(value) => RawArg::U32(value),
+                Arg::I64(value) => RawArg::I64(value),
+                Arg::U64(value) => RawArg::U64(value),
+                Arg::F32(value) => RawArg::F32(value),
+                Arg::F64(value) => RawArg::F64(value),
+            })
+        });
+        // SAFETY: the caller's promise.
+        unsafe { queue.launch_raw(&self.kernel, self.grid, &args.collect::<Result<Vec<_>>>()?) }
+    }
+}
+
+/// A shape of up to three numbers. Those left out are 1.
+fn shape(field: &str, numbers: &[u32]) -> anyhow::Result<[u32; 3]> {
+    let count = numbers.len();
+    ensure!((1..=3).contains(&count), "`{field}` takes one to three numbers, not {count}");
+    Ok(std::array::from_fn(|axis| numbers.get(axis).copied().unwrap_or(1)))
+}
