@@ -1,10 +1,12 @@
-// The handwritten CPU gated relative position bias. A block takes LANES rows of one head of rel_pos,
+// The handwritten CPU gated relative position bias. A block takes ROWS rows of one head of rel_pos,
 // so that their gates are one vector, and scales them for each sequence while they are in cache.
 //
-// Defined: the types T, QUERY_BIAS and BIAS; BATCH, SEQ, HEADS, HEAD_SIZE and D; and STREAM, when the
-// output is too large to stay in cache. The scratch memory has room for 2 * HEAD_SIZE floats.
+// Defined: the types T, QUERY_BIAS and BIAS; BATCH, SEQ, HEADS, HEAD_SIZE and D; ROWS; and STREAM, when
+// the output is too large to stay in cache. The scratch memory has room for 2 * HEAD_SIZE floats.
 
-#define TILES CEIL_DIV(SEQ, LANES)
+_Static_assert(ROWS <= LANES, "a block's gates are one vector");
+
+#define TILES CEIL_DIV(SEQ, ROWS)
 #define HALF (D / 2)
 
 // Sums each half of the D values at `from`, where `room` values can be read.
@@ -36,7 +38,7 @@ void gated_rel_pos_bias(const uint64_t *slots, int first, int end, void *scratch
     SUM_HALVES(bias, D, u_bias, r_bias);
 
     for (int block = first; block < end; ++block) {
-        const ptrdiff_t head = block / TILES, top = block % TILES * LANES, rows = MIN(LANES, SEQ - top);
+        const ptrdiff_t head = block / TILES, top = block % TILES * ROWS, rows = MIN(ROWS, SEQ - top);
         const QUERY_BIAS *query_bias = (const QUERY_BIAS *)slots[1] + head * HEAD_SIZE;
         const float eco = load((const T *)slots[5] + head, 1)[0];
         for (ptrdiff_t batch = 0; batch < BATCH; ++batch) {

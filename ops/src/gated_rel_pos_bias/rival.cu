@@ -9,16 +9,18 @@
 constexpr int VEC = 16 / sizeof(T), HALF = D / 2, W_VEC = least(HALF & -HALF, VEC);
 constexpr long long ROWS = (long long)HEADS * SEQ, PLANE = ROWS * SEQ;
 constexpr bool IN_PHASE = BATCH == 1 || PLANE % VEC == 0;
+// A large weight's halves are summed once a block, where a small one's aren't worth the barrier.
+constexpr bool BLOCK_SUMS = HEAD_SIZE * D > 1024 && HEAD_SIZE <= 4096;
 using Cut = Row<SEQ, VEC>;
 
-DEVICE float sum_half(const T *weights) {
-    float sum = 0.f;
+DEVICE float2 sum_halves(const T *row) {
+    float2 sums = {0.f, 0.f};
 #pragma unroll 4
     for (int e = 0; e < HALF; e += W_VEC) {
-        const auto pack = load<W_VEC>(weights + e);
-        UNROLL for (int i = 0; i < W_VEC; ++i) sum += pack[i];
+        const auto first = load<W_VEC>(row + e), second = load<W_VEC>(row + HALF + e);
+        UNROLL for (int i = 0; i < W_VEC; ++i) sums.x += first[i], sums.y += second[i];
     }
-    return sum;
+    return sums;
 }
 
 template <int COUNT> DEVICE void scale(T *to, const Pack<T, COUNT> &pack, const float (&gate)[SHARE]) {
@@ -49,18 +51,23 @@ gated_rel_pos_bias(const T *RESTRICT query, const QUERY_BIAS *RESTRICT query_bia
         if (step * LANES + lane < cut.packs) held[step] = load<VEC, IN_PHASE>(from + cut.pack(step * LANES + lane));
     if (cut.has_loose(lane)) loose = load<1>(from + cut.loose(lane));
 
+    __shared__ float2 block_sums[BLOCK_SUMS ? HEAD_SIZE : 1];
+    if (BLOCK_SUMS) {
+        for (int h = threadIdx.x; h < HEAD_SIZE; h += THREADS) block_sums[h] = sum_halves(weight + h * D);
+        __syncthreads();
+    }
     float u[SHARE] = {}, r[SHARE] = {}, gate[SHARE], u_bias = 0.f, r_bias = 0.f;
     const T *q = query + (((long long)first_batch * SEQ + position) * HEADS + head) * HEAD_SIZE;
 #pragma unroll 4
     for (int base = 0; base < HEAD_SIZE; base += LANES) {
         const int h = base + lane;
         if (HEAD_SIZE % LANES && h >= HEAD_SIZE) break;
-        const float u_weight = sum_half(weight + h * D), r_weight = sum_half(weight + h * D + HALF);
+        const float2 sums = BLOCK_SUMS ? block_sums[h] : sum_halves(weight + h * D);
         const float shift = load_one(query_bias + head * HEAD_SIZE + h);
         UNROLL for (int b = 0; b < SHARE; ++b) {
             const float value = load_one(q + b * ROWS * HEAD_SIZE + h) + shift;
-            u[b] = fmaf(value, u_weight, u[b]);
-            r[b] = fmaf(value, r_weight, r[b]);
+            u[b] = fmaf(value, sums.x, u[b]);
+            r[b] = fmaf(value, sums.y, r[b]);
         }
     }
     for (int base = 0; base < HALF; base += LANES)

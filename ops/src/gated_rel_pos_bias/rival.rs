@@ -44,8 +44,9 @@ impl Rival for Handwritten {
             return Ok(Some(Box::new(on_cuda(kernel, &gated, pinned)?)));
         }
         let (chosen, stream) = stores(problem, device, pinned);
-        let blocks = num_heads * seq.div_ceil(device.target().vector_bytes() / 4);
-        let kernel = kernel.flag("STREAM", stream);
+        let rows = device.target().vector_bytes() / 4;
+        let blocks = num_heads * seq.div_ceil(rows);
+        let kernel = kernel.define("ROWS", rows).flag("STREAM", stream);
         // SAFETY: a block writes its own rows of the output, with the scratch that it asks for.
         let launch = unsafe { kernel.launch(include_str!("rival.c"), ENTRY, blocks, 1) }?;
         Ok(Some(Box::new(Launches::one(launch.scratch(2 * head_size), chosen))))

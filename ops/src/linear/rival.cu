@@ -8,7 +8,7 @@
 // Eight lanes take a block of 256 weights. A lane's 16 bytes hold two pieces of 16 weights, one
 // in the low nibbles and one in the high. The products are in integers, with x rounded to int8.
 using W = uint4;
-constexpr int UNITS = K / 32, PIECES = K / 16;
+constexpr int UNITS = K / 32;
 
 struct Weights {
     uint4 header, nibbles;
@@ -19,13 +19,14 @@ struct Weights {
     }
 };
 
-// Each piece of x, with its step and its sum. A block's pieces lie in the order that lanes read them.
-__shared__ int4 rounded[M][PIECES];
-__shared__ float2 step_and_sum[M][PIECES];
+// Each piece of x, with its step and its sum. The pieces lie in the order that lanes read them.
+__shared__ int4 rounded[M][2][UNITS];
+__shared__ float2 step_and_sum[M][2][UNITS];
 
 DEVICE void prepare(const T *x) {
-    for (int i = threadIdx.x; i < M * PIECES; i += 32 * WARPS) {
-        const Pack<T, 16> values = load<16>(x + 16 * i);
+    for (int i = threadIdx.x; i < M * 2 * UNITS; i += 32 * WARPS) {
+        const int t = i / (2 * UNITS), high = i / UNITS % 2, unit = i % UNITS;
+        const Pack<T, 16> values = load<16>(x + t * K + unit / 2 * 64 + high * 32 + unit % 2 * 16);
         // fmaxf drops a NaN, so `poison` carries it to the step.
         float top = 0.f, poison = 0.f;
         UNROLL for (int e = 0; e < 16; ++e) top = fmaxf(top, fabsf(values[e])), poison = fmaf(values[e], 0.f, poison);
@@ -33,9 +34,8 @@ DEVICE void prepare(const T *x) {
         int word[4] = {}, sum = 0;
         UNROLL for (int e = 0; e < 16; ++e) word[e / 4] |= (__float2int_rn(values[e] * inverse) & 0xff) << e % 4 * 8;
         UNROLL for (int w = 0; w < 4; ++w) sum = __dp4a(word[w], 0x01010101, sum);
-        const int piece = i % PIECES, slot = (piece & ~14) | (piece & 2) << 2 | (piece & 12) >> 1;
-        rounded[i / PIECES][slot] = {word[0], word[1], word[2], word[3]};
-        step_and_sum[i / PIECES][slot] = {step, step * sum};
+        rounded[t][high][unit] = {word[0], word[1], word[2], word[3]};
+        step_and_sum[t][high][unit] = {step, step * sum};
     }
     __syncthreads();
 }
@@ -49,11 +49,10 @@ DEVICE void accumulate(const T *, const Weights (&w)[ROWS], int unit, float (&su
         UNROLL for (int high = 0; high < 2; ++high) {
             const float scale = f16::get(&h.x, 0) * (scales >> 8 * high & 63);
             const float minimum = f16::get(&h.x, 1) * (minimums >> 8 * high & 63);
-            const int slot = unit / 8 * 16 + 8 * high + unit % 8;
             const auto four = [=](unsigned word) { return (int)(word >> 4 * high & 0x0f0f0f0f); };
             UNROLL for (int t = 0; t < M; ++t) {
-                const int4 a = rounded[t][slot];
-                const float2 of = step_and_sum[t][slot];
+                const int4 a = rounded[t][high][unit];
+                const float2 of = step_and_sum[t][high][unit];
                 const int dot = __dp4a(four(q.x), a.x, __dp4a(four(q.y), a.y, __dp4a(four(q.z), a.z, __dp4a(four(q.w), a.w, 0))));
                 sum[t][r] += scale * of.x * dot - minimum * of.y;
             }
