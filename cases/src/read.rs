@@ -109,7 +109,9 @@ impl CaseFile {
 }
 
 fn parse_file(text: &str) -> Result<CaseFile, Error> {
-    let json = serde_json::from_str(text).map_err(|cause| Error::new(cause).within("bad JSON"))?;
+    let mut json =
+        serde_json::from_str(text).map_err(|cause| Error::new(cause).within("bad JSON"))?;
+    make_whole(&mut json);
     let mut warnings = Vec::new();
     let raw: RawFile = decode(json, |warning| warnings.push(warning))?;
     if let Some(format) = raw.format.filter(|&format| format != FORMAT) {
@@ -138,6 +140,18 @@ fn parse_file(text: &str) -> Result<CaseFile, Error> {
     Ok(CaseFile { description: raw.description, tunable_space, cases, warnings })
 }
 
+/// Turns `256.0` into `256`, since JSON has one kind of number and scripts write either.
+fn make_whole(json: &mut Json) {
+    match json {
+        Json::Array(items) => items.iter_mut().for_each(make_whole),
+        Json::Object(fields) => fields.values_mut().for_each(make_whole),
+        _ => {
+            let whole = json.as_f64().filter(|x| json.is_f64() && *x == f64::from(*x as u32));
+            *json = whole.map_or_else(|| json.take(), |x| (x as u32).into());
+        }
+    }
+}
+
 /// Deserialises, naming the key in an error and warning of each key that is not read.
 fn decode<T: DeserializeOwned>(json: Json, mut warn: impl FnMut(String)) -> Result<T, Error> {
     // serde would take a list as the fields in order.
@@ -159,7 +173,7 @@ impl RawCase {
         op: Option<&str>,
         shared: &IndexMap<String, String>,
     ) -> Result<Case, Error> {
-        let name = self.name.clone().unwrap_or(fallback_name);
+        let name = self.name.clone().filter(|name| !name.is_empty()).unwrap_or(fallback_name);
         let mut attrs = shared.clone();
         attrs.extend(settings("attrs", &self.attrs, str::to_owned, word)?);
         if let Some((key, _)) = self.inputs.iter().find(|(_, t)| t.dist == Some(Dist::Empty)) {

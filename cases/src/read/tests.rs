@@ -71,6 +71,13 @@ fn a_bad_value_names_the_file_the_case_and_the_key() {
 }
 
 #[test]
+fn a_whole_number_may_have_a_point() {
+    let text = sample().to_string().replace("[1,2,3,3]", "[1.0,2.0,3.0,3e0]");
+    assert!(text.contains("3e0"));
+    assert_eq!(CaseFile::parse("f.json", &text), parse(&sample()));
+}
+
+#[test]
 fn limits_are_refusals() {
     let sweep = json!({ "cases": [{ "sweep": { "m": "1..1000", "k": "1..1000" } }] });
     assert!(parse(&sweep).unwrap_err().to_string().contains("limit of 100000 cases"));

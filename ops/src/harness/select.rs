@@ -197,7 +197,9 @@ impl<'a> Expansion<'a> {
         }
         let is_swept = user.sweep().is_some();
         let space = Arc::new(Settings(source.file.tunable_space.clone()));
-        let settings = user.over(own);
+        // A file's sweep of `with` stays a sweep, so this is no `Settings::over`.
+        own.0.extend(user.0);
+        let settings = own;
         Self { source, case, operator, settings, is_reshaped, is_fresh, is_swept, space }
     }
 

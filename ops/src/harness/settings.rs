@@ -33,10 +33,26 @@ impl Settings {
         Ok(Self(settings))
     }
 
-    /// These settings, over `base`.
+    /// These settings, over `base`. `with` and `without` add to the base's, and overrule it only
+    /// for the tensors that they name.
     pub fn over(self, mut base: Self) -> Self {
+        let switched = [self.switched("with"), self.switched("without")].concat();
+        let switches = ["with", "without"].map(|switch| {
+            let kept = base.switched(switch).into_iter().filter(|name| !switched.contains(name));
+            (switch.to_owned(), kept.chain(self.switched(switch)).join("+"))
+        });
         base.0.extend(self.0);
+        for (switch, names) in switches {
+            match names.is_empty() {
+                true => base.0.shift_remove(&switch),
+                false => base.0.insert(switch, vec![names]),
+            };
+        }
         base
+    }
+
+    fn switched(&self, switch: &str) -> Vec<&str> {
+        self.0.get(switch).into_iter().flatten().flat_map(|names| names.split('+')).collect()
     }
 
     /// Takes out the settings that `leaves` picks, by name and values.

@@ -40,6 +40,14 @@ fn a_name_shows_a_dtype_that_the_user_changed() {
 }
 
 #[test]
+fn optional_tensors_add_to_a_models() {
+    let model = Settings::parse(["with=bias", "without=score_bias"]).unwrap();
+    let user = Settings::parse(["with=valid_rows,score_bias"]).unwrap();
+    let settings = user.over(model);
+    assert_eq!(Vec::from_iter(settings.values()), [("with", "bias+valid_rows+score_bias")]);
+}
+
+#[test]
 fn every_suite_resolves() {
     let names = kdsl_cases::suite_names().chain(OPERATORS.iter().map(|op| op.signature().name));
     names.for_each(|name| assert!(!jobs(name).is_empty()));

@@ -16,7 +16,8 @@ use crate::{
     allocations, console,
     options::{Cases, Temperature},
     report,
-    results::{self, COPY, EMPTY, KDSL, Record, RivalRecord, Status, YOURS},
+    results::{self, COPY, EMPTY, KDSL, Record, RivalRecord, Share, Status, YOURS},
+    rival::Yours,
     session::{self, Session, verify},
 };
 
@@ -36,6 +37,9 @@ pub struct Args {
     session: session::Args,
     #[command(flatten)]
     clock: Clock,
+    /// Race your own kernel too: a manifest like that of `ops launch`, on the case's tensors
+    #[arg(long, value_name = "MANIFEST")]
+    rival: Option<PathBuf>,
     /// Also write one self-contained page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -55,6 +59,9 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
     let jobs = args.cases.jobs()?;
     let mut session = Session::open(&args.session)?;
     session.races = true;
+    if let Some(path) = &args.rival {
+        session.yours = Some(Box::new(Yours::read(path, &jobs, &session.device)?));
+    }
     let document = session.run("timing", &jobs, |ready, trial, record| {
         let rivals = ready.rivals.iter().map(|(rival, plan)| (rival.name(), plan.as_deref()));
         race(ready.job, trial, &*ready.ours.plan, rivals, &args.clock, record)
@@ -183,6 +190,24 @@ fn time(
     record.cache = Some(if cold_copies.is_some() { "cold" } else { "warm" }.into());
     record.dependent = Some(queue.options().dependent);
     record.allocations = Some(allocations::during(|| entrants[0].launch(queue, 0))?);
+    record.launches = shares(queue, &entrants[0], budget)?;
     record.add_rates();
     Ok(())
+}
+
+/// Each launch of a plan that has several, timed alone and warm.
+fn shares(queue: &Queue, entrant: &Entrant, budget: Duration) -> Result<Vec<Share>> {
+    let parts = queue.capture(|queue| entrant.launch(queue, 0))?.split()?;
+    if parts.len() < 2 {
+        return Ok(Vec::new());
+    }
+    let launches =
+        parts.iter().map(|(_, graph)| |queue: &Queue, _| graph.launch(queue)).collect_vec();
+    let contenders = launches.iter().map(|launch| launch as Contender).collect_vec();
+    let timings = Timer::new(queue).budget(budget / parts.len() as u32).run(&contenders)?;
+    let share = |(part, timing): (&(String, _), kdsl_runtime::Timing)| Share {
+        kernel: part.0.clone(),
+        median_us: timing.median_us,
+    };
+    Ok(parts.iter().zip(timings).map(share).collect())
 }

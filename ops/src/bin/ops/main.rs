@@ -16,6 +16,7 @@ mod manifest;
 mod options;
 mod report;
 mod results;
+mod rival;
 mod run;
 mod session;
 mod table;

@@ -94,6 +94,11 @@ impl Manifest {
         parse().with_context(|| format!("in the manifest {}", path.display()))
     }
 
+    /// The manifest that the file at `path` would be if it held `json`.
+    pub fn from_json(json: serde_json::Value, path: &Path) -> anyhow::Result<Self> {
+        Self::resolve(serde_json::from_value(json)?, path.parent().unwrap_or(path))
+    }
+
     fn resolve(written: Written, folder: &Path) -> anyhow::Result<Self> {
         let format = written.format.unwrap_or(FORMAT);
         ensure!(format == FORMAT, "it has format {format}, and this version reads {FORMAT}");
@@ -101,7 +106,8 @@ impl Manifest {
         let language = match extension.as_ref().and_then(|text| text.to_str()) {
             Some("cu") => Language::Cuda,
             Some("ptx") => Language::Ptx,
-            _ => bail!("`source` must be a .cu or .ptx file, not {}", written.source.display()),
+            Some("c") => Language::C,
+            _ => bail!("`source` must be a .cu, .ptx or .c file, not {}", written.source.display()),
         };
         let source = kdsl_cases::read_text(&folder.join(&written.source))?;
         let file = written.source.file_name().unwrap_or_default().to_string_lossy();

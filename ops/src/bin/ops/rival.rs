@@ -1,0 +1,191 @@
+//! `bench --rival`: the user's own kernel, from a launch manifest whose numbers may be expressions.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use itertools::Itertools;
+use kdsl_ops::{
+    Error, Result, Tunables,
+    harness::{self, Job, Layout, Plan, Problem, Rival, Tensors},
+};
+use kdsl_runtime::{Device, Handwritten, Language, Queue};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    manifest::{Arg, Manifest},
+    results::YOURS,
+};
+
+/// A manifest, before a case's numbers are filled in.
+pub struct Yours {
+    path: PathBuf,
+    json: Map<String, Value>,
+}
+
+impl Yours {
+    /// Reads the manifest, and sees that it suits the device and at least one job.
+    pub fn read(path: &Path, jobs: &[Job], device: &Device) -> anyhow::Result<Self> {
+        let text = kdsl_cases::read_text(path)?;
+        let json = serde_json::from_str(&text)
+            .with_context(|| format!("in the manifest {}", path.display()))?;
+        let yours = Self { path: path.into(), json };
+        let mut served = 0;
+        for job in jobs {
+            served += usize::from(yours.plan(&job.problem, device, &Tunables::new())?.is_some());
+        }
+        ensure!(served > 0, "the `outputs` of {} have the shape of no case here", path.display());
+        if served < jobs.len() {
+            log::warn!(
+                "the `outputs` of {} fit {served} of the {} cases",
+                path.display(),
+                jobs.len()
+            );
+        }
+        Ok(yours)
+    }
+
+    fn specialise(&self, problem: &Problem) -> anyhow::Result<Manifest> {
+        let numbers = problem.params.iter().filter_map(|(&name, value)| match *value {
+            harness::Value::Size(size) => Some((name, size as f64)),
+            harness::Value::Float(float) => Some((name, float)),
+            harness::Value::Flag(flag) => Some((name, flag.into())),
+            harness::Value::Choice(_) => None,
+        });
+        let (numbers, mut json) = (numbers.collect_vec(), self.json.clone());
+        for key in ["defines", "grid", "block", "cluster", "shared_bytes", "args"] {
+            let fill = |value| fill(value, key, &numbers).with_context(|| format!("`{key}`"));
+            json.get_mut(key).map(fill).transpose()?;
+        }
+        let defines = json.shift_remove("defines");
+        let mut manifest = Manifest::from_json(json.into(), &self.path)?;
+        if let Some(defines) = defines {
+            manifest.kernel = define(
+                &manifest.kernel,
+                &defines,
+                self.json["source"].as_str().unwrap_or_default(),
+            )?;
+        }
+        Ok(manifest)
+    }
+}
+
+/// Replaces each expression under `key` by its value.
+fn fill(value: &mut Value, key: &str, numbers: &[(&str, f64)]) -> anyhow::Result<()> {
+    match value {
+        Value::Array(items) => items.iter_mut().try_for_each(|item| fill(item, key, numbers))?,
+        Value::Object(fields) => {
+            fields.iter_mut().try_for_each(|(key, field)| fill(field, key, numbers))?
+        }
+        Value::String(text) if !matches!(key, "tensor" | "weights") => {
+            let number = kdsl_cases::arithmetic(text, numbers)?;
+            *value = if matches!(key, "f32" | "f64") {
+                json!(number)
+            } else {
+                json!(number.ceil() as u64)
+            };
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The kernel with these `#define`s before its first line. Only names and numbers get in.
+fn define(kernel: &Handwritten, defines: &Value, file: &str) -> anyhow::Result<Handwritten> {
+    ensure!(kernel.language() != Language::Ptx, "PTX has no preprocessor to take `defines`");
+    let mut text = String::new();
+    for (name, value) in defines.as_object().context("`defines` should be an object")? {
+        let is_name =
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        ensure!(
+            is_name && value.is_number(),
+            "`defines` takes names and numbers, not {name:?}: {value}"
+        );
+        text += &format!("#define {name} {value}\n");
+    }
+    text += &format!("#line 1\n{}", kernel.source());
+    let file = Path::new(file).file_name().unwrap_or_default().to_string_lossy();
+    Ok(Handwritten::from_file(kernel.language(), text, kernel.entry(), &file))
+}
+
+impl Rival for Yours {
+    fn name(&self) -> &'static str {
+        YOURS
+    }
+
+    fn plan(
+        &self,
+        problem: &Problem,
+        device: &Device,
+        _: &Tunables,
+    ) -> Result<Option<Box<dyn Plan>>> {
+        let plan =
+            self.specialise(problem).and_then(|manifest| Launch::new(manifest, problem, device));
+        let plan = plan.map_err(|error| {
+            Error::Invalid(format!("--rival {}: {error:#}", self.path.display()))
+        })?;
+        Ok(plan.map(|launch| Box::new(launch) as _))
+    }
+}
+
+struct Launch {
+    manifest: Manifest,
+    /// Each of the manifest's outputs that the operator lacks, with its place in the workspace.
+    scratch: Vec<(String, Layout, usize)>,
+    workspace_bytes: usize,
+}
+
+impl Launch {
+    /// `None` if the manifest was written for another shape.
+    fn new(manifest: Manifest, problem: &Problem, device: &Device) -> anyhow::Result<Option<Self>> {
+        match (manifest.kernel.language() == Language::C, device.target().is_cuda()) {
+            (true, true) => bail!("a .c kernel runs on `cpu`, not on {device}"),
+            (false, false) => {
+                bail!("a .cu or .ptx kernel runs on `cuda` or `sim`, not on {device}")
+            }
+            _ => {}
+        }
+        let (mut scratch, mut workspace_bytes) = (Vec::new(), 0usize);
+        for (name, layout) in &manifest.outputs {
+            match problem.layout(name) {
+                Some(wanted) if wanted != layout => return Ok(None),
+                Some(_) => {}
+                None => {
+                    device.check_memory(layout.bytes())?;
+                    scratch.push((name.clone(), layout.clone(), workspace_bytes));
+                    workspace_bytes += layout.bytes().next_multiple_of(256);
+                }
+            }
+        }
+        let known =
+            || problem.layouts().map(|l| l.0).chain(manifest.outputs.keys().map(String::as_str));
+        if let Some(name) =
+            manifest.args.iter().filter_map(Arg::tensor).find(|name| !known().contains(name))
+        {
+            return Err(anyhow!(harness::unknown("tensor", name, known())));
+        }
+        Ok(Some(Self { manifest, scratch, workspace_bytes }))
+    }
+}
+
+impl Plan for Launch {
+    fn tunables(&self) -> Tunables {
+        Tunables::new()
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes
+    }
+
+    fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {
+        let carve = |(_, layout, at): &(_, Layout, _)| {
+            tensors.workspace.carve(*at, layout.dtype, &layout.shape)
+        };
+        let carved: Vec<_> = self.scratch.iter().map(carve).try_collect()?;
+        let find = |name: &str| match self.scratch.iter().position(|scratch| scratch.0 == name) {
+            Some(at) => Ok(&carved[at]),
+            None => Ok(&tensors[name]),
+        };
+        // SAFETY: the user asks for this kernel to be run on these tensors, and vouches for it.
+        unsafe { self.manifest.launch(queue, find) }
+    }
+}

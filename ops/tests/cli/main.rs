@@ -1,0 +1,102 @@
+//! The `ops` command, as a user runs it.
+
+mod bad_input;
+mod cases;
+mod report;
+mod rival;
+mod run;
+mod tools;
+mod tuning;
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Output},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A router that compiles and runs in no time.
+const SMALL: &str = "router m=3 k=64 n=5";
+
+/// A working folder with a cache of its own.
+struct Shell(TempDir);
+
+/// How a command ended.
+struct Ran {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Shell {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn save(&self, name: &str, json: &Value) {
+        self.write(name, json.to_string());
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ops"));
+        command.args(line.split_whitespace()).current_dir(&self.0);
+        command.env("KDSL_CACHE_DIR", self.path("cache")).env_remove("KDSL_TUNING");
+        command
+    }
+
+    fn ops(&self, line: &str) -> Ran {
+        self.command(line).output().unwrap().into()
+    }
+
+    /// The document of a command that passes.
+    #[track_caller]
+    fn json(&self, line: &str) -> Value {
+        self.ops(&format!("{line} --json")).exits(0).json()
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
+        Self { code: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        assert!(!self.stderr.contains("panicked"), "{}", self.stderr);
+        self
+    }
+
+    /// Exit 2, no results, and one error that has these words.
+    #[track_caller]
+    fn refuses(self, words: &str) {
+        let Self { stdout, stderr, .. } = self.exits(2);
+        assert_eq!(stdout, "");
+        assert_eq!(stderr.lines().filter(|line| line.starts_with("error")).count(), 1, "{stderr}");
+        assert!(stderr.contains(words), "wanted `{words}` in: {stderr}");
+    }
+
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+/// One field of each result.
+fn column(document: &Value, pointer: &str) -> Vec<Value> {
+    let results = document["results"].as_array().unwrap().iter();
+    results.map(|result| result.pointer(pointer).cloned().unwrap_or_default()).collect()
+}

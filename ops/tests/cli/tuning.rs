@@ -1,0 +1,51 @@
+//! `ops tune`, and what becomes of its winners.
+
+use std::{
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use crate::{Ran, SMALL, Shell, column};
+
+const QUICK: &str = "--device cpu --time 1 --effort 0";
+
+#[test]
+fn winners_are_used_shipped_and_pinned() {
+    let (here, there) = (Shell::new(), Shell::new());
+    let check = format!("check {SMALL} --device cpu");
+    let tuned = here.json(&format!("tune {SMALL} {QUICK}"));
+    let checked = here.json(&check);
+    assert_eq!(column(&checked, "/params"), column(&tuned, "/params"));
+    assert_eq!(column(&checked, "/tuned"), [true]);
+    assert!(here.json(&format!("{check} --no-tuned"))["results"][0]["tuned"].is_null());
+
+    let file = there.path("shipped.json");
+    here.ops(&format!("tuning export {}", file.display())).exits(0);
+    let pinned =
+        |line: &str| Ran::from(there.command(line).env("KDSL_TUNING", &file).output().unwrap());
+    assert_eq!(
+        pinned(&format!("{check} --json")).exits(0).json()["fingerprint"],
+        checked["fingerprint"]
+    );
+    pinned(&format!("tune {SMALL} {QUICK}")).refuses("pins");
+    assert!(there.json(&check)["fingerprint"].is_null());
+    there.ops("tuning merge shipped.json").exits(0);
+    assert_eq!(there.ops("tuning fingerprint").exits(0).stdout.trim(), checked["fingerprint"]);
+    assert_eq!(column(&there.json(&check), "/tuned"), [true]);
+}
+
+#[test]
+fn an_interrupt_keeps_the_cases_that_had_finished() {
+    let shell = Shell::new();
+    let mut command =
+        shell.command("tune router m=1..6 k=64 n=5 --device cpu --time 100 --effort 0 --json");
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    while !shell.path("cache/tuning.json").exists() {
+        assert_eq!(child.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    let document = Ran::from(child.wait_with_output().unwrap()).exits(130).json();
+    assert_eq!(document["results"][5]["error"], "interrupted");
+    assert_eq!(column(&shell.json("check router m=1 k=64 n=5 --device cpu"), "/tuned"), [true]);
+}
