@@ -1,0 +1,76 @@
+"""What can be tested with NumPy alone. Run with `python3 -m unittest peers.test_peers`."""
+
+import json
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from peers import bench, cases, quants
+
+
+def linear(dtype: str) -> dict[str, Any]:
+    """A result of `ops bench linear`."""
+    shapes = {"x": [3, 64], "weight": [8, 64], "bias": [8], "y": [3, 8]}
+    params = {"m": 3, "k": 64, "n": 8, "dtype": dtype, "w_dtype": dtype, "activation": "none"}
+    return {
+        "case": f"small/{dtype}",
+        "op": "linear",
+        "params": params | {"block": 128},
+        "tunables": ["block"],
+        "tensors": {name: {"dtype": dtype, "shape": shape} for name, shape in shapes.items()},
+        "metrics": {"gflops": {"type": "gflops", "amount": 3072}},
+    }
+
+
+SAVED = json.dumps(
+    {"format": 1, "device": {"kind": "cpu"}, "results": [linear("f32"), linear("f16")]}
+)
+
+
+def run_like(saved: bytes) -> subprocess.CompletedProcess[str]:
+    """Times OpenBLAS on a saved result's cases."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "saved.json"
+        path.write_bytes(saved)
+        command = [sys.executable, "-m", "peers", "--like", str(path), "--library", "openblas"]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+class Peers(unittest.TestCase):
+    """The script, from saved cases to its JSON."""
+
+    def test_times_the_cases_that_a_library_has(self) -> None:
+        """The file is UTF-16, as PowerShell saves it."""
+        timed, skipped = json.loads(run_like(SAVED.encode("utf-16")).stdout)["results"]
+        self.assertEqual((timed["status"], skipped["status"]), ("ok", "skipped"))
+        self.assertNotIn("block", timed["params"])
+        seconds = timed["timings"]["openblas"]["median_us"] * 1e-6
+        self.assertAlmostEqual(timed["metrics"]["gflops"]["per_second"] * seconds, 3072)
+
+    def test_a_wrong_result_is_not_timed(self) -> None:
+        """The library here writes nothing."""
+        machine, (case, _) = cases.parse(SAVED.encode(), "the test")
+        with mock.patch("peers.operators.linear.in_blas"):
+            result = bench.measure(case, machine, ["openblas"])
+        self.assertEqual(result["status"], "failed")
+        self.assertNotIn("timings", result)
+
+    def test_another_kind_of_file_is_bad_input(self) -> None:
+        """Its name is in the message."""
+        done = run_like(b"[1]")
+        self.assertEqual(done.returncode, 2)
+        self.assertIn("saved.json is not the JSON of `ops bench`", done.stderr)
+
+    def test_decodes_the_known_q4_k_block(self) -> None:
+        """The same block as in the f64 reference's tests."""
+        block = (37 * np.arange(144) + 11).astype(np.uint8)
+        block[:4] = np.array([0.5, 0.25], "<f2").view(np.uint8)
+        weights = quants.decode("q4_k", block[None])[0]
+        self.assertEqual(list(weights[::32]), [157.75, 4, 210.25, 96.5, 211.5, 262.5, 265.25, 0.25])
+        self.assertEqual(weights.sum(), 27220)
