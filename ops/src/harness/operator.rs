@@ -52,6 +52,11 @@ pub trait Operator: Sync {
         Fill::Random(Distribution::normal(1.0))
     }
 
+    /// The fewest timed batches that a median may rest on, however long they take: up to 300.
+    fn least_samples(&self) -> usize {
+        1
+    }
+
     /// The work done, besides moving each tensor once.
     fn work(&self, _problem: &Problem) -> Vec<(MetricKind, f64)> {
         Vec::new()

@@ -1,6 +1,6 @@
 //! Stored tuning for jobs: looking winners up, and searching for them.
 
-use std::collections::HashMap;
+use std::{borrow::Borrow, collections::HashMap};
 
 use itertools::Itertools;
 use kdsl::{Options, Target};
@@ -8,7 +8,7 @@ use kdsl_runtime::{
     Config, Device, Outcome, Queue, Recording, Tensor, Tuned, Tuner, TuningKey, TuningStore,
 };
 
-use super::{Failure, Job, Plan, Rival, Settings, Tensors, Trial, Value};
+use super::{Failure, Job, Plan, Request, Rival, Settings, Tensors, Trial, Value};
 use crate::{Error, Result, Tunable, Tunables};
 
 /// Whose kernels to plan.
@@ -60,30 +60,31 @@ pub struct Choice {
 }
 
 /// The stored winners that apply to one device or architecture.
-pub struct Tuning {
-    store: TuningStore,
+pub struct Tuning<S = TuningStore> {
+    store: S,
     options: Options,
     /// By kernel and shape.
     keys: HashMap<(String, String), TuningKey>,
 }
 
-impl Tuning {
+impl<S: Borrow<TuningStore>> Tuning<S> {
     /// The winners of `device`. With none, or the simulator, those of any device of this
     /// architecture, so that what is emitted, warmed and simulated is what would run there.
-    pub fn new(store: TuningStore, options: Options, device: Option<&Device>) -> Self {
+    pub fn new(store: S, options: Options, device: Option<&Device>) -> Self {
         let here = device.filter(|d| !d.is_sim()).map(|d| TuningKey::new(d, "", "").device);
         let target = options.target.to_string();
-        let keys = store.winners().into_iter().map(|(key, _)| key).filter(|key| match &here {
-            Some(here) => key.device == *here,
-            None => key.device.split(", ").contains(&&*target),
-        });
+        let keys =
+            store.borrow().winners().into_iter().map(|(key, _)| key).filter(|key| match &here {
+                Some(here) => key.device == *here,
+                None => key.device.split(", ").contains(&&*target),
+            });
         let keys = keys.map(|key| ((key.kernel.clone(), key.shape.clone()), key)).collect();
         Self { store, options, keys }
     }
 
     /// The store.
     pub fn store(&self) -> &TuningStore {
-        &self.store
+        self.store.borrow()
     }
 
     /// Plans a job: its pins first, then a stored winner, then the author's own heuristic.
@@ -108,7 +109,7 @@ impl Tuning {
                 Some(plan) => Ok(author.record(job, &*plan, options)?.version()),
                 None => Ok(String::new()),
             };
-            self.store.lookup(key, version).as_ref().map(Tunables::from)
+            self.store().lookup(key, version).as_ref().map(Tunables::from)
         })
     }
 
@@ -166,7 +167,33 @@ impl Tuning {
     pub fn keep(&self, job: &Job, author: Author, device: &Device, tuned: &Tuned) -> Result<()> {
         let key =
             TuningKey::new(device, author.kernel(job), shape(job, self.options, &job.own_pins));
-        self.store.insert(key, tuned.winner())
+        self.store().insert(key, tuned.winner())
+    }
+}
+
+impl Tunables {
+    /// What `ops tune` found for a case on this queue's device, if `store` has it. The case is
+    /// written as for that command, with every dimension. Look it up when planning, and pin it.
+    ///
+    /// ```
+    /// use kdsl_runtime::{Device, TuningStore};
+    ///
+    /// let (store, queue) = (TuningStore::from_env()?, Device::cpu()?.queue());
+    /// let tuned = kdsl_ops::Tunables::stored(&store, &queue, "router m=4 k=5120 n=160")?;
+    /// let pinned = tuned.unwrap_or_default();
+    /// # Ok::<(), kdsl_ops::Error>(())
+    /// ```
+    pub fn stored(store: &TuningStore, queue: &Queue, case: &str) -> Result<Option<Self>> {
+        let mut words = case.split_whitespace();
+        let operator = super::operator(words.next().unwrap_or_default())?;
+        let (settings, mut request) = (Settings::parse(words)?, Request::new(operator));
+        if let Some(name) = settings.sweep() {
+            return Err(Error::Invalid(format!("`{name}` takes one value here")));
+        }
+        settings.values().try_for_each(|(name, text)| request.set(name, text))?;
+        let job = Job::new(operator, request.resolve()?, Self::new());
+        let tuning = Tuning::new(store, queue.options(), queue.device());
+        Ok(tuning.winner(&job, Author::Kdsl(queue.target())))
     }
 }
 

@@ -173,7 +173,8 @@ fn time(
     let floors = floors.each_ref().map(|floor| |queue: &Queue, copy| floor.launch(queue, copy));
     let contenders =
         launches.iter().map(|l| l as Contender).chain(floors.iter().map(|f| f as Contender));
-    let timings = Timer::new(queue).copies(copies).budget(budget).run(&contenders.collect_vec())?;
+    let timer = Timer::new(queue).copies(copies);
+    let timings = sample(timer, &contenders.collect_vec(), budget, job.operator.least_samples())?;
 
     let names = plans.iter().map(|plan| plan.0).chain([COPY, EMPTY]);
     for (index, (name, &timing)) in names.zip(&timings).enumerate() {
@@ -195,6 +196,24 @@ fn time(
     Ok(())
 }
 
+/// Times the contenders, again and for longer until each has `least` samples.
+fn sample(
+    timer: Timer,
+    contenders: &[Contender],
+    mut budget: Duration,
+    least: usize,
+) -> Result<Vec<kdsl_runtime::Timing>> {
+    loop {
+        let start = Instant::now();
+        let timings = timer.clone().budget(budget).run(contenders)?;
+        if timings[0].samples >= least {
+            return Ok(timings);
+        }
+        budget =
+            start.elapsed().mul_f64(least as f64 / (timings[0].samples * contenders.len()) as f64);
+    }
+}
+
 /// Each launch of a plan that has several, timed alone and warm.
 fn shares(queue: &Queue, entrant: &Entrant, budget: Duration) -> Result<Vec<Share>> {
     let parts = queue.capture(|queue| entrant.launch(queue, 0))?.split()?;
@@ -210,4 +229,19 @@ fn shares(queue: &Queue, entrant: &Entrant, budget: Duration) -> Result<Vec<Shar
         median_us: timing.median_us,
     };
     Ok(parts.iter().zip(timings).map(share).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_plan_gets_the_samples_that_its_operator_asks_for() {
+        let timer = Timer::new(&kdsl_runtime::Device::cpu().unwrap().queue());
+        let slow = |_: &Queue, _| {
+            std::thread::sleep(Duration::from_millis(2));
+            Ok(())
+        };
+        assert!(sample(timer, &[&slow], Duration::from_millis(1), 50).unwrap()[0].samples >= 50);
+    }
 }
