@@ -12,7 +12,6 @@ use rand::{SeedableRng, seq::SliceRandom};
 
 use crate::{Device, Graph, Queue, Result, backend::Backend, error::ensure};
 
-const MIN_ROUNDS: usize = 5;
 const MAX_ROUNDS: usize = 301;
 /// The most runs in a batch, and the most copies of the inputs.
 const MAX_RUNS: usize = 2048;
@@ -84,17 +83,23 @@ pub struct Timer {
     queue: Queue,
     budget: Duration,
     copies: usize,
+    least_rounds: usize,
 }
 
 impl Timer {
     /// A timer of warm runs, with 40 ms for each contender.
     pub fn new(queue: &Queue) -> Self {
-        Self { queue: queue.clone(), budget: Duration::from_millis(40), copies: 1 }
+        Self { queue: queue.clone(), budget: Duration::from_millis(40), copies: 1, least_rounds: 5 }
     }
 
-    /// About how long to spend on each contender. Five batches are timed however long they take.
+    /// About how long to spend on each contender.
     pub fn budget(self, budget: Duration) -> Self {
         Self { budget, ..self }
+    }
+
+    /// Times at least this many batches of each contender, whatever the budget. The default is 5.
+    pub fn rounds(self, least: usize) -> Self {
+        Self { least_rounds: least.max(1), ..self }
     }
 
     /// Rotates through this many copies of the tensors: see [`Device::cold_copies`].
@@ -115,8 +120,8 @@ impl Timer {
         let (start, budget) = (Instant::now(), self.budget.saturating_mul(batches.len() as u32));
         let mut order: Vec<_> = (0..batches.len()).collect();
         let mut rng = rand_pcg::Pcg64Mcg::seed_from_u64(0);
-        for round in 0..MAX_ROUNDS {
-            if round >= MIN_ROUNDS && start.elapsed() >= budget {
+        for round in 0..MAX_ROUNDS.max(self.least_rounds) {
+            if round >= self.least_rounds && start.elapsed() >= budget {
                 break;
             }
             // In any fixed order one contender would always inherit the worst caches.

@@ -44,3 +44,17 @@ void floor_copy(const uint64_t *slots, int first, int end, void *scratch) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) to[i] = from[i];
 }
+
+// For a copy that outgrows the caches: an ordinary store would first read the line that it fills.
+void floor_stream(const uint64_t *slots, int first, int end, void *scratch) {
+#if defined(__AVX2__)
+    size_t start = clamp(first, slots[2]), count = (clamp(end, slots[2]) - start) / VECTOR_BYTES;
+    const vector *from = (const vector *)(slots[0] + start);
+    vector *to = (vector *)(slots[1] + start);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) __asm__("vmovntdq %1, %0" : "=m"(to[i]) : "v"(from[i]));
+    __asm__ volatile("sfence" ::: "memory");
+#else
+    floor_copy(slots, first, end, scratch);
+#endif
+}

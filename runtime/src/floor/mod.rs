@@ -29,7 +29,9 @@ impl Floor {
 
     /// A launch that copies `bytes`, and so moves twice as many.
     pub fn copy(queue: &Queue, bytes: usize, copies: usize) -> Result<Self> {
-        Self::new(queue, "floor_copy", bytes, bytes, copies)
+        let cached = bytes.saturating_mul(2 * copies) <= queue.require_device()?.info().cache_bytes;
+        let entry = if cached || queue.target().is_cuda() { "floor_copy" } else { "floor_stream" };
+        Self::new(queue, entry, bytes, bytes, copies)
     }
 
     fn new(queue: &Queue, entry: &str, read: usize, written: usize, copies: usize) -> Result<Self> {
@@ -75,10 +77,12 @@ mod tests {
             let queue = device.queue().dependent(true);
             Floor::empty(&queue).unwrap().launch(&queue, 0).unwrap();
             Floor::read(&queue, 70_000, 1).unwrap().launch(&queue, 0).unwrap();
-            let floor = Floor::copy(&queue, 70_000, 2).unwrap();
-            floor.launch(&queue, 1).unwrap();
-            let (from, to) = &floor.buffers[1];
-            assert_eq!(from.to_bytes().unwrap(), to.to_bytes().unwrap());
+            for bytes in [70_000, device.info().cache_bytes / 4 + 70_000] {
+                let floor = Floor::copy(&queue, bytes, 2).unwrap();
+                floor.launch(&queue, 1).unwrap();
+                let (from, to) = &floor.buffers[1];
+                assert!(from.to_bytes().unwrap() == to.to_bytes().unwrap());
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod check;
+mod explain;
 mod faults;
 mod handwritten;
 mod store;

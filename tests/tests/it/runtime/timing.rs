@@ -17,10 +17,11 @@ fn contenders_take_turns_and_share_one_rotation() {
             Ok(())
         }
     };
-    let timer = Timer::new(&Device::cpu().unwrap().queue()).budget(Duration::ZERO).copies(3);
+    let timer =
+        Timer::new(&Device::cpu().unwrap().queue()).budget(Duration::ZERO).copies(3).rounds(7);
     let timings = timer.run(&[&contender('a', 100), &contender('b', 2000)]).unwrap();
     assert!(timings[0].p10_us >= 100.0 && timings[1].p10_us >= 2000.0, "{timings:?}");
-    assert!(timings.iter().all(|timing| timing.samples == 5));
+    assert!(timings.iter().all(|timing| timing.samples == 7));
     let calls = calls.into_inner();
     assert!(calls.iter().enumerate().all(|(i, call)| call.1 == i % 3), "{calls:?}");
     assert!(calls.chunk_by(|a, b| a.0 == b.0).count() > 5, "{calls:?}");
