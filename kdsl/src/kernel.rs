@@ -2,6 +2,8 @@
 
 use std::{fmt::Debug, hash::Hash};
 
+use crate::lang::Inputs;
+
 /// A kernel with its constexprs chosen. `#[kernel]` derives it; nothing else should.
 pub trait Kernel: Clone + Debug + Eq + Hash + Send + Sync + 'static {
     /// The function's name.
@@ -23,10 +25,6 @@ pub trait Kernel: Clone + Debug + Eq + Hash + Send + Sync + 'static {
     #[doc(hidden)]
     fn trace(&self, inputs: &mut Inputs);
 }
-
-/// Hands a traced function its parameters.
-#[doc(hidden)]
-pub struct Inputs(());
 
 /// What a kernel may do with a parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,0 +1,244 @@
+//! Element-wise operations and their type rules.
+//!
+//! Arithmetic is on `f32`, `i32`, `u32` and `bool`. Narrower types widen by themselves, and a Rust
+//! number takes the type of the tile that it meets. Nothing else converts unasked.
+
+use super::{Builder, Result};
+use crate::{
+    DType,
+    ir::{Affine, Atom, AxisId, Binary, Op, Unary, ValueId},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Operand {
+    Tile(ValueId),
+    /// The axis's index.
+    Axis(AxisId),
+    Int(i64),
+    Float(f32),
+    Bool(bool),
+}
+
+impl From<ValueId> for Operand {
+    fn from(value: ValueId) -> Self {
+        Self::Tile(value)
+    }
+}
+
+fn widened(dtype: DType) -> DType {
+    match dtype {
+        DType::F16 | DType::BF16 => DType::F32,
+        DType::U8 | DType::I8 | DType::U16 | DType::I16 => DType::I32,
+        _ => dtype,
+    }
+}
+
+impl Builder {
+    pub fn dtype(&self, value: ValueId) -> DType {
+        self.f.values[value].dtype
+    }
+
+    /// A tile of `i32` that varies along `axes` at least.
+    pub fn affine(&mut self, affine: Affine, axes: &[AxisId]) -> Result<ValueId> {
+        let affine = affine.map(|n| (n as i32).into());
+        let axes = [axes, &self.axes_of(&affine)].concat();
+        self.def(Op::Affine(affine), DType::I32, &axes)
+    }
+
+    /// An axis's index in linear form.
+    pub fn index(&self, axis: AxisId) -> Affine {
+        let this = &self.f.axes[axis];
+        if this.is_unit() { this.origin.clone() } else { Atom::Index(axis).into() }
+    }
+
+    /// The operand as a tile. A Rust number becomes one of type `like`, if it can.
+    pub fn tile(&mut self, operand: Operand, like: Option<DType>) -> Result<ValueId> {
+        let (bits, dtype) = match (operand, like.map(widened)) {
+            (Operand::Tile(value), _) => return Ok(value),
+            (Operand::Axis(axis), _) => return self.affine(self.index(axis), &[axis]),
+            (Operand::Float(x), _) => (x.to_bits(), DType::F32),
+            (Operand::Bool(x), _) => (x.into(), DType::Bool),
+            (Operand::Int(n), Some(DType::F32)) => ((n as f32).to_bits(), DType::F32),
+            (Operand::Int(n), like) => match (i32::try_from(n), u32::try_from(n), like) {
+                (_, Ok(n), Some(DType::U32)) | (Err(_), Ok(n), None) => (n, DType::U32),
+                (Ok(_), _, _) if like != Some(DType::U32) => return self.affine(n.into(), &[]),
+                _ => {
+                    let dtype = like.unwrap_or(DType::I32);
+                    return self.invalid(format!("{n} doesn't fit in {dtype}"));
+                }
+            },
+        };
+        self.def(Op::Const(bits), dtype, &[])
+    }
+
+    pub fn widen(&mut self, value: ValueId) -> Result<ValueId> {
+        self.cast(value, widened(self.dtype(value)))
+    }
+
+    /// Both operands as tiles of one arithmetic type.
+    fn unify(&mut self, a: Operand, b: Operand) -> Result<(ValueId, ValueId)> {
+        let like = [a, b].into_iter().find_map(|operand| match operand {
+            Operand::Tile(value) => Some(self.dtype(value)),
+            Operand::Axis(_) => Some(DType::I32),
+            Operand::Float(_) => Some(DType::F32),
+            _ => None,
+        });
+        let (a, b) = (self.tile(a, like)?, self.tile(b, like)?);
+        let (a, b) = (self.widen(a)?, self.widen(b)?);
+        let (left, right) = (self.dtype(a), self.dtype(b));
+        if left != right {
+            return self.invalid(format!(
+                "one side is {left} and the other {right}; convert one, with `.f32()`, `.i32()` \
+                 or `.cast(..)`"
+            ));
+        }
+        Ok((a, b))
+    }
+
+    pub fn cast(&mut self, mut value: ValueId, to: DType) -> Result<ValueId> {
+        self.require_supported(to)?;
+        if self.dtype(value) == to {
+            return Ok(value);
+        }
+        // A narrow type converts only to and from its wide one, which keeps the printers small.
+        for step in [widened(self.dtype(value)), widened(to), to] {
+            value = match (self.dtype(value), step) {
+                (from, _) if from == step => value,
+                (_, DType::Bool) => self.binary(Binary::Ne, value.into(), Operand::Int(0))?,
+                _ => self.def(Op::Cast(value), step, &[])?,
+            };
+        }
+        Ok(value)
+    }
+
+    pub fn require_supported(&self, dtype: DType) -> Result<()> {
+        if dtype.size() > 4 {
+            return self.invalid(format!("kernels compute on 32 bits at most, so not on {dtype}"));
+        }
+        Ok(())
+    }
+
+    pub fn bitcast(&mut self, value: ValueId, to: DType) -> Result<ValueId> {
+        let from = self.dtype(value);
+        if from.size() != to.size() || from == DType::Bool || to == DType::Bool {
+            return self.invalid(format!("the bits of {from} aren't those of {to}; use `cast`"));
+        }
+        if from == to { Ok(value) } else { self.def(Op::Bitcast(value), to, &[]) }
+    }
+
+    pub fn unary(&mut self, op: Unary, value: ValueId) -> Result<ValueId> {
+        let value = self.widen(value)?;
+        let dtype = self.dtype(value);
+        match (op, dtype) {
+            (Unary::Neg, DType::I32) => self.binary(Binary::Mul, value.into(), Operand::Int(-1)),
+            (Unary::Abs, DType::I32) => {
+                let negated = self.unary(Unary::Neg, value)?;
+                self.binary(Binary::Max, value.into(), negated.into())
+            }
+            _ if (op == Unary::Not) != (dtype == DType::F32) => {
+                self.def(Op::Unary(op, value), dtype, &[])
+            }
+            _ => self.invalid(format!("{op:?} isn't defined on {dtype}; convert the tile first")),
+        }
+    }
+
+    pub fn binary(&mut self, op: Binary, a: Operand, b: Operand) -> Result<ValueId> {
+        let shifts = matches!(op, Binary::Shl | Binary::Shr);
+        let (a, mut b) = if shifts { self.shift_operands(a, b)? } else { self.unify(a, b)? };
+        let dtype = self.dtype(a);
+        let defined = match op {
+            Binary::And | Binary::Or | Binary::Xor => dtype != DType::F32,
+            Binary::Rem | Binary::Shl | Binary::Shr => matches!(dtype, DType::I32 | DType::U32),
+            _ => dtype != DType::Bool,
+        };
+        if !defined {
+            return self
+                .invalid(format!("{op:?} isn't defined on {dtype}; convert the tile first"));
+        }
+        let right = &self.f.values[b];
+        if matches!(op, Binary::Div | Binary::Rem)
+            && dtype != DType::F32
+            && (right.range.low < 1 || !right.axes.is_empty())
+        {
+            return self.invalid(
+                "an integer divisor must be a single number that is sure to be positive, such as \
+                 a constant, a dimension, or `n.maximum(1)`",
+            );
+        }
+        if shifts && !matches!(right.op, Op::Const(0..32)) && !self.is_constant_in(b, 0..32) {
+            b = self.binary(Binary::And, b.into(), Operand::Int(31))?;
+        }
+        if dtype == DType::I32
+            && let Some(affine) = fold(op, self.f.affine(a), self.f.affine(b))
+        {
+            let axes = [a, b].map(|side| self.f.values[side].axes.clone()).concat();
+            return self.affine(affine, &axes);
+        }
+        self.def(Op::Binary(op, a, b), if op.compares() { DType::Bool } else { dtype }, &[])
+    }
+
+    fn is_constant_in(&self, value: ValueId, range: std::ops::Range<i64>) -> bool {
+        self.f.affine(value).as_constant().is_some_and(|n| range.contains(&n))
+    }
+
+    /// A shift has the type of its left side, whichever integer the count is.
+    fn shift_operands(&mut self, a: Operand, b: Operand) -> Result<(ValueId, ValueId)> {
+        let a = self.tile(a, None)?;
+        let a = self.widen(a)?;
+        let b = self.tile(b, Some(self.dtype(a)))?;
+        let integer = !self.dtype(b).is_float();
+        let b = if integer { self.cast(b, self.dtype(a))? } else { b };
+        self.unify(a.into(), b.into())
+    }
+
+    pub fn select(&mut self, condition: Operand, a: Operand, b: Operand) -> Result<ValueId> {
+        let condition = self.tile(condition, None)?;
+        if self.dtype(condition) != DType::Bool {
+            let dtype = self.dtype(condition);
+            return self.invalid(format!("`select` chooses by a comparison, not by {dtype}"));
+        }
+        let (a, b) = self.unify(a, b)?;
+        self.def(Op::Select(condition, a, b), self.dtype(a), &[])
+    }
+
+    pub fn dot4(&mut self, a: ValueId, b: ValueId, scale: Option<Operand>) -> Result<ValueId> {
+        if !matches!((self.dtype(a), self.dtype(b)), (DType::I32 | DType::U32, DType::I32)) {
+            return self.invalid("`dot4` takes words of four bytes: i32 or u32, and then i32");
+        }
+        let scale = match scale {
+            Some(scale) => Some(self.unify(b.into(), scale)?.1),
+            None => None,
+        };
+        self.def(Op::Dot4(a, b, scale), DType::I32, &[])
+    }
+
+    /// `op` on two block-uniform integers, without a new tile where the answer is already known.
+    pub fn uniform(&mut self, op: Binary, a: Affine, b: Affine) -> Result<Affine> {
+        Ok(match op {
+            Binary::Min if self.f.at_most(&a, &b) => a,
+            Binary::Min if self.f.at_most(&b, &a) => b,
+            Binary::Max if self.f.at_most(&b, &a) => a,
+            Binary::Max if self.f.at_most(&a, &b) => b,
+            _ => {
+                let (a, b) = (self.affine(a, &[])?, self.affine(b, &[])?);
+                let result = self.binary(op, a.into(), b.into())?;
+                self.f.affine(result)
+            }
+        })
+    }
+}
+
+/// The result in linear form, if it has one.
+fn fold(op: Binary, a: Affine, b: Affine) -> Option<Affine> {
+    Some(match (op, a.as_constant(), b.as_constant()) {
+        (Binary::Add, ..) => a + b,
+        (Binary::Sub, ..) => a - b,
+        (Binary::Mul, _, Some(factor)) => a * factor,
+        (Binary::Mul, Some(factor), _) => b * factor,
+        (Binary::Div, _, Some(1)) | (Binary::Shl | Binary::Shr, _, Some(0)) => a,
+        (Binary::Rem, _, Some(1)) => 0i64.into(),
+        (Binary::Div, Some(a), Some(b)) => (a / b).into(),
+        (Binary::Rem, Some(a), Some(b)) => (a % b).into(),
+        _ => return None,
+    })
+}

@@ -1,0 +1,326 @@
+//! Making axes, cutting them, and laying them over threads.
+
+use itertools::Itertools;
+
+use super::{Builder, Operand, Result};
+use crate::{
+    Cut, DType, MAX_DIM, Size,
+    ir::{Access, Affine, Atom, Axis, AxisId, Binary, Digit, Id, gcd},
+};
+
+const MAX_THREADS: usize = 1024;
+/// The largest cluster that every card with clusters can run.
+const MAX_CLUSTER: usize = 8;
+const MAX_CUTS: usize = 8;
+/// Keeps `origin + local` within 32 bits, past the last valid index too.
+const MAX_PIECE: usize = (i32::MAX as usize - MAX_DIM) / 4;
+/// Bytes in the pieces by which a GPU moves memory.
+const SECTOR: usize = 32;
+
+impl Builder {
+    /// Factors the thread index, the last digit varying fastest. `declared` is the thread count of
+    /// an earlier call. A CPU runs a block on one thread, so there each digit has size 1.
+    pub fn threads(&mut self, sizes: &[usize], declared: Option<usize>) -> Result<Vec<Digit>> {
+        let threads = sizes.iter().copied().fold(1, usize::saturating_mul);
+        let product = sizes.iter().format(" × ");
+        if threads == 0 {
+            return self.invalid(format!("a block can't have {product} threads"));
+        }
+        if threads > MAX_THREADS {
+            return self
+                .limit(format!("a block of {product} threads is past the limit of {MAX_THREADS}"));
+        }
+        if let Some(declared) = declared.filter(|&declared| declared != threads) {
+            return self.invalid(format!(
+                "the block already has {declared} threads, which {product} doesn't factor"
+            ));
+        }
+        if !self.f.is_cuda() {
+            return Ok(vec![Digit { stride: 1, size: 1 }; sizes.len()]);
+        }
+        self.f.threads = threads;
+        let digit =
+            |(at, &size): (usize, &usize)| Digit { stride: sizes[at + 1..].iter().product(), size };
+        Ok(sizes.iter().enumerate().map(digit).collect())
+    }
+
+    /// A new axis over a whole dimension.
+    pub fn axis(&mut self, extent: Size) -> Result<AxisId> {
+        let span = match extent {
+            Size::Static(0) => return self.invalid("an axis can't have length 0"),
+            Size::Static(n) if n > MAX_DIM => {
+                return self.limit(format!("a dimension of {n} is past the limit of {MAX_DIM}"));
+            }
+            Size::Static(n) => Some(n),
+            Size::Dim { .. } => None,
+        };
+        let root = self.f.axes.next_id();
+        Ok(self.f.axes.push(Axis {
+            name: None,
+            root,
+            rest_of: None,
+            extent,
+            origin: Affine::default(),
+            span,
+            end: span.is_none().then(|| extent.into()),
+            ragged_in: None,
+            shifted: false,
+            digits: Vec::new(),
+            vector: 1,
+            cuts: 0,
+            cluster: false,
+        }))
+    }
+
+    /// A new axis that differs from `from` by `change`.
+    pub fn derive(&mut self, from: AxisId, change: impl FnOnce(&mut Axis)) -> AxisId {
+        let mut axis = self.f.axes[from].clone();
+        change(&mut axis);
+        self.f.axes.push(axis)
+    }
+
+    pub fn require_piece(&self, elements: usize) -> Result<()> {
+        match elements {
+            0 => self.invalid("a piece can't have 0 elements"),
+            1..=MAX_PIECE => Ok(()),
+            _ => self.limit(format!("a piece of {elements} is past the limit of {MAX_PIECE}")),
+        }
+    }
+
+    fn require_whole(&self, id: AxisId, method: &str) -> Result<()> {
+        let axis = &self.f.axes[id];
+        let whole = match axis.extent {
+            Size::Static(n) => axis.span == Some(n) && axis.end.is_none(),
+            extent => axis.span.is_none() && axis.end == Some(extent.into()),
+        };
+        if whole && axis.origin == Affine::default() && axis.rest_of.is_none() {
+            return Ok(());
+        }
+        let axis = self.describe(id);
+        self.invalid(format!("`{method}` takes a whole dimension, and {axis} is already cut"))
+    }
+
+    pub fn span(&self, axis: AxisId, method: &str) -> Result<usize> {
+        self.f.axes[axis].span.map_or_else(
+            || {
+                let axis = self.describe(axis);
+                self.invalid(format!("`{method}` needs the length of {axis}, which is dynamic"))
+            },
+            Ok,
+        )
+    }
+
+    pub fn blocks(&mut self, id: AxisId, piece: usize) -> Result<AxisId> {
+        self.require_piece(piece)?;
+        self.require_whole(id, "blocks")?;
+        if self.open.len() > 1 {
+            return self.invalid(
+                "the grid is fixed before the kernel runs; call `blocks` outside \
+                                 `steps` and `last_block`",
+            );
+        }
+        if self.f.grid.len() == MAX_CUTS {
+            return self.limit(format!("the limit is {MAX_CUTS} axes cut into blocks"));
+        }
+        let extent = self.f.axes[id].extent;
+        let cut = self.f.grid.push((Cut { extent, piece }, None));
+        let single = matches!(extent, Size::Static(n) if n <= piece);
+        let exact = self.f.multiple(&extent.into()).is_multiple_of(piece as u64);
+        Ok(self.derive(id, |axis| {
+            axis.span = Some(piece);
+            axis.end = (!exact).then(|| extent.into());
+            if !single {
+                axis.origin = Atom::Block(cut).into();
+                axis.cuts |= 1 << cut.index();
+            }
+        }))
+    }
+
+    /// The position of this block among those that `axis` was cut for.
+    pub fn block_number(&mut self, axis: AxisId) -> Result<Affine> {
+        let cuts = self.f.axes[axis].cuts;
+        let cut = self.f.grid.iter().find(|(id, _)| cuts >> id.index() & 1 == 1);
+        match cut {
+            Some((id, &(cut, _))) => {
+                self.uniform(Binary::Div, Atom::Block(id).into(), cut.piece.into())
+            }
+            None => Ok(Affine::default()),
+        }
+    }
+
+    pub fn cluster(&mut self, id: AxisId, blocks: usize) -> Result<AxisId> {
+        self.require_piece(blocks)?;
+        let (span, target) = (self.span(id, "cluster")?, self.f.options.target);
+        if blocks == 1 || !target.is_cuda() {
+            return Ok(self.derive(id, |_| {}));
+        }
+        if !target.has_clusters() {
+            return self.limit(format!("clusters need sm_90 or later, not {target}"));
+        }
+        if blocks > MAX_CLUSTER {
+            return self.limit(format!("a cluster of {blocks} is past the limit of {MAX_CLUSTER}"));
+        }
+        if self.f.axes[id].cluster || ![1, blocks].contains(&self.f.cluster) {
+            let has = self.f.cluster;
+            return self.invalid(format!(
+                "the kernel's cluster has {has} blocks; an axis is shared among them all, once"
+            ));
+        }
+        self.f.cluster = blocks;
+        // Long shares begin at a multiple of 8, so that vectors stay aligned.
+        let share = span.div_ceil(blocks);
+        let share = if share > 16 { share.next_multiple_of(8) } else { share };
+        let end =
+            if share * blocks == span { self.f.axes[id].end.clone() } else { Some(self.end(id)?) };
+        Ok(self.derive(id, |axis| {
+            axis.origin = axis.origin.clone() + Affine::from(Atom::Rank) * share as i64;
+            (axis.span, axis.end, axis.ragged_in, axis.cluster) = (Some(share), end, None, true);
+        }))
+    }
+
+    /// The first index past the piece's valid ones.
+    pub fn end(&mut self, id: AxisId) -> Result<Affine> {
+        let axis = self.f.axes[id].clone();
+        let past = axis.span.map(|span| axis.origin + span);
+        Ok(match (axis.end, past) {
+            (Some(end), Some(past)) => self.uniform(Binary::Min, end, past)?,
+            (end, past) => end.or(past).expect("an axis has a span or an end"),
+        })
+    }
+
+    pub fn over(&mut self, id: AxisId, digit: Digit) -> Result<AxisId> {
+        let added = Some(digit).filter(|digit| digit.size > 1);
+        let new = self.derive(id, |axis| axis.digits.extend(added));
+        if self.f.idle_digits(&[new]).is_none() {
+            let axis = self.describe(id);
+            return self.invalid(format!("{axis} is already laid over those threads"));
+        }
+        Ok(new)
+    }
+
+    pub fn vector(&mut self, id: AxisId, elements: usize) -> Result<AxisId> {
+        if !elements.is_power_of_two() || elements > 64 {
+            return self.invalid(format!("a vector has 1, 2, 4, … or 64 elements, not {elements}"));
+        }
+        let elements = if self.f.is_cuda() || elements == 1 { elements } else { self.f.lanes() };
+        Ok(self.derive(id, |axis| axis.vector = elements))
+    }
+
+    /// The same piece, lengthened with invalid elements to a multiple of `multiple`.
+    pub fn padded(&mut self, id: AxisId, multiple: usize) -> Result<AxisId> {
+        self.require_piece(multiple)?;
+        let span = self.span(id, "padded")?;
+        if span.is_multiple_of(multiple) {
+            return Ok(self.derive(id, |_| {}));
+        }
+        let end = self.end(id)?;
+        Ok(self.derive(id, |axis| {
+            (axis.span, axis.end) = (Some(span.next_multiple_of(multiple)), Some(end));
+            axis.ragged_in = None;
+        }))
+    }
+
+    pub fn split(&mut self, id: AxisId, inner: usize) -> Result<(AxisId, AxisId)> {
+        self.require_piece(inner)?;
+        self.require_whole(id, "split")?;
+        let span = self.span(id, "split")?;
+        if !span.is_multiple_of(inner) {
+            let axis = self.describe(id);
+            return self
+                .invalid(format!("{axis} has {span} elements, which {inner} doesn't divide"));
+        }
+        Ok((self.axis(Size::Static(span / inner))?, self.axis(Size::Static(inner))?))
+    }
+
+    pub fn range(&mut self, id: AxisId, start: Operand, end: Operand) -> Result<AxisId> {
+        self.require_whole(id, "range")?;
+        let (start, end) = (self.block_uniform(start)?, self.block_uniform(end)?);
+        let extent = Affine::from(self.f.axes[id].extent);
+        let start = self.uniform(Binary::Max, start, Affine::default())?;
+        let start = self.uniform(Binary::Min, start, MAX_DIM.into())?;
+        let end = self.uniform(Binary::Max, end, Affine::default())?;
+        let end = self.uniform(Binary::Min, end, extent)?;
+        let span = (end.clone() - start.clone()).as_constant().filter(|&len| len > 0);
+        Ok(self.derive(id, |axis| {
+            (axis.origin, axis.span) = (start, span.map(|len| len as usize));
+            axis.end = span.is_none().then_some(end);
+        }))
+    }
+
+    fn block_uniform(&mut self, bound: Operand) -> Result<Affine> {
+        let bound = self.tile(bound, None)?;
+        let bound = self.widen(bound)?;
+        if self.dtype(bound) != DType::I32 || !self.f.values[bound].axes.is_empty() {
+            return self.invalid(
+                "a `range` is bounded by single i32 values, the same for the whole \
+                                 block, such as `i.start()` or an axis cut by `blocks(1)`",
+            );
+        }
+        Ok(self.f.affine(bound))
+    }
+
+    /// Moves the origin back to the sector in which `row` begins, where that helps.
+    pub fn aligned_to(&mut self, id: AxisId, row: &Access) -> Result<AxisId> {
+        self.require_whole(id, "aligned_to")?;
+        let buffer = &self.f.buffers[row.buffer];
+        let (size, aligned) = (buffer.dtype.size(), buffer.align == 16);
+        let modulus = SECTOR / size;
+        let (offset, dynamic) = self.f.offset(row);
+        let known = gcd(self.f.multiple(&offset), modulus as u64) as usize;
+        let span = self.f.axes[id].span;
+        let Some(span) =
+            span.filter(|_| self.f.is_cuda() && aligned && dynamic == 0 && known * size < 16)
+        else {
+            return Ok(self.derive(id, |_| {}));
+        };
+        let offset = self.affine(offset.map(|n| n.rem_euclid(modulus as i64)), &[])?;
+        let shift = self.binary(Binary::And, offset.into(), Operand::Int(modulus as i64 - 1))?;
+        self.f.values[shift].name = Some("shift");
+        Ok(self.derive(id, |axis| {
+            axis.origin = Affine::from(Atom::Value(shift)) * -1;
+            (axis.span, axis.end) = (Some(span + modulus - known), Some(span.into()));
+            axis.shifted = true;
+        }))
+    }
+
+    /// What remains of an axis once each thread has combined its own elements.
+    pub fn rest(&mut self, id: AxisId) -> Result<AxisId> {
+        let of = self.f.axes[id].clone();
+        let vector = if self.f.is_cuda() { 1 } else { of.vector };
+        let layout = (Some(of.rest_of.unwrap_or(of.root)), &of.digits, vector, of.cluster);
+        let same = |axis: &Axis| (axis.rest_of, &axis.digits, axis.vector, axis.cluster) == layout;
+        if let Some((rest, _)) = self.f.axes.iter().find(|(_, axis)| same(axis)) {
+            return Ok(rest);
+        }
+        let rest = self.axis(Size::Static(of.threads() * vector))?;
+        let axis = &mut self.f.axes[rest];
+        (axis.name, axis.rest_of) = (of.name, layout.0);
+        (axis.digits, axis.vector, axis.cluster) = (of.digits, vector, of.cluster);
+        Ok(rest)
+    }
+
+    /// The same pieces laid over all of the block's threads: the last axis has vectors of `vector`
+    /// elements and neighbouring threads.
+    pub fn spread(&mut self, axes: &[AxisId], vector: usize) -> Result<Vec<AxisId>> {
+        let (mut stride, mut spread) = (1, Vec::new());
+        for &id in axes.iter().rev() {
+            self.require_unshifted(id)?;
+            let piece = self.derive(id, |axis| *axis = axis.piece());
+            let piece = self.vector(piece, if spread.is_empty() { vector } else { 1 })?;
+            let wanted = self.span(id, "spread")?.div_ceil(self.f.axes[piece].vector);
+            let left = self.f.threads / stride;
+            let size = (wanted..left).find(|&size| left.is_multiple_of(size)).unwrap_or(left);
+            spread.insert(0, self.over(piece, Digit { stride, size })?);
+            stride *= size;
+        }
+        Ok(spread)
+    }
+
+    pub fn require_unshifted(&self, axis: AxisId) -> Result<()> {
+        if self.f.axes[axis].shifted {
+            let axis = self.describe(axis);
+            return self.invalid(format!("{axis} is `aligned_to` a row, so its layout is final"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Variables, loops, and the last block to finish.
+
+use super::{Builder, Operand, Result};
+use crate::{
+    DType,
+    ir::{Affine, Atom, AxisId, Binary, Cuts, Id, Kind, Loop, LoopId, Op, ValueId, Var, VarId},
+};
+
+const MAX_STAGES: usize = 8;
+
+impl Builder {
+    pub fn declare(&mut self, axes: &[AxisId], initial: Operand) -> Result<VarId> {
+        let initial = self.tile(initial, None)?;
+        let initial = self.widen(initial)?;
+        let origins = axes.iter().flat_map(|&axis| self.axes_of(&self.index(axis)));
+        let axes = self.tile_axes(origins.chain(self.f.values[initial].axes.iter().copied()))?;
+        let dtype = self.dtype(initial);
+        let var = self.f.vars.push(Var { name: None, dtype, axes });
+        self.push(Kind::Declare(var, initial));
+        Ok(var)
+    }
+
+    pub fn read(&mut self, var: VarId) -> ValueId {
+        let Var { dtype, axes, .. } = self.f.vars[var].clone();
+        self.def_over(Op::Get(var), dtype, axes)
+    }
+
+    /// `var = value`, or `var = op(var, value)`.
+    pub fn update(&mut self, var: VarId, op: Option<Binary>, value: Operand) -> Result<()> {
+        let Var { dtype, axes, .. } = self.f.vars[var].clone();
+        let value = self.tile(value, Some(dtype))?;
+        let value = self.widen(value)?;
+        if self.dtype(value) != dtype || (op.is_some() && dtype == DType::Bool) {
+            let found = self.dtype(value);
+            return self.invalid(format!("a variable of {dtype} can't take this tile of {found}"));
+        }
+        self.require_within(value, &axes, "the variable")?;
+        self.push(Kind::Update { var, op, value });
+        Ok(())
+    }
+
+    /// A loop over the pieces of `step` elements of an axis, and the axis of one such piece.
+    pub fn steps(&mut self, id: AxisId, step: usize) -> Result<(LoopId, AxisId)> {
+        self.require_piece(step)?;
+        let axis = self.f.axes[id].clone();
+        // Every thread of a block, and every block of a cluster, makes the same number of trips.
+        let fixed = axis.span.filter(|_| axis.shifted || axis.cluster);
+        let exact = fixed.is_some_and(|span| span.is_multiple_of(step));
+        let end = match &axis.end {
+            Some(end) if exact => end.clone(),
+            _ => self.end(id)?,
+        };
+        self.name_uniform(&end, "end");
+        let len = fixed.map_or_else(|| end.clone() - axis.origin.clone(), Affine::from);
+        let divides = self.f.multiple(&len).is_multiple_of(step as u64);
+        let ragged = !divides || (fixed.is_some() && axis.end.is_some());
+        let single = len.as_constant().is_some_and(|len| len <= step as i64);
+        let this = self.f.loops.push(Loop { name: None, len, step, stages: 1 });
+        let piece = self.derive(id, |axis| {
+            if !single {
+                axis.origin = axis.origin.clone() + Atom::Step(this);
+            }
+            (axis.span, axis.end) = (Some(step), ragged.then_some(end));
+            axis.ragged_in = fixed.is_none().then_some(this);
+        });
+        Ok((this, piece))
+    }
+
+    pub fn stages(&mut self, id: LoopId, stages: usize) -> Result<()> {
+        if !(1..=MAX_STAGES).contains(&stages) {
+            return self.limit(format!("a loop has 1 to {MAX_STAGES} stages, not {stages}"));
+        }
+        let this = &self.f.loops[id];
+        let repeats = self.f.range(&this.len).high > this.step as i64;
+        self.f.loops[id].stages = if self.f.is_cuda() && repeats { stages } else { 1 };
+        Ok(())
+    }
+
+    /// The cuts of `axes`, and how many blocks differ along them alone, clusters aside.
+    pub fn blocks_along(&mut self, axes: &[AxisId]) -> Result<(Cuts, Affine)> {
+        let cuts = axes.iter().fold(0, |cuts, &axis| cuts | self.f.axes[axis].cuts);
+        let mut blocks = Affine::from(1i64);
+        for (id, &(cut, _)) in self.f.grid.clone().iter() {
+            if cuts >> id.index() & 1 == 1 {
+                let padded = Affine::from(cut.extent) + (cut.piece - 1);
+                let count = self.uniform(Binary::Div, padded, cut.piece.into())?;
+                blocks = self.uniform(Binary::Mul, blocks, count)?;
+            }
+        }
+        Ok((cuts, blocks))
+    }
+}

@@ -1,0 +1,250 @@
+//! Views of tensors and of shared memory, and the loads, stores and copies through them.
+
+use itertools::Itertools;
+
+use super::{Builder, Operand, Result};
+use crate::{
+    DType, Size,
+    ir::{
+        Access, Affine, Atom, AxisId, Binary, Buffer, BufferId, Home, Kind, LoopId, Op, Shared,
+        Stride, ValueId,
+    },
+};
+
+impl Builder {
+    fn buffer_name(&self, buffer: BufferId) -> &'static str {
+        self.f.buffers[buffer].name.unwrap_or("shared memory")
+    }
+
+    pub fn dim(&self, buffer: BufferId, axis: usize) -> Result<Size> {
+        let dims = &self.f.buffers[buffer].dims;
+        dims.get(axis).copied().map_or_else(
+            || {
+                let (name, rank) = (self.buffer_name(buffer), dims.len());
+                self.invalid(format!("`{name}` has {rank} dimensions, so it has no axis {axis}"))
+            },
+            Ok,
+        )
+    }
+
+    pub fn view(&mut self, buffer: BufferId, indices: &[Operand]) -> Result<Access> {
+        let mut access =
+            Access { buffer, index: Vec::new(), trusted: 0, axes: Vec::new(), peer: None };
+        for (position, &operand) in indices.iter().enumerate() {
+            let dim = self.dim(buffer, position)?;
+            if let Operand::Axis(axis) = operand {
+                self.equate(axis, buffer, position)?;
+                access.trusted |= 1 << position;
+                access.axes.extend(self.axes_of(&self.index(axis)));
+                access.index.push(self.index(axis));
+                continue;
+            }
+            let index = self.tile(operand, None)?;
+            if self.dtype(index).is_float() || self.dtype(index) == DType::Bool {
+                return self.invalid(format!("an index is an integer, not {}", self.dtype(index)));
+            }
+            let index = self.cast(index, DType::I32)?;
+            let affine = self.f.affine(index);
+            if let Some(at) = affine.as_constant()
+                && matches!(dim, Size::Static(n) if !(0..n as i64).contains(&at))
+            {
+                let (name, dim) = (self.buffer_name(buffer), self.describe_size(dim));
+                return self.invalid(format!(
+                    "index {at} is outside dimension {position} of `{name}`, which is {dim}"
+                ));
+            }
+            access.axes.extend(&self.f.values[index].axes);
+            access.index.push(affine);
+        }
+        access.axes = access.axes.into_iter().unique().collect();
+        Ok(access)
+    }
+
+    /// Demands that an axis be as long as the dimension that it indexes, now or at the launch.
+    fn equate(&mut self, axis: AxisId, buffer: BufferId, position: usize) -> Result<()> {
+        let pair = (self.f.buffers[buffer].dims[position], self.f.axes[axis].extent);
+        match pair {
+            _ if pair.0 == pair.1 || self.f.equal.contains(&pair) => {}
+            (Size::Static(dim), Size::Static(extent)) => {
+                let (name, axis) = (self.buffer_name(buffer), self.describe(axis));
+                return self.invalid(format!(
+                    "dimension {position} of `{name}` is {dim}, but {axis} has length {extent}; \
+                     if that is meant, index with its `.index()`, which is bounds-checked"
+                ));
+            }
+            _ => self.f.equal.push(pair),
+        }
+        Ok(())
+    }
+
+    /// The same memory through other layouts, or smaller pieces, of the view's axes.
+    pub fn relay(&mut self, mut access: Access, axes: &[AxisId]) -> Result<Access> {
+        for &new in axes {
+            let root = self.f.axes[new].root;
+            let Some(at) = access.axes.iter().position(|&old| self.f.axes[old].root == root) else {
+                // A piece of one element has left no trace in the view.
+                if self.f.axes[new].span == Some(1) {
+                    access.axes.extend(Some(new).filter(|&new| !self.f.axes[new].is_unit()));
+                    continue;
+                }
+                let axis = self.describe(new);
+                return self.invalid(format!("{axis} wasn't made from any axis of this view"));
+            };
+            let old = access.axes[at];
+            if old == new {
+                continue;
+            }
+            [old, new].into_iter().try_for_each(|axis| self.require_unshifted(axis))?;
+            if access.index.iter().any(|index| self.f.slope(index, old).is_none()) {
+                let axis = self.describe(old);
+                return self.invalid(format!(
+                    "this view gathers along {axis}, so that axis must keep its layout"
+                ));
+            }
+            let local = self.f.localize(&self.index(new)) - self.f.axes[old].origin.clone();
+            for index in &mut access.index {
+                *index = index.substitute(|atom| match atom {
+                    Atom::Index(axis) if axis == old => Some(self.index(new)),
+                    Atom::Local(axis) if axis == old => Some(local.clone()),
+                    _ => None,
+                });
+            }
+            access.axes[at] = new;
+            access.axes.retain(|&axis| !self.f.axes[axis].is_unit());
+        }
+        Ok(access)
+    }
+
+    pub fn load(&mut self, access: Access) -> Result<ValueId> {
+        let (dtype, axes) = (self.f.buffers[access.buffer].dtype, access.axes.clone());
+        self.def(Op::Load(access), dtype, &axes)
+    }
+
+    pub fn store(&mut self, access: Access, value: Operand) -> Result<()> {
+        let dtype = self.f.buffers[access.buffer].dtype;
+        let value = self.tile(value, Some(dtype))?;
+        if self.dtype(value).is_float() != dtype.is_float() {
+            let (from, name) = (self.dtype(value), self.buffer_name(access.buffer));
+            return self.invalid(format!(
+                "the tile is {from} and `{name}` is {dtype}; convert it with `.cast(..)`"
+            ));
+        }
+        let value = self.cast(value, dtype)?;
+        self.require_within(value, &access.axes, "the store's index")?;
+        self.tile_axes(access.axes.iter().copied())?;
+        self.push(Kind::Store(access, value));
+        Ok(())
+    }
+
+    /// A tensor's bytes as another dtype, with its last dimension scaled to match.
+    pub fn bitcast_buffer(&mut self, id: BufferId, dtype: DType) -> Result<BufferId> {
+        self.require_supported(dtype)?;
+        let mut buffer = self.f.buffers[id].clone();
+        let (from, to) = (buffer.dtype.size(), dtype.size());
+        let rescale = |n: usize| (n * from).is_multiple_of(to).then_some(n * from / to);
+        let mut fits = buffer.align >= to && dtype != DType::Bool;
+        let last = buffer.dims.len().saturating_sub(1);
+        for (axis, (dim, stride)) in buffer.dims.iter_mut().zip(&mut buffer.strides).enumerate() {
+            let (n, scaled) = match (axis == last && from != to, dim, stride) {
+                (true, Size::Static(n), Stride::Static(stride)) if *stride == 1 || *n == 1 => {
+                    *stride = 1;
+                    (n, None)
+                }
+                (true, ..) => {
+                    fits = false;
+                    continue;
+                }
+                (false, _, Stride::Static(n)) => (n, None),
+                (false, _, Stride::Dynamic { multiple, scale }) => (multiple, Some(scale)),
+            };
+            fits &= rescale(*n).map(|new| *n = new).is_some();
+            scaled.into_iter().for_each(|scale| *scale = (scale.0 * from, scale.1 * to));
+        }
+        if !fits {
+            return self.invalid(format!(
+                "`{}` can't be read as {dtype}: its rows must be contiguous, of static length, and \
+                 begin and end at multiples of {to} bytes",
+                self.buffer_name(id)
+            ));
+        }
+        buffer.wide |= from > to;
+        buffer.dtype = dtype;
+        Ok(self.f.buffers.push(buffer))
+    }
+
+    /// Shared memory for the pieces of `axes`, row-major, and the view of it along them.
+    pub fn shared_buffer(&mut self, dtype: DType, shared: Shared) -> Result<Access> {
+        let spans: Vec<_> = shared.axes.iter().map(|&a| self.span(a, "shared")).try_collect()?;
+        let dims =
+            Some(shared.slots).filter(|&slots| slots > 1).into_iter().chain(spans).collect_vec();
+        let bytes = dims.iter().copied().fold(dtype.size(), usize::saturating_mul);
+        let most = self.f.options.target.max_shared_bytes();
+        if bytes > most {
+            return self
+                .limit(format!("{bytes} bytes of shared memory is past the limit of {most}"));
+        }
+        let stride = |at: usize| Stride::Static(dims[at + 1..].iter().product());
+        let axes = shared.axes.clone();
+        let buffer = self.f.buffers.push(Buffer {
+            name: None,
+            home: Home::Shared(shared),
+            dtype,
+            strides: (0..dims.len()).map(stride).collect(),
+            dims: dims.iter().copied().map(Size::Static).collect(),
+            align: 16,
+            wide: false,
+        });
+        let index = axes.iter().map(|&axis| Atom::Local(axis).into()).collect();
+        Ok(Access { buffer, index, trusted: 0, axes, peer: None })
+    }
+
+    /// Puts a tile in shared memory, its axes in the order of `axes`.
+    pub fn share(&mut self, value: ValueId, axes: Vec<AxisId>) -> Result<Access> {
+        if self.dtype(value) == DType::Bool {
+            return self.invalid("memory can't hold a comparison; convert it with `.i32()`");
+        }
+        let access = self.shared_buffer(self.dtype(value), Shared { axes, ..Shared::default() })?;
+        self.push(Kind::Store(access.clone(), value));
+        Ok(access)
+    }
+
+    /// Copies a view of a tensor to shared memory, ahead of its trip if `within` is pipelined.
+    pub fn stage(&mut self, from: Access, within: Option<LoopId>) -> Result<Access> {
+        let buffer = self.f.buffers[from.buffer].clone();
+        if buffer.shared().is_some() {
+            return self.invalid("this view is of shared memory already");
+        }
+        let mut axes = from.axes.clone();
+        if self.f.is_cuda() {
+            // Rows stay as they lie in the tensor, so that the copy moves 16 bytes at a time.
+            axes.sort_by_key(|&axis| self.f.pitch(&from, axis) == Some(1));
+        } else {
+            axes.sort_by_key(|&axis| self.f.axes[axis].vector > 1);
+        }
+        let within = within.filter(|&id| self.f.loops[id].stages > 1);
+        let slots = within.map_or(1, |id| self.f.loops[id].stages);
+        let shared = Shared { axes, slots, zero_filled: self.f.is_cuda(), ..Shared::default() };
+        let mut to = self.shared_buffer(buffer.dtype, shared)?;
+        if let Some(id) = within {
+            to.index.insert(0, self.slot(id, Atom::Step(id).into())?);
+        }
+        self.push(Kind::Copy { to: to.clone(), from });
+        Ok(to)
+    }
+
+    /// Which of a pipelined loop's copies serves the trip that begins at `step`.
+    pub fn slot(&mut self, id: LoopId, step: Affine) -> Result<Affine> {
+        let (size, stages) = (self.f.loops[id].step, self.f.loops[id].stages);
+        let trip = self.uniform(Binary::Div, step, size.into())?;
+        let slot = self.uniform(Binary::Rem, trip, stages.into())?;
+        self.name_uniform(&slot, "slot");
+        Ok(slot)
+    }
+
+    /// Names the tile that `affine` consists of, if it is one.
+    pub fn name_uniform(&mut self, affine: &Affine, name: &'static str) {
+        if let [(Atom::Value(value), 1)] = affine.terms[..] {
+            self.f.values[value].name.get_or_insert(name);
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Appends to the tile IR, and refuses what would be a wrong program.
+//!
+//! Tracing and the passes both build through here, so both are held to the same rules.
+
+mod arithmetic;
+mod axes;
+mod control;
+mod memory;
+mod reduce;
+
+use itertools::Itertools;
+
+pub use arithmetic::Operand;
+
+use crate::{
+    DType, Error, Location,
+    ir::{Affine, Atom, AxisId, Function, Kind, Op, Stmt, Value, ValueId},
+};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The most tiles, axes and statements that a kernel may have, together.
+pub const MAX_NODES: usize = 200_000;
+
+/// The most elements of a tile that one GPU thread may work through, since that code is unrolled.
+const MAX_UNROLLED: usize = 8192;
+
+pub struct Builder {
+    pub f: Function,
+    /// The line that new statements and errors belong to.
+    pub at: Location,
+    /// The statements so far of each open body, the kernel's own first.
+    pub open: Vec<Vec<Stmt>>,
+    statements: usize,
+}
+
+impl Builder {
+    pub fn new(f: Function, at: Location) -> Self {
+        Self { f, at, open: vec![Vec::new()], statements: 0 }
+    }
+
+    pub fn finish(mut self) -> Function {
+        self.f.body = self.close();
+        self.f
+    }
+
+    pub fn invalid<T>(&self, message: impl Into<String>) -> Result<T> {
+        Err(Error::Invalid { message: message.into(), at: Some(self.at) })
+    }
+
+    pub fn limit<T>(&self, message: impl Into<String>) -> Result<T> {
+        Err(Error::Limit { message: message.into(), at: Some(self.at) })
+    }
+
+    pub fn push(&mut self, kind: Kind) {
+        self.statements += 1;
+        let stmt = Stmt { kind, at: self.at };
+        self.open.last_mut().expect("the kernel's own body is open").push(stmt);
+    }
+
+    /// Ends the innermost open body, and returns it.
+    pub fn close(&mut self) -> Vec<Stmt> {
+        self.open.pop().expect("a body is open")
+    }
+
+    /// The statements that `build` makes.
+    pub fn nested(&mut self, build: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Stmt>> {
+        self.open.push(Vec::new());
+        build(self)?;
+        Ok(self.close())
+    }
+
+    pub fn check_size(&self) -> Result<()> {
+        if self.statements + self.f.axes.len() + self.f.views.len() > MAX_NODES {
+            return self.limit(format!(
+                "the kernel has more than {MAX_NODES} operations, which is the limit; \
+                 a Rust loop is unrolled, so use `steps` for a long one"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Defines a tile over `axes` and those of the operation's operands.
+    pub fn def(&mut self, op: Op, dtype: DType, axes: &[AxisId]) -> Result<ValueId> {
+        let operands = self.f.operands(&op, &mut Vec::new());
+        let inherited = operands.iter().flat_map(|&a| self.f.values[a].axes.iter());
+        let axes = self.tile_axes(inherited.chain(axes).copied())?;
+        Ok(self.def_over(op, dtype, axes))
+    }
+
+    /// Defines a tile over exactly `axes`, which `tile_axes` gave.
+    pub fn def_over(&mut self, op: Op, dtype: DType, axes: Vec<AxisId>) -> ValueId {
+        let f = &self.f;
+        let indices = match &op {
+            Op::Affine(affine) => std::slice::from_ref(affine),
+            Op::Load(access) | Op::Dot { b: access, .. } => &access.index,
+            _ => &[],
+        };
+        let cuts = (f.operands(&op, &mut Vec::new()).into_iter().map(|a| f.values[a].cuts))
+            .chain(indices.iter().map(|index| f.cuts_of(index)))
+            .chain(axes.iter().map(|&axis| f.axes[axis].cuts))
+            .fold(0, |all, cuts| all | cuts);
+        let (range, multiple) = f.facts(&op, dtype);
+        let id = self.f.values.push(Value { name: None, op, dtype, axes, cuts, range, multiple });
+        self.push(Kind::Def(id));
+        id
+    }
+
+    /// The axes that `affine` varies along.
+    pub fn axes_of(&self, affine: &Affine) -> Vec<AxisId> {
+        let of_atom = |atom| match atom {
+            Atom::Index(axis) => [self.axes_of(&self.f.axes[axis].origin), vec![axis]].concat(),
+            Atom::Local(axis) => vec![axis],
+            Atom::Value(value) => self.f.values[value].axes.clone(),
+            _ => Vec::new(),
+        };
+        affine.atoms().flat_map(of_atom).unique().collect()
+    }
+
+    /// Puts axes into a tile's order, after checking that one tile can have them all.
+    pub fn tile_axes(&self, axes: impl IntoIterator<Item = AxisId>) -> Result<Vec<AxisId>> {
+        let f = &self.f;
+        let mut axes = axes.into_iter().filter(|&a| !f.axes[a].is_unit()).unique().collect_vec();
+        for (&a, &b) in axes.iter().tuple_combinations() {
+            let shared = if f.idle_digits(&[a, b]).is_none() {
+                "the same threads"
+            } else if f.axes[a].vector > 1 && f.axes[b].vector > 1 {
+                "a vector"
+            } else if f.axes[a].cluster && f.axes[b].cluster {
+                "the cluster"
+            } else {
+                continue;
+            };
+            let (a, b) = (self.describe(a), self.describe(b));
+            return self.invalid(format!(
+                "{a} and {b} are both laid over {shared}, so one tile can't have both; \
+                 if they stand for one dimension, use one axis for it"
+            ));
+        }
+        if let Some(&axis) = axes.iter().find(|&&axis| f.axes[axis].span.is_none()) {
+            return self.invalid(format!(
+                "the length of {} is known only at run time; cut it with `blocks` or `steps` first",
+                self.describe(axis)
+            ));
+        }
+        let held = axes.iter().map(|&axis| f.axes[axis].registers() * f.axes[axis].vector);
+        let held = held.fold(1, usize::saturating_mul);
+        if f.is_cuda() && held > MAX_UNROLLED {
+            return self.limit(format!(
+                "a thread would hold {held} elements of this tile, and the limit is \
+                 {MAX_UNROLLED}; use more threads, or cut an axis with `blocks` or `steps`"
+            ));
+        }
+        axes.sort_by_key(|&axis| f.axes[axis].vector > 1);
+        Ok(axes)
+    }
+
+    /// How a message refers to an axis.
+    pub fn describe(&self, axis: AxisId) -> String {
+        match &self.f.axes[axis] {
+            crate::ir::Axis { name: Some(name), rest_of: None, .. } => format!("axis `{name}`"),
+            crate::ir::Axis { name: Some(name), .. } => format!("axis `{name}.rest()`"),
+            axis => format!("an unnamed axis of length {}", self.describe_size(axis.extent)),
+        }
+    }
+
+    fn describe_size(&self, size: crate::Size) -> String {
+        match size {
+            crate::Size::Static(n) => n.to_string(),
+            crate::Size::Dim { param, axis } => {
+                format!("{}.dim({axis})", self.f.params[param].name)
+            }
+        }
+    }
+
+    /// Fails unless `value` varies only along `axes`, which belong to `what`.
+    fn require_within(&self, value: ValueId, axes: &[AxisId], what: &str) -> Result<()> {
+        match self.f.values[value].axes.iter().find(|axis| !axes.contains(axis)) {
+            None => Ok(()),
+            Some(&extra) => self.invalid(format!(
+                "the tile has {}, which {what} lacks; reduce along it, or use the same axis in both",
+                self.describe(extra)
+            )),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Reductions and matrix products.
+
+use itertools::Itertools;
+
+use super::{Builder, Result};
+use crate::{
+    DType,
+    ir::{Access, AxisId, Binary, Op, ValueId},
+};
+
+impl Builder {
+    /// Combines `value` along `over`. Each axis in `to` replaces the one that it was made from.
+    pub fn reduce(
+        &mut self,
+        op: Binary,
+        value: ValueId,
+        over: &[AxisId],
+        to: &[AxisId],
+        partial: bool,
+    ) -> Result<ValueId> {
+        let value = self.widen(value)?;
+        if self.dtype(value) == DType::Bool {
+            return self.invalid("a comparison can't be reduced; convert it with `.i32()`");
+        }
+        let had = self.f.values[value].axes.clone();
+        over.iter().try_for_each(|&axis| self.require_reducible(axis, &had))?;
+        let over = over.iter().copied().filter(|axis| had.contains(axis)).unique().collect_vec();
+        let mut axes = had.iter().copied().filter(|axis| !over.contains(axis)).collect_vec();
+        for &kept in &axes {
+            let rows = self.axes_of(&self.f.axes[kept].origin);
+            if let Some(&row) = rows.iter().find(|row| over.contains(row)) {
+                let (kept, row) = (self.describe(kept), self.describe(row));
+                return self.invalid(format!(
+                    "{kept} is aligned anew for each element of {row}, so reduce along both"
+                ));
+            }
+        }
+        for &new in to {
+            self.replace_axis(&mut axes, new, &over)?;
+        }
+        if partial {
+            for &axis in &over {
+                axes.push(self.rest(axis)?);
+            }
+        }
+        let axes = self.tile_axes(axes)?;
+        if over.is_empty() && axes == had {
+            return Ok(value);
+        }
+        Ok(self.def_over(Op::Reduce { op, value, over, partial }, self.dtype(value), axes))
+    }
+
+    fn replace_axis(&self, axes: &mut Vec<AxisId>, new: AxisId, over: &[AxisId]) -> Result<()> {
+        let f = &self.f;
+        let had_cluster = axes.iter().any(|&axis| f.axes[axis].cluster);
+        match axes.iter_mut().find(|old| f.axes[**old].root == f.axes[new].root) {
+            Some(old) if f.axes[*old].cluster && !f.axes[new].cluster => self.invalid(format!(
+                "a cluster's blocks share {}, and they go on doing so",
+                self.describe(*old)
+            )),
+            Some(old) => {
+                *old = new;
+                self.require_unshifted(new)
+            }
+            None if f.axes[new].span == Some(1) && !(had_cluster && over.is_empty()) => {
+                axes.push(new);
+                Ok(())
+            }
+            None => self.invalid(format!(
+                "{} wasn't made from any axis that the result has",
+                self.describe(new)
+            )),
+        }
+    }
+
+    fn require_reducible(&self, id: AxisId, had: &[AxisId]) -> Result<()> {
+        let (axis, name) = (&self.f.axes[id], self.describe(id));
+        if axis.cuts != 0 {
+            return self.invalid(format!(
+                "{name} is cut into blocks, and a block sees only its own piece; use `steps` or \
+                 `cluster`, or `split` it and finish the sum in `last_block`"
+            ));
+        }
+        if !had.contains(&id) && !axis.is_unit() {
+            let has = had.iter().map(|&axis| self.describe(axis)).join(", ");
+            let has = if has.is_empty() { "no axes".into() } else { has };
+            return self.invalid(format!("the tile doesn't vary along {name}; it has {has}"));
+        }
+        Ok(())
+    }
+
+    pub fn dot(&mut self, a: ValueId, b: Access, k: AxisId) -> Result<ValueId> {
+        let left = self.f.values[a].axes.clone();
+        [&left, &b.axes].into_iter().try_for_each(|axes| self.require_reducible(k, axes))?;
+        if self.f.axes[k].cluster {
+            return self.invalid(format!(
+                "`dot` stays within a block, but a cluster shares {}; `split` it, and give the \
+                 cluster the outer axis",
+                self.describe(k)
+            ));
+        }
+        let dtypes = [self.dtype(a), self.f.buffers[b.buffer].dtype];
+        if let Some(dtype) = dtypes.into_iter().find(|dtype| !dtype.is_float()) {
+            return self.invalid(format!("`dot` multiplies floats, not {dtype}; see `dot4`"));
+        }
+        let axes = self.tile_axes(left.iter().chain(&b.axes).copied().filter(|&axis| axis != k))?;
+        Ok(self.def_over(Op::Dot { a, b, k }, DType::F32, axes))
+    }
+}

@@ -1,0 +1,108 @@
+//! The whole compiler.
+
+use itertools::Itertools;
+
+use crate::{
+    Arg, Error, Kernel, Options, Program, Size, TensorSpec,
+    ir::{self, Function},
+    lang, lower, passes, print, thread,
+};
+
+type Pass = fn(Function) -> Result<Function, Error>;
+
+const PASSES: [(&str, Pass); 7] = [
+    ("check_stores", passes::check_stores::run),
+    ("prune", passes::prune::run),
+    ("expand_dots", passes::expand_dots::run),
+    ("expand_reductions", passes::expand_reductions::run),
+    ("expand_stages", passes::expand_stages::run),
+    ("lay_out_shared", passes::lay_out_shared::run),
+    ("place_barriers", passes::place_barriers::run),
+];
+
+/// Traces `kernel` for these arguments and prints it for the target.
+pub fn compile<K: Kernel>(
+    kernel: &K,
+    args: &[Arg<TensorSpec>],
+    options: Options,
+) -> Result<Program, Error> {
+    let (function, routine) = pipeline(kernel, args, options, &mut |_, _| {})?;
+    let entry = format!("{}_kernel", lower::identifier(K::NAME));
+    let source = print::print(&routine, &entry, &header(kernel, args, &function));
+    Ok(Program {
+        entry,
+        source: source.text,
+        options,
+        params: K::PARAMS,
+        slots: routine.params.iter().map(|param| param.slot).collect(),
+        threads: routine.threads,
+        cluster: routine.cluster,
+        shared_bytes: source.launch_bytes,
+        grid: function.grid.iter().map(|(_, cut)| cut.0).collect(),
+        equal: function.equal,
+        origins: source.origins,
+    })
+}
+
+/// The IR after each step of the compiler, as `(step, text)`. The text is for people to read, and
+/// changes from release to release.
+pub fn inspect<K: Kernel>(
+    kernel: &K,
+    args: &[Arg<TensorSpec>],
+    options: Options,
+) -> Result<Vec<(&'static str, String)>, Error> {
+    let mut steps = Vec::new();
+    pipeline(kernel, args, options, &mut |step, ir| steps.push((step, ir.to_string())))?;
+    Ok(steps)
+}
+
+fn pipeline<K: Kernel>(
+    kernel: &K,
+    args: &[Arg<TensorSpec>],
+    options: Options,
+    show: &mut dyn FnMut(&'static str, &dyn std::fmt::Display),
+) -> Result<(Function, thread::Routine), Error> {
+    transform(lang::trace(kernel, args, options)?, show)
+}
+
+fn transform(
+    mut function: Function,
+    show: &mut dyn FnMut(&'static str, &dyn std::fmt::Display),
+) -> Result<(Function, thread::Routine), Error> {
+    ir::verify(&function, "trace")?;
+    show("trace", &function);
+    for (name, pass) in PASSES {
+        function = pass(function)?;
+        ir::verify(&function, name)?;
+        show(name, &function);
+    }
+    let routine = lower::lower(&function)?;
+    thread::verify(&routine)?;
+    show("lower", &routine);
+    Ok((function, routine))
+}
+
+/// The comment that says which specialisation this is, and how to launch it.
+fn header<K: Kernel>(kernel: &K, args: &[Arg<TensorSpec>], f: &Function) -> Vec<String> {
+    let dependent = if f.options.dependent { ", as a dependent launch" } else { "" };
+    let mut lines = vec![format!("{}, by kdsl for {}{dependent}", K::NAME, f.options.target)];
+    let constexprs =
+        kernel.constexprs().iter().map(|(name, value)| format!("{name} = {value}")).join(", ");
+    lines.extend((!constexprs.is_empty()).then(|| format!("  {constexprs}")));
+    let tensors = K::PARAMS
+        .iter()
+        .zip(args)
+        .filter_map(|(param, arg)| Some(format!("{}: {}", param.name, arg.tensor()?)));
+    lines.push(format!("  {}", tensors.format(", ")));
+    let counts = f.grid.iter().map(|(_, (cut, _))| match cut.extent {
+        Size::Static(extent) => extent.div_ceil(cut.piece).to_string(),
+        Size::Dim { param, axis } => {
+            format!("ceil({}.dim({axis}) / {})", K::PARAMS[param].name, cut.piece)
+        }
+    });
+    let counts = counts.chain([f.cluster.to_string()]).filter(|count| count != "1").join(" x ");
+    let blocks = if counts.is_empty() { "1 block".into() } else { counts + " blocks" };
+    let threads = if f.is_cuda() { format!(" of {} threads", f.threads) } else { String::new() };
+    lines.push(format!("  {blocks}{threads}"));
+    lines
+}

@@ -1,0 +1,376 @@
+//! The tile IR: what a block does, to whole tiles.
+//!
+//! Tracing records it, and the passes rewrite it until each statement is something that a thread
+//! can do to its own share of a tile. Entities live in arenas; a statement list gives the order.
+
+mod affine;
+mod arena;
+mod axis;
+mod facts;
+mod masks;
+mod text;
+mod uses;
+mod verify;
+
+pub use affine::{Affine, Atom};
+pub use arena::{Arena, AxisId, BufferId, CutId, Id, LoopId, ValueId, VarId, ViewId};
+pub use axis::{Axis, Digit, WARP};
+pub use facts::{Range, gcd};
+pub use masks::{Less, Matrices};
+pub use uses::{Read, walk};
+pub use verify::verify;
+
+use crate::{Cut, DType, Location, Options, Param, Role, Size};
+
+/// The user's name for something, if the `#[kernel]` macro saw one.
+pub type Name = Option<&'static str>;
+
+/// A set of [`CutId`]s, a bit each.
+pub type Cuts = u32;
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub params: &'static [Param],
+    pub options: Options,
+    pub threads: usize,
+    pub cluster: usize,
+    pub digit_names: Vec<(Digit, &'static str)>,
+    pub grid: Arena<CutId, (Cut, Name)>,
+    pub equal: Vec<(Size, Size)>,
+    pub entities: Entities,
+    pub body: Vec<Stmt>,
+}
+
+/// Everything that a loop's body can create.
+#[derive(Clone, Debug, Default)]
+pub struct Entities {
+    pub axes: Arena<AxisId, Axis>,
+    pub values: Arena<ValueId, Value>,
+    pub vars: Arena<VarId, Var>,
+    pub buffers: Arena<BufferId, Buffer>,
+    pub loops: Arena<LoopId, Loop>,
+    pub views: Arena<ViewId, Access>,
+}
+
+impl std::ops::Deref for Function {
+    type Target = Entities;
+
+    fn deref(&self) -> &Entities {
+        &self.entities
+    }
+}
+
+impl std::ops::DerefMut for Function {
+    fn deref_mut(&mut self) -> &mut Entities {
+        &mut self.entities
+    }
+}
+
+/// A tile.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Value {
+    pub name: Name,
+    pub op: Op,
+    pub dtype: DType,
+    /// Without unit axes. An axis with a vector comes last.
+    pub axes: Vec<AxisId>,
+    /// The cuts along which it may differ from block to block.
+    pub cuts: Cuts,
+    /// What an integer's valid elements lie within, and are a multiple of.
+    pub range: Range,
+    pub multiple: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// The bits of an `f32`, a `u32` or a `bool`. An `i32` constant is `Affine`.
+    Const(u32),
+    Affine(Affine),
+    /// The run-time scalar at this position in the parameters.
+    Scalar(usize),
+    /// Whether an element of the axis is valid.
+    Valid(AxisId),
+    Unary(Unary, ValueId),
+    Binary(Binary, ValueId, ValueId),
+    Select(ValueId, ValueId, ValueId),
+    Cast(ValueId),
+    Bitcast(ValueId),
+    /// The sum of the four products of two words' bytes, times a 16-bit scale.
+    Dot4(ValueId, ValueId, Option<ValueId>),
+    Load(Access),
+    /// The variable as it is now.
+    Get(VarId),
+    /// Combines along `over`. The result may lay the other axes out anew. If `partial`, each thread
+    /// combines only what it holds, and the result has the rest of each axis.
+    Reduce {
+        op: Binary,
+        value: ValueId,
+        over: Vec<AxisId>,
+        partial: bool,
+    },
+    /// Σₖ a · b.
+    Dot {
+        a: ValueId,
+        b: Access,
+        k: AxisId,
+    },
+    /// Combines the lanes of a CPU's vector. Only passes make it.
+    AcrossLanes(Binary, ValueId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unary {
+    Neg,
+    Not,
+    Abs,
+    Exp,
+    Exp2,
+    Ln,
+    Ln1p,
+    Sqrt,
+    Rsqrt,
+    Round,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Shl,
+    Shr,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    Eq,
+    Ne,
+}
+
+impl Binary {
+    pub fn compares(self) -> bool {
+        matches!(self, Self::Lt | Self::Le | Self::Gt | Self::Ge | Self::Eq | Self::Ne)
+    }
+}
+
+/// A tile that statements can change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Var {
+    pub name: Name,
+    pub dtype: DType,
+    pub axes: Vec<AxisId>,
+}
+
+/// Memory, seen as an array of one dtype.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub name: Name,
+    pub home: Home,
+    pub dtype: DType,
+    pub dims: Vec<Size>,
+    pub strides: Vec<Stride>,
+    /// The power of two that divides the address.
+    pub align: usize,
+    pub wide: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Home {
+    /// The tensor at this position in the parameters.
+    Param(usize),
+    Shared(Shared),
+}
+
+/// A block's own memory: shared memory on a GPU, scratch on a CPU.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shared {
+    /// The axis whose piece each dimension holds, after a leading one of `slots` if above 1.
+    pub axes: Vec<AxisId>,
+    /// Copies that a pipelined loop rotates through.
+    pub slots: usize,
+    /// Whether its invalid elements hold zero.
+    pub zero_filled: bool,
+    /// Element `i` lies at `i ^ (i >> shift & mask)`.
+    pub swizzle: Option<(u32, usize)>,
+    /// Its bytes within the block's memory, once a pass has placed it.
+    pub place: std::ops::Range<usize>,
+}
+
+/// The elements from one index to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stride {
+    Static(usize),
+    /// The launch's stride for this dimension, times `scale.0 / scale.1` after a bitcast.
+    Dynamic {
+        multiple: usize,
+        scale: (usize, usize),
+    },
+}
+
+/// The elements of a buffer that a tile's elements correspond to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    pub buffer: BufferId,
+    pub index: Vec<Affine>,
+    /// A bit for each index that is an axis of its dimension, and so needs no bounds check.
+    pub trusted: u8,
+    /// In the order that the indices name them.
+    pub axes: Vec<AxisId>,
+    /// The axis that ranges over the cluster's blocks, whose shared memory this is.
+    pub peer: Option<AxisId>,
+}
+
+/// `for step in (0..len).step_by(step)`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loop {
+    pub name: Name,
+    pub len: Affine,
+    pub step: usize,
+    /// Trips whose staged copies are in flight or in use at once.
+    pub stages: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stmt {
+    pub kind: Kind,
+    pub at: Location,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Def(ValueId),
+    Declare(VarId, ValueId),
+    /// `var = value`, or `var = op(var, value)`. After the passes `value` may have more axes than
+    /// `var`, and then each thread folds in all that it holds.
+    Update {
+        var: VarId,
+        op: Option<Binary>,
+        value: ValueId,
+    },
+    Store(Access, ValueId),
+    /// Fills shared memory from a tensor, with zero for invalid elements. The passes give both the
+    /// same axes, laid out over all threads.
+    Copy {
+        to: Access,
+        from: Access,
+    },
+    Loop(LoopId, Vec<Stmt>),
+    /// Runs in the last of the blocks along `cuts`, and of their clusters, to get here.
+    LastBlock {
+        counter: Access,
+        cuts: Cuts,
+        blocks: Affine,
+        body: Vec<Stmt>,
+    },
+    Print(String, ValueId),
+
+    // Only passes make the rest.
+    /// Runs if `a < b`, which is the same for the whole block.
+    IfLess(Affine, Affine, Vec<Stmt>),
+    /// Combines the variable across a digit that lies within a warp.
+    Shuffle {
+        var: VarId,
+        op: Binary,
+        digit: Digit,
+    },
+    /// `var += a · b` on tensor cores. `b` has `column`, which is `n` laid over the fragment's rows.
+    Mma {
+        var: VarId,
+        a: ValueId,
+        b: ValueId,
+        m: AxisId,
+        n: AxisId,
+        column: AxisId,
+        k: AxisId,
+    },
+    Sync(Sync),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sync {
+    Block,
+    Cluster,
+    /// Closes a group of asynchronous copies.
+    Commit,
+    /// Waits until at most this many groups are in flight.
+    AwaitGroups(usize),
+    AwaitCopies,
+    /// Waits for the launch before this one.
+    AwaitPredecessor,
+}
+
+impl Kind {
+    pub fn body(&self) -> Option<&Vec<Stmt>> {
+        match self {
+            Self::Loop(_, body) | Self::LastBlock { body, .. } | Self::IfLess(_, _, body) => {
+                Some(body)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn body_mut(&mut self) -> Option<&mut Vec<Stmt>> {
+        match self {
+            Self::Loop(_, body) | Self::LastBlock { body, .. } | Self::IfLess(_, _, body) => {
+                Some(body)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Buffer {
+    pub fn shared(&self) -> Option<&Shared> {
+        match &self.home {
+            Home::Shared(shared) => Some(shared),
+            Home::Param(_) => None,
+        }
+    }
+}
+
+impl Function {
+    pub fn is_cuda(&self) -> bool {
+        self.options.target.is_cuda()
+    }
+
+    /// The width of every vector on a CPU.
+    pub fn lanes(&self) -> usize {
+        self.options.target.vector_bytes() / 4
+    }
+
+    pub fn vector_axis(&self, axes: &[AxisId]) -> Option<AxisId> {
+        axes.iter().copied().find(|&axis| self.axes[axis].vector > 1)
+    }
+
+    /// The digits along which a tile with these axes is replicated, unless its own digits overlap.
+    pub fn idle_digits(&self, axes: &[AxisId]) -> Option<Vec<Digit>> {
+        let used = axes.iter().flat_map(|&axis| self.axes[axis].digits.iter().copied());
+        Digit::complement(used.collect(), self.threads)
+    }
+
+    /// Whether two buffers may share memory: a tensor and its bitcast, or its in-place output.
+    pub fn may_alias(&self, a: BufferId, b: BufferId) -> bool {
+        let storage = |param: usize| self.params[param].in_place.unwrap_or(param);
+        match (&self.buffers[a].home, &self.buffers[b].home) {
+            (Home::Param(a), Home::Param(b)) => storage(*a) == storage(*b),
+            (Home::Shared(x), Home::Shared(y)) => {
+                a == b || (x.place.start < y.place.end && y.place.start < x.place.end)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether nothing writes this buffer during the launch.
+    pub fn is_read_only(&self, buffer: BufferId) -> bool {
+        let Home::Param(param) = self.buffers[buffer].home else { return false };
+        self.params[param].role != Role::Out
+            && self.params.iter().all(|other| other.in_place != Some(param))
+    }
+}

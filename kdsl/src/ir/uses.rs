@@ -1,0 +1,121 @@
+//! What each statement reads and writes.
+
+use super::{Access, Affine, Atom, AxisId, Function, Kind, Op, Stmt, ValueId, VarId};
+
+/// How a statement reads a tile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Read {
+    /// Once, element by element.
+    Operand,
+    /// As an array, or in an index, which a mask may repeat.
+    Stored,
+}
+
+/// Visits each statement, before those inside it.
+pub fn walk<'a>(body: &'a [Stmt], visit: &mut impl FnMut(&'a Stmt)) {
+    for stmt in body {
+        visit(stmt);
+        if let Some(inner) = stmt.kind.body() {
+            walk(inner, visit);
+        }
+    }
+}
+
+impl Kind {
+    /// The variable that this statement changes.
+    pub fn target(&self) -> Option<VarId> {
+        match *self {
+            Self::Declare(var, _)
+            | Self::Update { var, .. }
+            | Self::Shuffle { var, .. }
+            | Self::Mma { var, .. } => Some(var),
+            _ => None,
+        }
+    }
+}
+
+impl Function {
+    /// The memory that this statement itself touches, and whether it writes it.
+    pub fn accesses<'a>(&'a self, kind: &'a Kind) -> Vec<(&'a Access, bool)> {
+        match kind {
+            Kind::Def(value) => match &self.values[*value].op {
+                Op::Load(access) | Op::Dot { b: access, .. } => vec![(access, false)],
+                _ => Vec::new(),
+            },
+            Kind::Store(access, _) | Kind::LastBlock { counter: access, .. } => {
+                vec![(access, true)]
+            }
+            Kind::Copy { to, from } => vec![(to, true), (from, false)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The tiles that this statement itself reads.
+    pub fn reads(&self, kind: &Kind) -> Vec<(ValueId, Read)> {
+        let mut stored = Vec::new();
+        for (access, _) in self.accesses(kind) {
+            access.index.iter().for_each(|index| self.atoms_read(index, &mut stored));
+            access.axes.iter().for_each(|&axis| self.axis_reads(axis, &mut stored));
+        }
+        let operands = match kind {
+            Kind::Def(value) => self.operands(&self.values[*value].op, &mut stored),
+            Kind::Declare(_, value) | Kind::Update { value, .. } | Kind::Store(_, value) => {
+                vec![*value]
+            }
+            Kind::Print(_, value) => {
+                self.values[*value].axes.iter().for_each(|&a| self.axis_reads(a, &mut stored));
+                stored.push(*value);
+                Vec::new()
+            }
+            Kind::Mma { a, b, .. } => {
+                stored.extend([a, b]);
+                Vec::new()
+            }
+            Kind::Loop(id, _) => {
+                self.atoms_read(&self.loops[*id].len, &mut stored);
+                Vec::new()
+            }
+            Kind::LastBlock { blocks, .. } => {
+                self.atoms_read(blocks, &mut stored);
+                Vec::new()
+            }
+            Kind::IfLess(a, b, _) => {
+                [a, b].into_iter().for_each(|side| self.atoms_read(side, &mut stored));
+                Vec::new()
+            }
+            Kind::Copy { .. } | Kind::Shuffle { .. } | Kind::Sync(_) => Vec::new(),
+        };
+        let operands = operands.into_iter().map(|value| (value, Read::Operand));
+        operands.chain(stored.into_iter().map(|value| (value, Read::Stored))).collect()
+    }
+
+    /// An operation's operands. The tiles within its indices and masks go to `stored`.
+    pub fn operands(&self, op: &Op, stored: &mut Vec<ValueId>) -> Vec<ValueId> {
+        match op {
+            Op::Affine(affine) => self.atoms_read(affine, stored),
+            Op::Valid(axis) | Op::Dot { k: axis, .. } => self.axis_reads(*axis, stored),
+            Op::Reduce { over, .. } => over.iter().for_each(|&axis| self.axis_reads(axis, stored)),
+            _ => {}
+        }
+        match *op {
+            Op::Unary(_, a) | Op::Cast(a) | Op::Bitcast(a) | Op::AcrossLanes(_, a) => vec![a],
+            Op::Reduce { value: a, .. } | Op::Dot { a, .. } => vec![a],
+            Op::Binary(_, a, b) | Op::Dot4(a, b, None) => vec![a, b],
+            Op::Select(a, b, c) | Op::Dot4(a, b, Some(c)) => vec![a, b, c],
+            _ => Vec::new(),
+        }
+    }
+
+    fn atoms_read(&self, affine: &Affine, stored: &mut Vec<ValueId>) {
+        for atom in self.localize(affine).atoms() {
+            if let Atom::Value(value) = atom {
+                stored.push(value);
+            }
+        }
+    }
+
+    fn axis_reads(&self, axis: AxisId, stored: &mut Vec<ValueId>) {
+        let axis = &self.axes[axis];
+        axis.end.iter().chain([&axis.origin]).for_each(|bound| self.atoms_read(bound, stored));
+    }
+}

@@ -1,0 +1,96 @@
+//! Checks what every pass must preserve. A failure here is the compiler's fault, not the user's.
+
+use super::{Access, Arena, AxisId, Function, Kind, Op, Stmt, ValueId, VarId};
+use crate::{DType, Error};
+
+pub fn verify(f: &Function, after: &str) -> Result<(), Error> {
+    let mut verifier = Verifier { f, values: f.values.table(false), vars: f.vars.table(false) };
+    verifier.block(&f.body).map_err(|fault| Error::Bug(format!("after {after}: {fault}")))
+}
+
+struct Verifier<'a> {
+    f: &'a Function,
+    /// What is in scope.
+    values: Arena<ValueId, bool>,
+    vars: Arena<VarId, bool>,
+}
+
+fn require(holds: bool, rule: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(rule.into()) }
+}
+
+fn within(some: &[AxisId], all: &[AxisId]) -> bool {
+    some.iter().all(|axis| all.contains(axis))
+}
+
+impl Verifier<'_> {
+    fn block(&mut self, body: &[Stmt]) -> Result<(), String> {
+        for stmt in body {
+            self.stmt(&stmt.kind).map_err(|rule| format!("{}: {rule}", stmt.at))?;
+            stmt.kind.body().map_or(Ok(()), |inner| self.block(inner))?;
+        }
+        for stmt in body {
+            match stmt.kind {
+                Kind::Def(value) => self.values[value] = false,
+                Kind::Declare(var, _) => self.vars[var] = false,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn stmt(&mut self, kind: &Kind) -> Result<(), String> {
+        let f = self.f;
+        let defined = f.reads(kind).iter().all(|read| self.values[read.0]);
+        require(defined, "a tile is read outside its scope")?;
+        f.accesses(kind).iter().try_for_each(|access| self.access(access.0))?;
+        if let Kind::Declare(var, _) = *kind {
+            self.vars[var] = true;
+        }
+        require(kind.target().is_none_or(|var| self.vars[var]), "a variable is out of scope")?;
+        match *kind {
+            Kind::Def(value) => {
+                require(!std::mem::replace(&mut self.values[value], true), "defined twice")?;
+                self.value(value)
+            }
+            Kind::Declare(var, value) | Kind::Update { var, op: None, value } => {
+                require(within(&f.values[value].axes, &f.vars[var].axes), "an axis is lost")?;
+                require(f.values[value].dtype == f.vars[var].dtype, "a variable changes type")
+            }
+            Kind::Store(ref access, value) => {
+                require(within(&f.values[value].axes, &access.axes), "an axis is not stored")?;
+                require(f.values[value].dtype == f.buffers[access.buffer].dtype, "a store converts")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn access(&self, access: &Access) -> Result<(), String> {
+        let rank = self.f.buffers[access.buffer].dims.len();
+        require(access.index.len() == rank, "an access has the wrong number of indices")
+    }
+
+    fn value(&self, id: ValueId) -> Result<(), String> {
+        let (f, value) = (self.f, &self.f.values[id]);
+        require(f.idle_digits(&value.axes).is_some(), "two axes share a digit")?;
+        let vector = f.vector_axis(&value.axes);
+        require(vector.is_none_or(|v| value.axes.last() == Some(&v)), "the vector is not last")?;
+        let dtype = |operand: ValueId| f.values[operand].dtype;
+        let typed = match value.op {
+            Op::Reduce { .. } | Op::Dot { .. } | Op::AcrossLanes(..) => return Ok(()),
+            Op::Get(var) => self.vars[var] && f.vars[var].dtype == value.dtype,
+            Op::Unary(_, a) => dtype(a) == value.dtype,
+            Op::Binary(op, a, b) => {
+                dtype(a) == dtype(b)
+                    && value.dtype == if op.compares() { DType::Bool } else { dtype(a) }
+            }
+            Op::Select(c, a, b) => [c, a, b].map(dtype) == [DType::Bool, value.dtype, value.dtype],
+            Op::Bitcast(a) => dtype(a).size() == value.dtype.size(),
+            Op::Load(ref access) => f.buffers[access.buffer].dtype == value.dtype,
+            _ => true,
+        };
+        require(typed, "an operation is ill-typed")?;
+        let operands = f.operands(&value.op, &mut Vec::new());
+        require(operands.iter().all(|&a| within(&f.values[a].axes, &value.axes)), "an axis is lost")
+    }
+}

@@ -1,0 +1,268 @@
+//! Threads and axes.
+
+use super::{
+    Operand, Steps, Tile, View,
+    trace::{Handle, POISON, Trace, make, with},
+};
+use crate::{
+    Isa, Size, Target,
+    build::Result,
+    ir::{Affine, AxisId, ViewId},
+};
+
+/// A digit of the thread index, from [`threads`].
+#[derive(Clone, Copy, Debug)]
+pub struct Digit {
+    pub(super) handle: Handle,
+    len: usize,
+}
+
+#[allow(clippy::len_without_is_empty)]
+impl Digit {
+    /// The size that [`threads`] was given for it.
+    pub fn len(self) -> usize {
+        self.len
+    }
+}
+
+/// Gives the block `sizes.iter().product()` threads, and names the digits of their index, the last
+/// varying fastest. A later call factors the same threads another way.
+///
+/// A CPU runs a block on one thread, which then holds all that the threads would have.
+#[track_caller]
+pub fn threads<const N: usize>(sizes: [usize; N]) -> [Digit; N] {
+    let handles = with(|t| {
+        let declared = t.threads;
+        let digits = t.threads(&sizes, declared)?;
+        t.threads = Some(sizes.iter().product());
+        Ok(std::array::from_fn(|at| {
+            let known = t.digits.iter().position(|&digit| digit == digits[at]);
+            let position = known.unwrap_or(t.digits.len());
+            t.digits.extend(known.is_none().then_some(digits[at]));
+            t.handle_at(position)
+        }))
+    });
+    let handles = handles.unwrap_or([POISON; N]);
+    std::array::from_fn(|at| Digit { handle: handles[at], len: sizes[at].max(1) })
+}
+
+/// What the kernel is being compiled for.
+#[track_caller]
+pub fn target() -> Target {
+    with(|t| Ok(t.f.options.target)).unwrap_or(Target::Cpu(Isa::Generic))
+}
+
+/// An axis of this length that belongs to no tensor.
+#[track_caller]
+pub fn axis(len: usize) -> Axis {
+    Axis(make(|t| t.axis(Size::Static(len))))
+}
+
+/// The same pieces, laid over all of the block's threads so that neighbouring threads hold
+/// neighbouring vectors of `vector` elements of the last axis. For [`Tile::sum_to`] and
+/// [`Tile::to`], before a store.
+#[track_caller]
+pub fn spread<const N: usize>(axes: [Axis; N], vector: usize) -> [Axis; N] {
+    let spread = with(|t| {
+        let axes = t.axes(axes)?;
+        let spread = t.spread(&axes, vector)?;
+        Ok(std::array::from_fn(|at| Axis(t.handle(spread[at]))))
+    });
+    spread.unwrap_or([Axis(POISON); N])
+}
+
+/// A run of indices along one dimension, and the threads that hold them.
+///
+/// A tile is a set of axes, and tiles broadcast by axis. Each method gives a new axis; what is left
+/// after the cuts and the digits lives in a thread's registers. In arithmetic an axis is its
+/// [`index`](Self::index).
+#[derive(Clone, Copy, Debug)]
+pub struct Axis(pub(super) Handle);
+
+#[allow(clippy::len_without_is_empty)]
+impl Axis {
+    #[track_caller]
+    fn then(self, change: impl FnOnce(&mut Trace, AxisId) -> Result<AxisId>) -> Self {
+        Self(make(|t| change(t, t.get(self.0)?)))
+    }
+
+    #[track_caller]
+    fn number(self, of: impl FnOnce(&mut Trace, AxisId) -> Result<Affine>) -> Tile {
+        Tile(make(|t| of(t, t.get(self.0)?).and_then(|affine| t.affine(affine, &[]))))
+    }
+
+    /// Gives each block a piece of this many elements. Of several such axes, the one cut last
+    /// varies fastest in the grid.
+    #[track_caller]
+    pub fn blocks(self, piece: usize) -> Self {
+        self.then(|t, axis| t.blocks(axis, piece))
+    }
+
+    /// Shares the piece among the `blocks` blocks of a cluster, which reductions cross. More than
+    /// one needs `sm_90`. On a CPU one block keeps it all.
+    #[track_caller]
+    pub fn cluster(self, blocks: usize) -> Self {
+        self.then(|t, axis| t.cluster(axis, blocks))
+    }
+
+    /// Loops over pieces of `step` elements.
+    #[track_caller]
+    pub fn steps(self, step: usize) -> Steps {
+        Steps::new(self, step)
+    }
+
+    /// Deals the elements (or vectors) out to the threads of a digit. After several calls, the
+    /// last digit holds neighbours.
+    #[track_caller]
+    pub fn over(self, digit: Digit) -> Self {
+        self.then(|t, axis| {
+            let digit = t.digits[t.position(digit.handle)?];
+            t.over(axis, digit)
+        })
+    }
+
+    /// Keeps runs of `elements`, a power of two, together in one thread, where they move 16 bytes
+    /// at a time. On a CPU any value above 1 makes this the SIMD axis, at the processor's width.
+    #[track_caller]
+    pub fn vector(self, elements: usize) -> Self {
+        self.then(|t, axis| t.vector(axis, elements))
+    }
+
+    /// Lengthens the piece to a multiple of `multiple`, with masked elements.
+    #[track_caller]
+    pub fn padded(self, multiple: usize) -> Self {
+        self.then(|t, axis| t.padded(axis, multiple))
+    }
+
+    /// Two axes `(outer, inner)`, for which `outer * len + inner` runs over this dimension.
+    #[track_caller]
+    pub fn split(self, len: usize) -> (Self, Self) {
+        let halves = with(|t| {
+            let axis = t.get(self.0)?;
+            let (outer, inner) = t.split(axis, len)?;
+            Ok((Self(t.handle(outer)), Self(t.handle(inner))))
+        });
+        halves.unwrap_or((Self(POISON), Self(POISON)))
+    }
+
+    /// Keeps the indices in `start..end`. Both are the same for the whole block.
+    #[track_caller]
+    pub fn range(self, start: impl Operand, end: impl Operand) -> Self {
+        self.then(|t, axis| {
+            let (start, end) = (start.operand(t)?, end.operand(t)?);
+            t.range(axis, start, end)
+        })
+    }
+
+    /// Begins the piece at the aligned address before `row`, a view of a row's first element, and
+    /// masks what precedes the row. Rows of odd length then move 16 bytes at a time, in every
+    /// tensor whose rows begin alike. It changes nothing where rows are aligned, or on a CPU.
+    #[track_caller]
+    pub fn aligned_to(self, row: View) -> Self {
+        self.then(|t, axis| {
+            let row = t.f.views[t.get::<ViewId>(row.0)?].clone();
+            t.aligned_to(axis, &row)
+        })
+    }
+
+    /// The same piece with no digits and no vector, to be laid out another way.
+    #[track_caller]
+    pub fn piece(self) -> Self {
+        self.then(|t, axis| Ok(t.derive(axis, |axis| *axis = axis.piece())))
+    }
+
+    /// The axis that [`Tile::partial`] leaves in place of this one, or of any of its steps.
+    #[track_caller]
+    pub fn rest(self) -> Self {
+        self.then(|t, axis| t.rest(axis))
+    }
+
+    /// Each element's index in the whole dimension, as `i32`.
+    #[track_caller]
+    pub fn index(self) -> Tile {
+        super::full(self)
+    }
+
+    /// The piece's first index.
+    #[track_caller]
+    pub fn start(self) -> Tile {
+        self.number(|t, axis| Ok(t.f.axes[axis].origin.clone()))
+    }
+
+    /// One past the piece's last index.
+    #[track_caller]
+    pub fn end(self) -> Tile {
+        self.number(|t, axis| t.end(axis))
+    }
+
+    /// Which of the pieces that [`blocks`](Self::blocks) cut this block has.
+    #[track_caller]
+    pub fn block(self) -> Tile {
+        self.number(|t, axis| t.block_number(axis))
+    }
+
+    /// The whole dimension, static or dynamic, as `i32`.
+    #[track_caller]
+    pub fn extent(self) -> Tile {
+        self.number(|t, axis| Ok(t.f.axes[axis].extent.into()))
+    }
+
+    /// The whole dimension, which must be static.
+    #[track_caller]
+    pub fn len(self) -> usize {
+        with(|t| t.static_size(t.f.axes[t.get::<AxisId>(self.0)?].extent)).unwrap_or(1)
+    }
+}
+
+/// An [`Axis`], or a tuple or an array of them.
+pub trait Axes {
+    #[doc(hidden)]
+    fn list(self) -> Vec<Axis>;
+}
+
+impl Axes for Axis {
+    fn list(self) -> Vec<Axis> {
+        vec![self]
+    }
+}
+
+impl<const N: usize> Axes for [Axis; N] {
+    fn list(self) -> Vec<Axis> {
+        self.into()
+    }
+}
+
+impl Axes for () {
+    fn list(self) -> Vec<Axis> {
+        Vec::new()
+    }
+}
+
+macro_rules! tuples {
+    ($($len:literal: $tuple:ty),*) => {$(
+        impl Axes for $tuple {
+            fn list(self) -> Vec<Axis> {
+                <[Axis; $len]>::from(self).into()
+            }
+        }
+    )*};
+}
+
+tuples!(1: (Axis,), 2: (Axis, Axis), 3: (Axis, Axis, Axis), 4: (Axis, Axis, Axis, Axis), 5: (Axis, Axis, Axis, Axis, Axis));
+
+impl Trace {
+    pub(super) fn axes(&self, axes: impl Axes) -> Result<Vec<AxisId>> {
+        axes.list().into_iter().map(|axis| self.get(axis.0)).collect()
+    }
+
+    pub(super) fn static_size(&self, size: Size) -> Result<usize> {
+        match size {
+            Size::Static(n) => Ok(n),
+            Size::Dim { param, axis } => self.invalid(format!(
+                "dimension {axis} of `{}` is dynamic, so Rust can't know it; \
+                 its axis's `extent()` is a tile that does",
+                self.f.params[param].name
+            )),
+        }
+    }
+}

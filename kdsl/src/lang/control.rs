@@ -1,0 +1,233 @@
+//! Loops, their state, and the last block to finish.
+
+use super::{
+    Axes, Axis, Digit, Indices, Operand, Out, Tile,
+    trace::{Handle, POISON, Trace, make, with, with_at},
+};
+use crate::{
+    DType, Location,
+    build::Result,
+    ir::{AxisId, Binary, Entities, Kind, LoopId, Stmt},
+};
+
+/// A tile that a loop can change, with `set`, `+=`, `-=` and `*=`.
+#[derive(Debug)]
+pub struct Var(pub(super) Handle);
+
+impl Var {
+    /// A variable over `axes` that starts as `value`, and has its type.
+    #[track_caller]
+    pub fn full(axes: impl Axes, value: impl Operand) -> Self {
+        Self(make(|t| {
+            let (axes, value) = (t.axes(axes)?, value.operand(t)?);
+            t.declare(&axes, value)
+        }))
+    }
+
+    /// A variable of `f32` zeros.
+    #[track_caller]
+    pub fn zeros(axes: impl Axes) -> Self {
+        Self::full(axes, 0.0)
+    }
+
+    /// Its value now.
+    #[track_caller]
+    pub fn get(&self) -> Tile {
+        Tile(make(|t| t.get(self.0).map(|var| t.read(var))))
+    }
+
+    /// Replaces its value.
+    #[track_caller]
+    pub fn set(&mut self, value: impl Operand) {
+        self.update(None, value);
+    }
+
+    #[track_caller]
+    pub(super) fn update(&mut self, op: Option<Binary>, value: impl Operand) {
+        with(|t| {
+            let (var, value) = (t.get(self.0)?, value.operand(t)?);
+            t.update(var, op, value)
+        });
+    }
+}
+
+/// A loop over the pieces of an axis, from [`Axis::steps`], for use in `for`.
+///
+/// Rust runs the body twice, and both runs must record the same. That catches a body that rebinds
+/// a tile, which would otherwise take effect once; such state belongs in a [`Var`].
+#[derive(Debug)]
+#[must_use = "a loop is recorded by iterating over it"]
+pub struct Steps {
+    at: Location,
+    id: Handle,
+    axis: Axis,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    Before,
+    FirstTrace(Mark),
+    SecondTrace(Mark, Box<(Entities, Vec<Stmt>)>),
+    Done,
+}
+
+/// The arenas' lengths when the body began.
+#[derive(Clone, Copy, Debug)]
+struct Mark([usize; 6]);
+
+impl Mark {
+    fn of(e: &Entities) -> Self {
+        Self([
+            e.axes.len(),
+            e.values.len(),
+            e.vars.len(),
+            e.buffers.len(),
+            e.loops.len(),
+            e.views.len(),
+        ])
+    }
+
+    /// Takes away what the body made, so that a second trace gets the same ids.
+    fn rewind(self, e: &mut Entities) -> Entities {
+        let [axes, values, vars, buffers, loops, views] = self.0;
+        Entities {
+            axes: e.axes.split_off(axes),
+            values: e.values.split_off(values),
+            vars: e.vars.split_off(vars),
+            buffers: e.buffers.split_off(buffers),
+            loops: e.loops.split_off(loops),
+            views: e.views.split_off(views),
+        }
+    }
+
+    fn repeats(self, e: &Entities, first: &Entities) -> bool {
+        let [axes, values, vars, buffers, loops, _] = self.0;
+        e.axes.continues_with(axes, &first.axes)
+            && e.values.continues_with(values, &first.values)
+            && e.vars.continues_with(vars, &first.vars)
+            && e.buffers.continues_with(buffers, &first.buffers)
+            && e.loops.continues_with(loops, &first.loops)
+    }
+}
+
+impl Steps {
+    #[track_caller]
+    pub(super) fn new(axis: Axis, step: usize) -> Self {
+        let made = with(|t| {
+            let axis = t.get(axis.0)?;
+            let (id, piece) = t.steps(axis, step)?;
+            Ok((t.handle(id), t.handle(piece)))
+        });
+        let (id, piece) = made.unwrap_or((POISON, POISON));
+        Self { at: std::panic::Location::caller(), id, axis: Axis(piece), state: State::Before }
+    }
+
+    /// Lays each piece [`over`](Axis::over) a digit.
+    #[track_caller]
+    pub fn over(mut self, digit: Digit) -> Self {
+        self.axis = self.axis.over(digit);
+        self
+    }
+
+    /// Gives each piece a [`vector`](Axis::vector).
+    #[track_caller]
+    pub fn vector(mut self, elements: usize) -> Self {
+        self.axis = self.axis.vector(elements);
+        self
+    }
+
+    /// Keeps this many copies of what the body [`stage`](super::View::stage)s, and fills the
+    /// others while one is in use. A CPU keeps one.
+    #[track_caller]
+    pub fn stages(self, stages: usize) -> Self {
+        with(|t| t.get(self.id).and_then(|id| t.stages(id, stages)));
+        self
+    }
+
+    fn advance(&mut self, t: &mut Trace) -> Result<Option<Axis>> {
+        let (id, axis) = (t.get::<LoopId>(self.id)?, t.get::<AxisId>(self.axis.0)?);
+        let state = std::mem::replace(&mut self.state, State::Done);
+        if matches!(state, State::FirstTrace(_) | State::SecondTrace(..))
+            && t.current_loop() != Some(id)
+        {
+            return t.invalid("two `steps` loops advance together; nest one inside the other");
+        }
+        self.state = match state {
+            State::Before => State::FirstTrace(Mark::of(&t.f)),
+            State::FirstTrace(mark) => {
+                let body = t.leave();
+                State::SecondTrace(mark, Box::new((mark.rewind(&mut t.f), body)))
+            }
+            State::SecondTrace(mark, first) => {
+                let body = t.leave();
+                if body != first.1 || !mark.repeats(&t.f, &first.0) {
+                    return t.invalid(
+                        "this loop's body records something else on its second trip; Rust runs it \
+                         only twice, so keep what changes in a `Var`, or derive it from the axis",
+                    );
+                }
+                t.push(Kind::Loop(id, body));
+                return Ok(None);
+            }
+            State::Done => return Ok(None),
+        };
+        t.enter(Some(id));
+        Ok(Some(Axis(t.handle(axis))))
+    }
+}
+
+impl Iterator for Steps {
+    type Item = Axis;
+
+    fn next(&mut self) -> Option<Axis> {
+        with_at(self.at, |t| self.advance(t)).flatten()
+    }
+}
+
+impl Drop for Steps {
+    fn drop(&mut self) {
+        if matches!(self.state, State::FirstTrace(_) | State::SecondTrace(..)) {
+            with_at(self.at, |t| {
+                t.invalid::<()>(
+                    "this loop was left by `break` or `return`, which can't be recorded; \
+                     bound its axis with `range`",
+                )
+            });
+        }
+    }
+}
+
+/// Runs `body` once, in whichever block gets here last of those that differ only along `along`
+/// (and of their clusters). It sees all that they stored before.
+///
+/// `counter[at]` is an `i32` that belongs to those blocks alone. It must be 0 at the launch, and is
+/// 0 again afterwards, so that the launch can be replayed.
+#[track_caller]
+pub fn last_block<const N: usize>(
+    along: impl Axes,
+    counter: Out<N>,
+    at: impl Indices<N>,
+    body: impl FnOnce(),
+) {
+    let head = with(|t| {
+        let (along, counter) = (t.axes(along)?, counter.element(t, at)?);
+        if t.open.len() > 1 {
+            return t
+                .invalid("a block finishes once, so `last_block` can't be in a loop or another");
+        }
+        if t.f.buffers[counter.buffer].dtype != DType::I32 || !counter.axes.is_empty() {
+            return t.invalid("the counter of `last_block` is a single element of an i32 tensor");
+        }
+        let (cuts, blocks) = t.blocks_along(&along)?;
+        t.enter(None);
+        Ok((counter, cuts, blocks))
+    });
+    let Some((counter, cuts, blocks)) = head else { return };
+    body();
+    with(|t| {
+        let body = t.leave();
+        t.push(Kind::LastBlock { counter, cuts, blocks, body });
+        Ok(())
+    });
+}

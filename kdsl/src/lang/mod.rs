@@ -1,0 +1,17 @@
+//! The language: handles whose methods record a tile IR as the user's function runs.
+
+mod axis;
+mod control;
+mod math;
+mod naming;
+mod operators;
+mod tensor;
+mod tile;
+mod trace;
+
+pub use axis::{Axes, Axis, Digit, axis, spread, target, threads};
+pub use control::{Steps, Var, last_block};
+pub use naming::{NameIt, NameNothing, Naming};
+pub use tensor::{In, Indices, Inputs, Out, Scalar, View, Weights};
+pub use tile::{Operand, Tile, dot, dot4, dot4_scaled, full, select};
+pub(crate) use trace::trace;

@@ -1,0 +1,260 @@
+//! A kernel's parameters, and views of memory.
+
+use std::{marker::PhantomData, ops::Deref};
+
+use super::{
+    Axes, Axis, Operand, Tile,
+    trace::{Handle, Trace, make, with},
+};
+use crate::{
+    Arg, DType, Error, Extent, Param, Role, Size, TensorSpec,
+    build::{self, Result},
+    ir::{Access, Buffer, BufferId, Home, Op, Stride, ViewId},
+};
+
+/// A tensor of `N` dimensions that the kernel reads.
+#[derive(Clone, Copy, Debug)]
+pub struct In<const N: usize>(Handle);
+
+/// An [`In`] that the preceding launch doesn't write, so that a dependent launch can load it
+/// before it waits for that launch.
+pub type Weights<const N: usize> = In<N>;
+
+/// A tensor of `N` dimensions that the kernel writes. It can be read too, as an [`In`].
+#[derive(Clone, Copy, Debug)]
+pub struct Out<const N: usize>(In<N>);
+
+/// An `f32` or `i32` that is passed at the launch, and so needs no new compile.
+#[derive(Clone, Copy, Debug)]
+pub struct Scalar<T>(Tile, PhantomData<T>);
+
+/// Memory along some axes, not yet loaded.
+#[derive(Clone, Copy, Debug)]
+pub struct View(pub(super) Handle);
+
+/// An index for each of `N` dimensions: a tuple of [`Operand`]s, or one alone.
+///
+/// An axis must be as long as its dimension. Any other index is bounds-checked: outside the tensor
+/// a load gives 0 and a store does nothing.
+pub trait Indices<const N: usize> {
+    #[doc(hidden)]
+    fn operands(self, trace: &Trace) -> Result<[build::Operand; N]>;
+}
+
+impl<T: Operand> Indices<1> for T {
+    fn operands(self, trace: &Trace) -> Result<[build::Operand; 1]> {
+        Ok([self.operand(trace)?])
+    }
+}
+
+macro_rules! tuples {
+    ($($len:literal: $($index:ident $field:tt)*),*) => {$(
+        impl<$($index: Operand),*> Indices<$len> for ($($index,)*) {
+            fn operands(self, trace: &Trace) -> Result<[build::Operand; $len]> {
+                Ok([$(self.$field.operand(trace)?),*])
+            }
+        }
+    )*};
+}
+
+tuples!(1: A 0, 2: A 0 B 1, 3: A 0 B 1 C 2, 4: A 0 B 1 C 2 D 3, 5: A 0 B 1 C 2 D 3 E 4);
+
+impl<const N: usize> In<N> {
+    fn access(self, t: &mut Trace, at: impl Indices<N>) -> Result<Access> {
+        let (buffer, indices) = (t.get(self.0)?, at.operands(t)?);
+        t.view(buffer, &indices)
+    }
+
+    /// A new axis over a whole dimension.
+    #[track_caller]
+    pub fn axis(self, dimension: usize) -> Axis {
+        Axis(make(|t| t.dim(t.get(self.0)?, dimension).and_then(|extent| t.axis(extent))))
+    }
+
+    /// A dimension, which must be static.
+    #[track_caller]
+    pub fn dim(self, dimension: usize) -> usize {
+        with(|t| t.static_size(t.dim(t.get(self.0)?, dimension)?)).unwrap_or(1)
+    }
+
+    /// The type of its elements.
+    #[track_caller]
+    pub fn dtype(self) -> DType {
+        with(|t| Ok(t.f.buffers[t.get::<BufferId>(self.0)?].dtype)).unwrap_or(DType::F32)
+    }
+
+    /// The elements at these indices.
+    #[track_caller]
+    pub fn load(self, at: impl Indices<N>) -> Tile {
+        Tile(make(|t| self.access(t, at).and_then(|access| t.load(access))))
+    }
+
+    /// The elements at these indices, for [`dot`](super::dot) or [`View::stage`].
+    #[track_caller]
+    pub fn view(self, at: impl Indices<N>) -> View {
+        View::new(|t| self.access(t, at))
+    }
+
+    /// The same bytes as elements of another type. The last dimension scales to match.
+    #[track_caller]
+    pub fn bitcast(self, dtype: DType) -> Self {
+        Self(make(|t| t.get(self.0).and_then(|buffer| t.bitcast_buffer(buffer, dtype))))
+    }
+}
+
+impl<const N: usize> Deref for Out<N> {
+    type Target = In<N>;
+
+    fn deref(&self) -> &In<N> {
+        &self.0
+    }
+}
+
+impl<const N: usize> Out<N> {
+    /// Writes `value`, rounded to the tensor's type and broadcast to the indices' axes. Of the
+    /// threads that hold the same element, one writes it.
+    #[track_caller]
+    pub fn store(self, at: impl Indices<N>, value: impl Operand) {
+        with(|t| {
+            let (access, value) = (self.0.access(t, at)?, value.operand(t)?);
+            t.store(access, value)
+        });
+    }
+
+    /// The same bytes as elements of another type. The last dimension scales to match.
+    #[track_caller]
+    pub fn bitcast(self, dtype: DType) -> Self {
+        Self(self.0.bitcast(dtype))
+    }
+
+    pub(super) fn element(self, t: &mut Trace, at: impl Indices<N>) -> Result<Access> {
+        self.0.access(t, at)
+    }
+}
+
+impl<T: Copy> Operand for Scalar<T> {
+    fn operand(self, trace: &Trace) -> Result<build::Operand> {
+        self.0.operand(trace)
+    }
+}
+
+impl View {
+    #[track_caller]
+    pub(super) fn new(access: impl FnOnce(&mut Trace) -> Result<Access>) -> Self {
+        Self(make(|t| access(t).map(|access| t.f.views.push(access))))
+    }
+
+    fn access(self, t: &Trace) -> Result<Access> {
+        Ok(t.f.views[t.get::<ViewId>(self.0)?].clone())
+    }
+
+    /// Its elements.
+    #[track_caller]
+    pub fn load(self) -> Tile {
+        Tile(make(|t| self.access(t).and_then(|access| t.load(access))))
+    }
+
+    /// The same memory along other layouts or steps of its axes. Each replaces the axis that it
+    /// was made from.
+    #[track_caller]
+    pub fn with(self, axes: impl Axes) -> Self {
+        Self::new(|t| {
+            let (access, axes) = (self.access(t)?, t.axes(axes)?);
+            t.relay(access, &axes)
+        })
+    }
+
+    /// A copy in shared memory, made by all threads together, asynchronously, and swizzled against
+    /// bank conflicts. On a CPU it is packed, with the vector axis innermost. In a loop with
+    /// [`stages`](super::Steps::stages) the copy begins some trips early.
+    #[track_caller]
+    pub fn stage(self) -> Self {
+        Self::new(|t| {
+            let (access, within) = (self.access(t)?, t.current_loop());
+            t.stage(access, within)
+        })
+    }
+}
+
+/// Hands a traced function its parameters, by their positions.
+#[doc(hidden)]
+pub struct Inputs(Vec<Arg<TensorSpec>>);
+
+impl Inputs {
+    pub(super) fn new(kernel: &str, params: &[Param], args: &[Arg<TensorSpec>]) -> Result<Self> {
+        if args.len() != params.len() {
+            let (wanted, given) = (params.len(), args.len());
+            return Err(Error::invalid(format!(
+                "`{kernel}` takes {wanted} arguments, not {given}"
+            )));
+        }
+        for (param, arg) in params.iter().zip(args) {
+            check(param, arg)
+                .map_err(|what| Error::invalid(format!("`{}` of `{kernel}` {what}", param.name)))?;
+        }
+        Ok(Self(args.into()))
+    }
+
+    #[track_caller]
+    pub fn input<const N: usize>(&self, param: usize) -> Option<In<N>> {
+        let spec = self.0[param].tensor()?;
+        Some(In(make(|t| {
+            let name = t.f.params[param].name;
+            Ok(t.f.buffers.push(buffer(name, param, spec)))
+        })))
+    }
+
+    #[track_caller]
+    pub fn output<const N: usize>(&self, param: usize) -> Option<Out<N>> {
+        self.input(param).map(Out)
+    }
+
+    #[track_caller]
+    pub fn scalar<T>(&self, param: usize) -> Scalar<T> {
+        let dtype = if matches!(self.0[param], Arg::F32(_)) { DType::F32 } else { DType::I32 };
+        Scalar(Tile(make(|t| t.def(Op::Scalar(param), dtype, &[]))), PhantomData)
+    }
+}
+
+fn check(param: &Param, arg: &Arg<TensorSpec>) -> std::result::Result<(), String> {
+    let spec = match (param.role, arg) {
+        (Role::F32, Arg::F32(_)) | (Role::I32, Arg::I32(_)) => return Ok(()),
+        (Role::F32, _) => return Err("must be an f32".into()),
+        (Role::I32, _) => return Err("must be an i32".into()),
+        (_, Arg::Tensor(spec)) => spec,
+        (_, Arg::Absent) if param.optional => return Ok(()),
+        _ => return Err("must be a tensor".into()),
+    };
+    let dtype = spec.dtype();
+    if spec.dims().len() != param.rank {
+        Err(format!("is {spec}, but must have {} dimensions", param.rank))
+    } else if dtype.size() > 4 || dtype == DType::Bool {
+        Err(format!("is {dtype}, but kernels take floats and integers of up to 32 bits"))
+    } else if spec.dims().contains(&Extent::Static(0)) {
+        Err(format!("is {spec}, which is empty"))
+    } else if spec.align() < dtype.size() {
+        Err(format!("doesn't begin at a multiple of {} bytes", dtype.size()))
+    } else {
+        Ok(())
+    }
+}
+
+fn buffer(name: &'static str, param: usize, spec: &TensorSpec) -> Buffer {
+    let dim = |(axis, extent): (usize, &Extent)| match *extent {
+        Extent::Static(n) => Size::Static(n),
+        Extent::Dynamic(_) => Size::Dim { param, axis },
+    };
+    let stride = |extent: &Extent| match *extent {
+        Extent::Static(n) => Stride::Static(n),
+        Extent::Dynamic(multiple) => Stride::Dynamic { multiple: multiple.into(), scale: (1, 1) },
+    };
+    Buffer {
+        name: Some(name),
+        home: Home::Param(param),
+        dtype: spec.dtype(),
+        dims: spec.dims().iter().enumerate().map(dim).collect(),
+        strides: spec.strides().iter().map(stride).collect(),
+        align: spec.align(),
+        wide: spec.is_wide(),
+    }
+}

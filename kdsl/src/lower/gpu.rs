@@ -1,0 +1,143 @@
+//! A GPU's loads, stores and copies, as wide as alignment and the masks allow, and its shuffles.
+
+use super::{Lower, values::reduction};
+use crate::{
+    ir::{Access, Binary, Digit, Less, ValueId, VarId},
+    thread::{Expr, Kind, Storage},
+};
+
+impl Lower<'_> {
+    /// Cuts the current vector into the widest runs that all `accesses` can move, and lowers
+    /// `transfer` for each. That is given the run's length, and whether `guards` are left to it.
+    fn each_run(
+        &mut self,
+        accesses: &[&Access],
+        guards: &[Less],
+        transfer: &dyn Fn(&mut Self, usize, bool),
+    ) {
+        let f = self.f;
+        let Some(axis) = f.vector_axis(&accesses[0].axes) else { return transfer(self, 1, true) };
+        let slope = |less: &Less| f.slope(&(less.high.clone() - less.low.clone()), axis);
+        let len = f.axes[axis].vector;
+        let linear = guards.iter().all(|less| slope(less).is_some());
+        let width = accesses
+            .iter()
+            .map(|access| f.access_width(access, axis))
+            .fold(if linear { len } else { 1 }, usize::min);
+        self.each_lane(len, width, |this| {
+            if guards.iter().all(|less| f.uniform_run(less, axis) >= width) {
+                return transfer(this, width, true);
+            }
+            // An edge may cross this run, which then moves an element at a time.
+            let first = this.lane.clone().expect("a run is chosen");
+            let whole = guards.iter().fold(Expr::truth(), |all, less| {
+                let tightest =
+                    if slope(less) < Some(0) { first.clone() + (width - 1) } else { first.clone() };
+                all.and(this.at_lane(tightest, |this| this.less(less)))
+            });
+            let wide = this.scope(|this| transfer(this, width, false));
+            let narrow =
+                this.scope(|this| this.each_lane(width, 1, |this| transfer(this, 1, true)));
+            this.emit(Kind::If(whole, wide, narrow));
+        });
+    }
+
+    /// Whether a load leaves some of its tile unwritten, which must then start as zero.
+    pub(super) fn skips_elements(&self, access: &Access) -> bool {
+        let f = self.f;
+        let wide = f.vector_axis(&access.axes).is_some();
+        f.is_cuda()
+            && wide
+            && f.buffers[access.buffer].shared().is_some()
+            && !f.guards(access, None).is_empty()
+    }
+
+    pub(super) fn gpu_load(&mut self, id: ValueId, access: &Access) {
+        let (buffer, guards) = (&self.f.buffers[access.buffer], self.f.guards(access, None));
+        self.each_run(&[access], &guards, &|this, width, guarded| {
+            let valid = this.all(if guarded { &guards } else { &[] });
+            let (to, from, bytes) =
+                (this.value(id), this.pointer(access), width * buffer.dtype.size());
+            if width == 1 {
+                let zero = Expr::number(0, buffer.dtype);
+                this.emit(Kind::Assign(to, None, valid.select(from.deref(false), zero)));
+            } else if valid.is_true() || buffer.shared().is_some() {
+                this.when(valid, |this| this.call(format!("copy{bytes}"), [to.address(), from]));
+            } else {
+                this.call(format!("load{bytes}_if"), [valid, to.address(), from]);
+            }
+        });
+    }
+
+    pub(super) fn gpu_store(&mut self, access: &Access, value: ValueId) {
+        let (f, buffer) = (self.f, &self.f.buffers[access.buffer]);
+        let vector = f.vector_axis(&access.axes);
+        let by_run = |less: &Less| {
+            vector.is_some_and(|axis| f.uniform_run(less, axis) < f.axes[axis].vector)
+        };
+        let (guards, outer): (Vec<_>, Vec<_>) =
+            f.guards(access, None).into_iter().partition(by_run);
+        let writes = self.elected(&access.axes, buffer.shared().is_none());
+        let writes = writes.and(self.at_lane(0.into(), |this| this.all(&outer)));
+        self.when(writes, |this| {
+            this.each_run(&[access], &guards, &|this, width, guarded| {
+                let valid = this.all(if guarded { &guards } else { &[] });
+                this.when(valid, |this| this.store_run(access, value, width));
+            });
+        });
+    }
+
+    fn store_run(&mut self, access: &Access, value: ValueId, width: usize) {
+        let (to, dtype) = (self.pointer(access), self.f.values[value].dtype);
+        if width == 1 {
+            let element = self.value(value);
+            return self.emit(Kind::Assign(to.deref(false), None, element));
+        }
+        let stored =
+            self.values[value].as_ref().is_some_and(|place| self.vector_len(&place.shape) > 1);
+        let from = if stored {
+            self.value(value).address()
+        } else {
+            let (name, first) =
+                (self.names.local("out"), self.lane.clone().expect("a run is chosen"));
+            let run = Expr::name(&name, dtype);
+            self.emit(Kind::Declare {
+                name,
+                ty: dtype.into(),
+                dims: vec![width],
+                storage: Storage::Registers,
+            });
+            self.repeat("e", [0.into(), width.into()], 1, true, |this, lane| {
+                let element = this.at_lane(first + lane.clone(), |this| this.value(value));
+                this.emit(Kind::Assign(run.clone().at(lane), None, element));
+            });
+            run
+        };
+        self.call(format!("copy{}", width * dtype.size()), [to, from]);
+    }
+
+    pub(super) fn copy(&mut self, to: &Access, from: &Access) {
+        let (room, valid) = (self.f.guards(to, None), self.f.guards(from, None));
+        let valid: Vec<_> = valid.into_iter().filter(|less| !room.contains(less)).collect();
+        let (guards, size) = ([&room[..], &valid].concat(), self.f.buffers[to.buffer].dtype.size());
+        let copies = self.elected(&to.axes, false);
+        self.when(copies, |this| {
+            this.each_register(&to.axes, &mut |this| {
+                this.each_run(&[to, from], &guards, &|this, width, guarded| {
+                    let [room, valid] =
+                        [&room, &valid].map(|guards| this.all(if guarded { guards } else { &[] }));
+                    let mut args = vec![this.pointer(to), this.pointer(from)];
+                    args.extend(Some(valid).filter(|valid| !valid.is_true()));
+                    this.when(room, |this| this.call(format!("stage{}", width * size), args));
+                });
+            });
+        });
+    }
+
+    pub(super) fn shuffle(&mut self, var: VarId, op: Binary, digit: Digit) {
+        let place = self.var(var);
+        let stride = if digit.stride == 1 { String::new() } else { format!(", {}", digit.stride) };
+        let name = format!("warp_{}<{}{stride}>", reduction(op), digit.size);
+        self.emit(Kind::Assign(place.clone(), None, Expr::call(name, [place.clone()], place.ty)));
+    }
+}

@@ -1,0 +1,294 @@
+//! Indices, conditions and addresses, from the thread's digits and the open loops.
+
+use super::Lower;
+use crate::{
+    DType, Role, Size, Slot,
+    ir::{Access, Affine, Atom, AxisId, Binary, BufferId, CutId, Digit, Home, Less, Stride},
+    thread::{Builtin, Expr, Kind, Node, Parameter, Stmt, Storage, Type},
+};
+
+/// What the prologue declares, in its order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Global {
+    Shared(BufferId),
+    Digit(std::cmp::Reverse<Digit>),
+    Rank,
+    Origin(CutId),
+}
+
+impl Lower<'_> {
+    /// A CPU's addresses are 64-bit, and narrower indices would hide its loops' strides.
+    pub(super) fn index_type(&self) -> DType {
+        if self.f.is_cuda() { DType::I32 } else { DType::I64 }
+    }
+
+    fn global(
+        &mut self,
+        key: Global,
+        name: &str,
+        ty: DType,
+        declare: impl FnOnce(&mut Self, String) -> Kind,
+    ) -> Expr {
+        if !self.prologue.iter().any(|global| global.0 == key) {
+            let name = self.names.global(name);
+            let kind = declare(self, name.clone());
+            self.prologue.push((key, name, Stmt { kind, at: None }));
+        }
+        let global =
+            self.prologue.iter().find(|global| global.0 == key).expect("it was just added");
+        Expr::name(&global.1, ty)
+    }
+
+    pub(super) fn param(&mut self, slot: Slot, dtype: DType) -> Expr {
+        let (Slot::Pointer { param } | Slot::Scalar { param }) = slot else {
+            return self.size_param(slot, dtype);
+        };
+        let (name, written) =
+            (self.tensor_names[param].clone(), self.f.params[param].role == Role::Out);
+        let param = self.params.entry(slot).or_insert(Parameter { name, slot, dtype, written });
+        Expr::name(&param.name, param.dtype)
+    }
+
+    fn size_param(&mut self, slot: Slot, dtype: DType) -> Expr {
+        let wanted = match slot {
+            Slot::Dim { param, axis } => format!("{}_dim{axis}", self.tensor_names[param]),
+            Slot::Stride { param, axis } => format!("{}_stride{axis}", self.tensor_names[param]),
+            _ => unreachable!("pointers and scalars have the user's names"),
+        };
+        let new = || Parameter { name: self.names.global(&wanted), slot, dtype, written: false };
+        Expr::name(&self.params.entry(slot).or_insert_with(new).name, dtype)
+    }
+
+    pub(super) fn digit(&mut self, digit: Digit) -> Expr {
+        let named = self.f.digit_names.iter().find(|named| named.0 == digit);
+        let name = named.map(|named| named.1).unwrap_or(match (digit.stride, digit.size) {
+            (1, size) if size == self.f.threads => "thread",
+            (1, 32) => "warp_lane",
+            (32, _) => "warp",
+            (1, _) => "inner",
+            _ => "outer",
+        });
+        self.global(Global::Digit(std::cmp::Reverse(digit)), name, DType::I32, |this, name| {
+            let above = Expr::new(Node::Builtin(Builtin::Thread), DType::I32) / digit.stride;
+            Kind::Let(
+                name,
+                if digit.reach() == this.f.threads { above } else { above % digit.size },
+            )
+        })
+    }
+
+    fn block_index(&self) -> Expr {
+        Expr::new(Node::Builtin(Builtin::Block), self.index_type())
+    }
+
+    fn rank(&mut self) -> Expr {
+        self.global(Global::Rank, "rank", DType::I32, |this, name| {
+            Kind::Let(name, this.block_index() % this.f.cluster)
+        })
+    }
+
+    /// The grid is a number in mixed radix: the cuts in order, then the rank in the cluster.
+    fn origin(&mut self, id: CutId) -> Expr {
+        let (f, (cut, name)) = (self.f, self.f.grid[id]);
+        let name = format!("{}0", name.unwrap_or("block"));
+        self.global(Global::Origin(id), &name, self.index_type(), |this, name| {
+            let mut count =
+                |cut: crate::Cut| (this.affine(&cut.extent.into()) + (cut.piece - 1)) / cut.piece;
+            let counts: Vec<_> = f.grid.iter().map(|(other, cut)| (other, count(cut.0))).collect();
+            let own = count(cut);
+            let later = counts.iter().filter(|other| other.0 > id).map(|other| other.1.clone());
+            let number =
+                this.block_index() / later.fold(f.cluster.into(), |all: Expr, count| all * count);
+            let first = counts.iter().all(|other| other.0 >= id || other.1.as_int() == Some(1));
+            Kind::Let(name, if first { number } else { number % own } * cut.piece)
+        })
+    }
+
+    pub(super) fn register(&self, axis: AxisId) -> Expr {
+        self.registers
+            .iter()
+            .rfind(|bound| bound.0 == axis)
+            .map_or(0.into(), |bound| bound.1.clone())
+    }
+
+    /// The element's position in its piece; for a whole vector, its first lane's.
+    pub(super) fn local(&mut self, id: AxisId) -> Expr {
+        if let Some(forced) = self.locals.iter().find(|forced| forced.0 == id) {
+            return forced.1.clone();
+        }
+        let lane = self.lane.clone().filter(|_| self.f.axes[id].vector > 1);
+        self.local_of_digits(id, self.f.axes[id].digits.len()) + lane.unwrap_or_else(|| 0.into())
+    }
+
+    /// The part of `local` that the register and the first `digits` digits give.
+    pub(super) fn local_of_digits(&mut self, id: AxisId, digits: usize) -> Expr {
+        let axis = &self.f.axes[id];
+        let mut weight = axis.width();
+        axis.digits[..digits].iter().fold(self.register(id) * weight, |sum, &digit| {
+            weight /= digit.size;
+            sum + self.digit(digit) * weight
+        })
+    }
+
+    /// The value at the current element; for a whole vector, at its first lane.
+    pub(super) fn affine(&mut self, affine: &Affine) -> Expr {
+        let affine = self.f.localize(affine);
+        let (added, subtracted): (Vec<_>, Vec<_>) =
+            affine.terms.iter().partition(|term| term.1 > 0);
+        // A constant leads only where nothing else can: `4095 - k0`, but `k0 - 4095`.
+        let (lead, trail) =
+            if added.is_empty() { (affine.constant, 0) } else { (0, affine.constant) };
+        let sum = added.iter().chain(&subtracted).fold(
+            Expr::int(lead),
+            |sum, &(atom, coefficient): &(Atom, i64)| {
+                let term = self.atom(atom) * Expr::int(coefficient.wrapping_abs());
+                if coefficient > 0 { sum + term } else { sum - term }
+            },
+        );
+        sum + Expr::int(trail)
+    }
+
+    fn atom(&mut self, atom: Atom) -> Expr {
+        match atom {
+            Atom::Index(_) => self.affine(&atom.into()),
+            Atom::Local(axis) => self.local(axis),
+            Atom::Block(cut) => self.origin(cut),
+            Atom::Step(id) => self.steps[id].clone(),
+            Atom::Rank => self.rank(),
+            Atom::Dim { param, axis } => self.param(Slot::Dim { param, axis }, DType::I32),
+            Atom::Value(value) => self.value(value),
+        }
+    }
+
+    /// `affine` as `i32`, for every lane if this is a CPU's whole vector and it varies by lane.
+    pub(super) fn affine_lanes(&mut self, affine: &Affine) -> Expr {
+        let (f, affine) = (self.f, self.f.localize(affine));
+        let whole = !f.is_cuda() && self.lane.is_none();
+        let by_lane = |atom: Atom| match atom {
+            Atom::Local(axis) => whole && f.axes[axis].vector > 1,
+            Atom::Value(value) => whole && f.vector_axis(&f.values[value].axes).is_some(),
+            _ => false,
+        };
+        let scalar = affine.substitute(|atom| {
+            (by_lane(atom) && matches!(atom, Atom::Value(_))).then(Affine::default)
+        });
+        let first = self.affine(&scalar).cast(DType::I32);
+        affine.terms.iter().filter(|term| by_lane(term.0)).fold(
+            first,
+            |sum, &(atom, coefficient)| {
+                let lanes = match atom {
+                    Atom::Value(value) => self.value(value),
+                    _ => Expr::new(
+                        Node::Builtin(Builtin::Lanes),
+                        Type { dtype: DType::I32, vector: true },
+                    ),
+                };
+                sum + lanes * Expr::int(coefficient)
+            },
+        )
+    }
+
+    pub(super) fn less(&mut self, less: &Less) -> Expr {
+        let by_lane = !self.f.is_cuda() && self.lane.is_none();
+        let side = |this: &mut Self, side| {
+            if by_lane { this.affine_lanes(side) } else { this.affine(side) }
+        };
+        let (low, high) = (side(self, &less.low), side(self, &less.high));
+        if low.as_int() == Some(-1) {
+            high.binary(Binary::Ge, 0.into())
+        } else {
+            low.binary(Binary::Lt, high)
+        }
+    }
+
+    pub(super) fn all(&mut self, conditions: &[Less]) -> Expr {
+        conditions.iter().fold(Expr::truth(), |all, less| all.and(self.less(less)))
+    }
+
+    /// Whether this is the first of the threads that hold the same elements of these axes, and, if
+    /// `in_cluster`, of the blocks.
+    pub(super) fn elected(&mut self, axes: &[AxisId], in_cluster: bool) -> Expr {
+        let f = self.f;
+        let idle = f.idle_digits(axes).expect("the builder saw that the digits fit");
+        let mut positions: Vec<_> = idle.into_iter().rev().map(|digit| self.digit(digit)).collect();
+        if in_cluster
+            && f.cluster > 1
+            && !self.in_last_block
+            && !axes.iter().any(|&id| f.axes[id].cluster)
+        {
+            positions.push(self.rank());
+        }
+        positions
+            .into_iter()
+            .fold(Expr::truth(), |all, at| all.and(at.binary(Binary::Eq, 0.into())))
+    }
+
+    pub(super) fn pointer(&mut self, access: &Access) -> Expr {
+        let indices = access.index.iter().map(|index| self.affine(index)).collect();
+        self.pointer_to(access, indices)
+    }
+
+    pub(super) fn pointer_to(&mut self, access: &Access, indices: Vec<Expr>) -> Expr {
+        let buffer = &self.f.buffers[access.buffer];
+        let mut offset = Expr::int(0);
+        for (axis, (index, stride)) in indices.into_iter().zip(&buffer.strides).enumerate() {
+            let widens = (buffer.wide || !self.f.is_cuda()) && index.as_int().is_none();
+            offset = offset
+                + match (*stride, &buffer.home) {
+                    (Stride::Static(stride @ 2..), _) if widens => index.cast(DType::I64) * stride,
+                    (Stride::Static(stride), _) => index * stride,
+                    (Stride::Dynamic { scale, .. }, &Home::Param(param)) => {
+                        index
+                            * (self.param(Slot::Stride { param, axis }, DType::I64) * scale.0
+                                / scale.1)
+                    }
+                    (Stride::Dynamic { .. }, Home::Shared(_)) => {
+                        unreachable!("shared memory is static")
+                    }
+                };
+        }
+        if let Some((shift, mask)) = buffer.shared().and_then(|shared| shared.swizzle) {
+            offset = Expr::call(format!("swizzle<{shift}, {mask}>"), [offset], DType::I32);
+        }
+        let base = self.base(access.buffer);
+        let pointer = if offset.as_int() == Some(0) {
+            base
+        } else {
+            Expr::new(Node::Offset(base, offset), buffer.dtype)
+        };
+        match access.peer {
+            Some(peer) => Expr::call("in_block", [self.local(peer), pointer], buffer.dtype),
+            None => pointer,
+        }
+    }
+
+    fn base(&mut self, id: BufferId) -> Expr {
+        let (f, buffer) = (self.f, &self.f.buffers[id]);
+        match &buffer.home {
+            &Home::Param(param) => {
+                let own = f.buffers.iter().find(|other| other.1.home == buffer.home);
+                let pointer = self
+                    .param(Slot::Pointer { param }, own.map_or(buffer.dtype, |own| own.1.dtype));
+                if pointer.ty.dtype == buffer.dtype {
+                    return pointer;
+                }
+                Expr::call(format!("as_{}", buffer.dtype), [pointer], buffer.dtype)
+            }
+            Home::Shared(shared) => {
+                let name = buffer.name.unwrap_or("staged");
+                let taken = self.tensor_names.iter().any(|tensor| tensor == name);
+                let name = if taken { format!("{name}_shared") } else { name.into() };
+                let len = shared.place.len() / buffer.dtype.size();
+                self.global(Global::Shared(id), &name, buffer.dtype, |_, name| {
+                    let storage = Storage::Shared(shared.place.start);
+                    Kind::Declare { name, ty: buffer.dtype.into(), dims: vec![len], storage }
+                })
+            }
+        }
+    }
+
+    /// The last valid index of an axis's whole dimension.
+    pub(super) fn last_index(&mut self, extent: Size) -> Expr {
+        self.affine(&(Affine::from(extent) - 1i64))
+    }
+}

@@ -1,0 +1,264 @@
+//! Decides which tiles get storage, and which statements share a loop nest.
+//!
+//! A tile that has no name and one use becomes part of its user's expression. The others are
+//! stored: in a scalar if only their own nest reads them, or else in an array.
+
+use crate::ir::{Access, Arena, AxisId, BufferId, Function, Kind, Op, Read, Stmt, ValueId, VarId};
+
+/// How deeply expressions nest before a part gets a line of its own.
+const MAX_DEPTH: usize = 7;
+
+pub struct Plan {
+    pub inlined: Arena<ValueId, bool>,
+    /// The statements that a stored tile is read in.
+    readers: Arena<ValueId, Vec<*const Stmt>>,
+}
+
+/// A statement in program order.
+struct Position<'a> {
+    stmt: &'a Stmt,
+    parent: Option<usize>,
+    /// The position after its body.
+    end: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Use {
+    /// The statement whose code does the reading.
+    at: usize,
+    read: Read,
+    depth: usize,
+}
+
+fn flatten<'a>(body: &'a [Stmt], parent: Option<usize>, all: &mut Vec<Position<'a>>) {
+    for stmt in body {
+        let at = all.len();
+        all.push(Position { stmt, parent, end: 0 });
+        stmt.kind.body().into_iter().for_each(|inner| flatten(inner, Some(at), all));
+        all[at].end = all.len();
+    }
+}
+
+/// The axes that a thread loops over for a tile: its registers, and on a GPU its vector.
+pub fn shape(f: &Function, axes: &[AxisId]) -> Vec<AxisId> {
+    let loops =
+        |id: &AxisId| f.axes[*id].registers() > 1 || (f.is_cuda() && f.axes[*id].vector > 1);
+    axes.iter().copied().filter(loops).collect()
+}
+
+/// The axes that a statement's own code loops over.
+pub fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
+    let mut axes = match kind {
+        Kind::Def(value) | Kind::Print(_, value) => f.values[*value].axes.clone(),
+        Kind::Store(access, _) => access.axes.clone(),
+        _ => kind.target().map_or(Vec::new(), |var| f.vars[var].axes.clone()),
+    };
+    if let Kind::Update { value, .. } = kind {
+        let folded = f.values[*value].axes.iter().filter(|axis| !axes.contains(axis));
+        axes = [axes.clone(), folded.copied().collect()].concat();
+    }
+    axes.sort_by_key(|&axis| f.is_cuda() && f.axes[axis].vector > 1);
+    shape(f, &axes)
+}
+
+pub fn same_axes(a: &[AxisId], b: &[AxisId]) -> bool {
+    a.len() == b.len() && a.iter().all(|axis| b.contains(axis))
+}
+
+/// Whether the statement combines several of a thread's elements into one of the variable's.
+fn folds(f: &Function, kind: &Kind) -> bool {
+    kind.target().is_some_and(|var| nest_shape(f, kind).len() > shape(f, &f.vars[var].axes).len())
+}
+
+struct Planner<'a> {
+    f: &'a Function,
+    all: Vec<Position<'a>>,
+    var_writes: Arena<VarId, Vec<usize>>,
+    buffer_writes: Vec<(usize, BufferId)>,
+}
+
+impl Planner<'_> {
+    /// The last position at which a use may run, and whether it is in a body below `def`.
+    fn horizon(&self, def: usize, at: usize) -> (usize, bool) {
+        let mut outer = at;
+        while self.all[outer].parent != self.all[def].parent {
+            outer = self.all[outer].parent.expect("the verifier saw that uses are in scope");
+        }
+        if outer == at { (at, false) } else { (self.all[outer].end, true) }
+    }
+
+    fn inlines(&self, def: usize, id: ValueId, uses: &[Use]) -> bool {
+        let (f, value) = (self.f, &self.f.values[id]);
+        let last = uses.iter().map(|user| self.horizon(def, user.at).0).max().unwrap_or(def);
+        let only_use = match *uses {
+            [Use { at, read: Read::Operand, depth }]
+                if value.name.is_none() && depth < MAX_DEPTH =>
+            {
+                (!self.horizon(def, at).1).then_some(&self.all[at].stmt.kind)
+            }
+            _ => None,
+        };
+        match &value.op {
+            Op::Const(_) | Op::Affine(_) | Op::Scalar(_) | Op::Valid(_) => true,
+            Op::Get(var) => {
+                let writes = &self.var_writes[*var];
+                let next = writes.get(writes.partition_point(|&at| at < def));
+                next.is_none_or(|&at| {
+                    at > last || (at == last && !folds(f, &self.all[at].stmt.kind))
+                })
+            }
+            // A GPU's loads stay where they were written, so that they are in flight together.
+            Op::Load(access) => {
+                let from = self.buffer_writes.partition_point(|write| write.0 < def);
+                let mut between =
+                    self.buffer_writes[from..].iter().take_while(|write| write.0 <= last);
+                only_use.is_some()
+                    && !f.is_cuda()
+                    && super::cpu::moves_whole_vectors(f, access)
+                    && !between.any(|write| f.may_alias(write.1, access.buffer))
+            }
+            Op::Cast(_) | Op::Bitcast(_) => only_use.is_some(),
+            _ => {
+                only_use.is_some_and(|user| same_axes(&shape(f, &value.axes), &nest_shape(f, user)))
+            }
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(f: &Function) -> Self {
+        let (var_writes, buffer_writes) = (f.vars.table(Vec::new()), Vec::new());
+        let mut planner = Planner { f, all: Vec::new(), var_writes, buffer_writes };
+        flatten(&f.body, None, &mut planner.all);
+        for (at, Position { stmt, .. }) in planner.all.iter().enumerate() {
+            stmt.kind.target().into_iter().for_each(|var| planner.var_writes[var].push(at));
+            let written = f.accesses(&stmt.kind).into_iter().filter(|access| access.1);
+            planner.buffer_writes.extend(written.map(|access| (at, access.0.buffer)));
+        }
+        let mut plan = Self { inlined: f.values.table(false), readers: f.values.table(Vec::new()) };
+        let mut uses = f.values.table(Vec::<Use>::new());
+        // Backwards, so that a tile's uses are known, wherever they end up, before it is reached.
+        for (at, Position { stmt, .. }) in planner.all.iter().enumerate().rev() {
+            let mut users = vec![Use { at, read: Read::Operand, depth: 0 }];
+            if let Kind::Def(id) = stmt.kind {
+                let own = std::mem::take(&mut uses[id]);
+                plan.inlined[id] = planner.inlines(at, id, &own);
+                plan.readers[id] = own.iter().map(|user| planner.all[user.at].stmt as _).collect();
+                if plan.inlined[id] {
+                    users = own;
+                }
+            }
+            for (value, read) in f.reads(&stmt.kind) {
+                uses[value].extend(users.iter().map(|user| Use {
+                    at: user.at,
+                    read,
+                    depth: user.depth + 1,
+                }));
+            }
+        }
+        plan
+    }
+
+    /// Whether only the statements of `nest` read this tile.
+    pub fn stays_in(&self, value: ValueId, nest: &Nest<'_>) -> bool {
+        let span = nest.stmts.first().zip(nest.stmts.last());
+        span.is_some_and(|(&first, &last)| {
+            self.readers[value].iter().all(|reader| (first as *const Stmt..=last).contains(reader))
+        })
+    }
+
+    /// The variables and the memory that a statement's code reads or writes.
+    fn touched<'a>(&self, f: &'a Function, kind: &'a Kind, into: &mut Effects<'a>) {
+        into.accesses.extend(f.accesses(kind));
+        if let Kind::Def(value) = *kind
+            && let Op::Get(var) = f.values[value].op
+        {
+            into.read.push(var);
+        }
+        let mut pending: Vec<_> = f.reads(kind).into_iter().map(|read| read.0).collect();
+        while let Some(value) = pending.pop() {
+            match &f.values[value].op {
+                _ if !self.inlined[value] => continue,
+                Op::Get(var) => into.read.push(*var),
+                Op::Load(access) => into.accesses.push((access, false)),
+                _ => {}
+            }
+            pending.extend(f.reads(&Kind::Def(value)).into_iter().map(|read| read.0));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Effects<'a> {
+    read: Vec<VarId>,
+    folded: Vec<VarId>,
+    accesses: Vec<(&'a Access, bool)>,
+}
+
+/// What may share a nest. On a GPU memory moves by whole vectors, and arithmetic by elements.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Class {
+    #[default]
+    Arithmetic,
+    Load,
+    Store,
+}
+
+/// Consecutive statements that one loop nest runs, an element at a time.
+#[derive(Default)]
+pub struct Nest<'a> {
+    pub stmts: Vec<&'a Stmt>,
+    pub shape: Vec<AxisId>,
+    pub class: Class,
+    effects: Effects<'a>,
+}
+
+impl<'a> Nest<'a> {
+    pub fn of(f: &'a Function, plan: &Plan, stmt: &'a Stmt) -> Self {
+        let class = match stmt.kind {
+            Kind::Def(value) if f.is_cuda() && matches!(f.values[value].op, Op::Load(_)) => {
+                Class::Load
+            }
+            Kind::Store(..) if f.is_cuda() => Class::Store,
+            _ => Class::Arithmetic,
+        };
+        let mut effects = Effects::default();
+        plan.touched(f, &stmt.kind, &mut effects);
+        match stmt.kind.target() {
+            Some(var) if folds(f, &stmt.kind) => effects.folded.push(var),
+            var => effects.read.extend(var),
+        }
+        Self { stmts: vec![stmt], shape: nest_shape(f, &stmt.kind), class, effects }
+    }
+
+    /// Takes in `next`, or gives it back if it would then see other values.
+    pub fn fuse(&mut self, f: &Function, next: Self) -> Option<Self> {
+        let (a, b) = (&self.effects, &next.effects);
+        let unfinished =
+            |x: &Effects<'_>, y: &Effects<'_>| x.folded.iter().any(|var| y.read.contains(var));
+        let clash = |&(x, x_writes): &(&Access, bool), &(y, y_writes): &(&Access, bool)| {
+            let plain =
+                |access: &Access| access.trusted.count_ones() as usize == access.index.len();
+            let same_element = x.index == y.index
+                && plain(x)
+                && plain(y)
+                && f.buffers[x.buffer].dtype == f.buffers[y.buffer].dtype;
+            (x_writes || y_writes) && f.may_alias(x.buffer, y.buffer) && !same_element
+        };
+        let fuses = !self.shape.is_empty()
+            && same_axes(&self.shape, &next.shape)
+            && self.class == next.class
+            && self.class != Class::Store
+            && !unfinished(a, b)
+            && !unfinished(b, a)
+            && !a.accesses.iter().any(|x| b.accesses.iter().any(|y| clash(x, y)));
+        if !fuses {
+            return Some(next);
+        }
+        self.stmts.extend(next.stmts);
+        self.effects.read.extend(next.effects.read);
+        self.effects.folded.extend(next.effects.folded);
+        self.effects.accesses.extend(next.effects.accesses);
+        None
+    }
+}

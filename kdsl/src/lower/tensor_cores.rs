@@ -1,0 +1,131 @@
+//! `mma.sync` on 16×8×16 fragments, and `ldmatrix` to fetch them.
+//!
+//! A lane `(row, column)` holds rows `row` and `row + 8` of A and of the result, column `row` of B,
+//! and two pairs along k. Which of a thread's elements along k make up those pairs doesn't matter,
+//! as long as A and B agree, so k may have any vector length.
+
+use itertools::Itertools;
+
+use super::Lower;
+use crate::{
+    ir::{self, Access, AxisId, Digit, Matrices, ValueId, VarId, WARP, walk},
+    thread::Expr,
+};
+
+impl Lower<'_> {
+    /// The address of an element, at these registers and this lane.
+    fn fragment(
+        &mut self,
+        registers: &[(AxisId, Expr)],
+        lane: Expr,
+        of: impl FnOnce(&mut Self) -> Expr,
+    ) -> Expr {
+        let outer = self.registers.len();
+        self.registers.extend_from_slice(registers);
+        let element = self.at_lane(lane, of);
+        self.registers.truncate(outer);
+        element.address()
+    }
+
+    fn each_step(
+        &mut self,
+        axis: AxisId,
+        len: usize,
+        step: usize,
+        lower: impl FnOnce(&mut Self, Expr),
+    ) {
+        self.repeat(
+            self.f.axes[axis].name.unwrap_or("i"),
+            [0.into(), len.into()],
+            step,
+            true,
+            lower,
+        );
+    }
+
+    pub(super) fn mma(&mut self, var: VarId, [a, b]: [ValueId; 2], [m, n, column, k]: [AxisId; 4]) {
+        let f = self.f;
+        let batch =
+            f.vars[var].axes.iter().copied().filter(|axis| ![m, n].contains(axis)).collect_vec();
+        let pairs = f.axes[k].vector / 2;
+        let product = |this: &mut Self, pair: Expr, row: Expr, col: Expr| {
+            let rows = [0, 1].map(|half| (m, row.clone() + half));
+            let along_k = [0, 1].map(|half| {
+                ((k, (pair.clone() + half) / pairs), (pair.clone() + half) % pairs * 2)
+            });
+            let mut args = Vec::new();
+            for row in &rows {
+                args.push(
+                    this.fragment(&[row.clone(), (n, col.clone())], 0.into(), |this| this.var(var)),
+                );
+            }
+            for ((register, lane), row) in along_k.iter().cartesian_product(&rows) {
+                args.push(this.fragment(&[row.clone(), register.clone()], lane.clone(), |this| {
+                    this.value(a)
+                }));
+            }
+            for (register, lane) in along_k {
+                args.push(
+                    this.fragment(&[(column, col.clone()), register], lane, |this| this.value(b)),
+                );
+            }
+            this.call(format!("mma_{}", f.values[a].dtype), args);
+        };
+        self.each_register(&batch, &mut |this| {
+            this.each_step(k, f.axes[k].registers() * pairs, 2, |this, pair| {
+                this.each_step(m, f.axes[m].registers(), 2, |this, row| {
+                    this.each_step(n, f.axes[n].registers(), 1, |this, col| {
+                        product(this, pair, row, col)
+                    });
+                });
+            });
+        });
+    }
+
+    /// Loads up to four matrices an instruction. Each eight lanes give the addresses of one's rows.
+    pub(super) fn load_matrices(&mut self, id: ValueId, access: &Access, matrices: Matrices) {
+        let (f, Matrices { row, column, across }) = (self.f, matrices);
+        // The registers come out in the order that `mma` wants them side by side.
+        let mut operand_b = false;
+        walk(&f.body, &mut |stmt| {
+            operand_b |= matches!(stmt.kind, ir::Kind::Mma { b, .. } if b == id)
+        });
+        let [fast, slow] = if operand_b { [column, row] } else { [row, column] };
+        let group = |axis: AxisId, most: usize| {
+            ir::gcd(f.axes[axis].registers() as u64, most as u64) as usize
+        };
+        let fast_len = group(fast, 4 / group(slow, 2));
+        let slow_len = group(slow, 4 / fast_len);
+        let batch =
+            access.axes.iter().copied().filter(|axis| ![row, column].contains(axis)).collect_vec();
+        let load = |this: &mut Self, outer: Expr, inner: Expr| {
+            let lane = this.digit(Digit { stride: 1, size: WARP });
+            let own = [
+                (fast, inner.clone() + lane.clone() / 8 % fast_len),
+                (slow, outer.clone() + lane.clone() / (8 * fast_len) % slow_len),
+            ];
+            for (axis, register) in own {
+                this.registers.push((axis, register));
+                let first = this.local_of_digits(axis, f.axes[axis].digits.len() - 1);
+                this.registers.pop();
+                this.locals
+                    .push((axis, if axis == across { first + lane.clone() % 8 } else { first }));
+            }
+            let mut args = vec![this.pointer(access)];
+            this.locals.clear();
+            for (i, j) in (0..slow_len).cartesian_product(0..fast_len) {
+                let registers = [(slow, outer.clone() + i), (fast, inner.clone() + j)];
+                args.push(this.fragment(&registers, 0.into(), |this| this.value(id)));
+            }
+            let transposed = if across == column { "_transposed" } else { "" };
+            this.call(format!("load_matrix_x{}{transposed}", fast_len * slow_len), args);
+        };
+        self.each_register(&batch, &mut |this| {
+            this.each_step(slow, f.axes[slow].registers(), slow_len, |this, outer| {
+                this.each_step(fast, f.axes[fast].registers(), fast_len, |this, inner| {
+                    load(this, outer, inner)
+                });
+            });
+        });
+    }
+}

@@ -1,0 +1,136 @@
+//! Tiles as expressions for the current element.
+
+use super::{Lower, Place};
+use crate::{
+    DType, Slot,
+    ir::{Binary, Op, ValueId, VarId},
+    thread::{Expr, Kind, Node, Type},
+};
+
+impl Lower<'_> {
+    /// `let x = x.load(..)` is natural in Rust, but in C the pointer has the name.
+    pub(super) fn tile_name(&mut self, name: &str) -> String {
+        let taken = self.tensor_names.iter().any(|tensor| tensor == name);
+        self.names.local(&if taken { format!("{name}_tile") } else { name.into() })
+    }
+
+    pub(super) fn value_name(&self, id: ValueId) -> String {
+        let (f, value) = (self.f, &self.f.values[id]);
+        match (value.name, &value.op) {
+            (Some(name), _) => name.into(),
+            (_, Op::Load(access)) => {
+                format!("{}_in", f.buffers[access.buffer].name.unwrap_or("staged"))
+            }
+            (_, Op::Get(var)) => format!("old_{}", f.vars[*var].name.unwrap_or("acc")),
+            (_, Op::Cast(from)) => {
+                format!("{}_{}", f.values[*from].name.unwrap_or("t"), value.dtype)
+            }
+            _ => "t".into(),
+        }
+    }
+
+    /// The current element of a place; on a CPU, its whole vector unless a lane is chosen.
+    pub(super) fn element_of(&self, place: &Place) -> Expr {
+        let mut element = Expr::name(&place.name, place.ty);
+        for &axis in place.shape.iter().filter(|&&axis| self.f.axes[axis].registers() > 1) {
+            element = element.at(self.register(axis));
+        }
+        match &self.lane {
+            Some(lane) if place.ty.vector => element.lane(lane.clone()),
+            Some(lane) if self.f.is_cuda() && self.vector_len(&place.shape) > 1 => {
+                element.at(lane.clone())
+            }
+            _ => element,
+        }
+    }
+
+    pub(super) fn var(&self, var: VarId) -> Expr {
+        self.element_of(self.vars[var].as_ref().expect("a variable is declared before its uses"))
+    }
+
+    pub(super) fn value(&mut self, id: ValueId) -> Expr {
+        match &self.values[id] {
+            Some(place) => self.element_of(place),
+            None => self.compute(id),
+        }
+    }
+
+    /// Stores the current element of a tile: in its array, or else in a new constant.
+    pub(super) fn define(&mut self, id: ValueId) {
+        let element = self.compute(id);
+        match &self.values[id] {
+            Some(place) => self.emit(Kind::Assign(self.element_of(place), None, element)),
+            None => {
+                let name = self.tile_name(&self.value_name(id));
+                self.values[id] =
+                    Some(Place { name: name.clone(), ty: element.ty, shape: Vec::new() });
+                self.emit(Kind::Let(name, element));
+            }
+        }
+    }
+
+    pub(super) fn update(&mut self, var: VarId, op: Option<Binary>, value: ValueId) {
+        let place = self.var(var);
+        let value = self.value(value).splat_if(place.ty.vector);
+        self.emit(Kind::Assign(place, op, value));
+    }
+
+    fn compute(&mut self, id: ValueId) -> Expr {
+        let value = &self.f.values[id];
+        let (dtype, tile) = (value.dtype, self.tile_type(value.dtype, &value.axes));
+        let ty = Type { dtype, vector: tile.vector && self.lane.is_none() };
+        let result = match value.op {
+            Op::Const(bits) if dtype == DType::F32 => {
+                Expr::new(Node::Float(f32::from_bits(bits)), dtype)
+            }
+            Op::Const(bits) => Expr::new(Node::Int(bits.into()), dtype),
+            Op::Affine(ref affine) => self.affine_lanes(affine),
+            Op::Scalar(param) => self.param(Slot::Scalar { param }, dtype),
+            // It stays a scalar where it can, so that a constant one folds away.
+            Op::Valid(axis) => return self.all(&self.f.validity(axis, self.full)),
+            Op::Unary(op, a) => Expr::new(Node::Unary(op, self.value(a)), ty),
+            Op::Binary(op, a, b) => self.value(a).binary(op, self.value(b)),
+            Op::Select(condition, a, b) => {
+                self.value(condition).select(self.value(a), self.value(b))
+            }
+            Op::Cast(a) if self.f.values[a].dtype == DType::Bool => {
+                self.value(a).select(Expr::number(1, dtype), Expr::number(0, dtype))
+            }
+            Op::Cast(a) => self.value(a).cast(dtype),
+            Op::Bitcast(a) => Expr::new(Node::Bitcast(self.value(a)), ty),
+            Op::Dot4(a, b, scale) => self.dot4([a, b], scale, ty),
+            Op::Load(ref access) => self.cpu_load(access),
+            Op::Get(var) => self.var(var),
+            Op::AcrossLanes(op, a) => {
+                Expr::call(format!("{}_lanes_{dtype}", reduction(op)), [self.value(a)], dtype)
+            }
+            Op::Reduce { .. } | Op::Dot { .. } => unreachable!("the passes expand these"),
+        };
+        result.splat_if(ty.vector)
+    }
+
+    fn dot4(&mut self, words: [ValueId; 2], scale: Option<ValueId>, ty: Type) -> Expr {
+        let bytes = self.f.values[words[0]].dtype;
+        let mut args = words.map(|word| self.value(word).splat_if(ty.vector)).to_vec();
+        let scale = scale.map_or(1.into(), |scale| self.value(scale));
+        if !ty.vector {
+            return Expr::call(format!("dot4_{bytes}"), args, ty) * scale;
+        }
+        let pairs = Type { dtype: DType::I32, vector: true };
+        args.push(Expr::call(
+            if scale.ty.vector { "vpairs" } else { "splat_pairs" },
+            [scale],
+            pairs,
+        ));
+        Expr::call(format!("vdot4_{bytes}"), args, ty)
+    }
+}
+
+/// How the preludes' helpers spell a reduction.
+pub(super) fn reduction(op: Binary) -> &'static str {
+    match op {
+        Binary::Max => "max",
+        Binary::Min => "min",
+        _ => "sum",
+    }
+}

@@ -1,0 +1,112 @@
+//! Turns a `dot` into tensor-core instructions where its operands lie as fragments do, and into a
+//! loop of `f32` products where they don't.
+
+use itertools::Itertools;
+
+use super::{accumulator, count_reads, define_as, expand_reductions::mask, rebuild};
+use crate::{
+    DType,
+    build::{Builder, Operand, Result},
+    ir::{Access, AxisId, Binary, Digit, Function, Kind, Op, ValueId, VarId, WARP},
+};
+
+pub fn run(f: Function) -> Result<Function> {
+    let reads = count_reads(&f);
+    rebuild(f, |b, kind, next| {
+        let dot =
+            if let Kind::Def(id) = kind { Some((id, b.f.values[id].op.clone())) } else { None };
+        let Some((id, Op::Dot { a, b: view, k })) = dot else {
+            b.push(kind);
+            return Ok(false);
+        };
+        let given = accumulator(&b.f, id, reads[id], next);
+        let var = match given {
+            Some(var) => var,
+            None => b.declare(&b.f.values[id].axes.clone(), Operand::Float(0.0))?,
+        };
+        match fragment_axes(&b.f, a, &view, k) {
+            Some((m, n)) => on_tensor_cores(b, var, a, view, [m, n, k])?,
+            None => in_f32(b, var, a, view, k)?,
+        }
+        if given.is_none() {
+            b.f.vars[var].name = Some("product");
+            define_as(b, id, var);
+        }
+        Ok(given.is_some())
+    })
+}
+
+/// The axes of the fragment's rows and columns, if the operands suit tensor cores.
+fn fragment_axes(f: &Function, a: ValueId, b: &Access, k: AxisId) -> Option<(AxisId, AxisId)> {
+    let (a, dtype) = (&f.values[a], f.buffers[b.buffer].dtype);
+    let only_in = |axes: &[AxisId], other: &[AxisId], digit: Digit| {
+        let fits =
+            |axis: &AxisId| !other.contains(axis) && f.axes[*axis].digits.last() == Some(&digit);
+        axes.iter().copied().find(fits)
+    };
+    let m = only_in(&a.axes, &b.axes, Digit::FRAGMENT_ROW)?;
+    let n = only_in(&b.axes, &a.axes, Digit::FRAGMENT_COLUMN)?;
+    let in_warp = |axis: &AxisId| f.axes[*axis].digits.iter().filter(|d| d.stride < WARP).count();
+    let fits = dtype == a.dtype
+        && matches!(dtype, DType::F16 | DType::BF16)
+        && f.threads.is_multiple_of(WARP)
+        && f.axes[k].digits == [Digit::FRAGMENT_COLUMN]
+        && f.axes[k].vector >= 2
+        && f.axes[n].vector == 2
+        && a.axes.iter().chain(&b.axes).unique().map(in_warp).sum::<usize>() == 3;
+    fits.then_some((m, n))
+}
+
+fn on_tensor_cores(
+    b: &mut Builder,
+    var: VarId,
+    a: ValueId,
+    view: Access,
+    [m, n, k]: [AxisId; 3],
+) -> Result<()> {
+    for (id, pair) in [(m, 2), (k, 4)] {
+        let axis = &b.f.axes[id];
+        if !(axis.registers() * axis.vector).is_multiple_of(pair) {
+            let (name, multiple) = (b.describe(id), axis.threads() * pair);
+            return b.limit(format!(
+                "tensor cores need the piece of {name} to be a multiple of {multiple}; cut it so, \
+                 or add `.padded({multiple})`"
+            ));
+        }
+    }
+    // In operand B the fragment's row digit picks the column, and a thread has one, not a pair.
+    let column = b.derive(n, |axis| {
+        *axis.digits.last_mut().expect("`n` is over the column digit") = Digit::FRAGMENT_ROW;
+        axis.vector = 1;
+    });
+    let view = b.relay(view, &[column])?;
+    let right = b.load(view)?;
+    let (a, right) = (mask(b, a, &[k], Operand::Int(0))?, mask(b, right, &[k], Operand::Int(0))?);
+    b.push(Kind::Mma { var, a, b: right, m, n, column, k });
+    Ok(())
+}
+
+fn in_f32(b: &mut Builder, var: VarId, a: ValueId, view: Access, k: AxisId) -> Result<()> {
+    let accumulate = |b: &mut Builder, a: ValueId, view: Access, k: AxisId| {
+        let right = b.load(view)?;
+        let terms = b.binary(Binary::Mul, a.into(), right.into())?;
+        let sum = b.reduce(Binary::Add, terms, &[k], &[], false)?;
+        b.update(var, Some(Binary::Add), sum.into())
+    };
+    if b.tile_axes(b.f.values[a].axes.iter().chain(&view.axes).copied()).is_ok() {
+        return accumulate(b, a, view, k);
+    }
+    // `k` competes with an axis of the result for threads or lanes, so each thread reads all of it.
+    let left = b.share(a, b.f.values[a].axes.clone())?;
+    b.f.buffers[left.buffer].name = Some("left");
+    let whole = b.derive(k, |axis| *axis = axis.piece());
+    let (id, step) = b.steps(whole, if b.f.is_cuda() { 4 } else { 1 })?;
+    b.f.loops[id].name = b.f.axes[k].name;
+    let body = b.nested(|b| {
+        let (left, view) = (b.relay(left, &[step])?, b.relay(view, &[step])?);
+        let left = b.load(left)?;
+        accumulate(b, left, view, step)
+    })?;
+    b.push(Kind::Loop(id, body));
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! Turns a reduction into its steps: registers, then the lanes of a warp or a vector, then shared
+//! memory for the other warps and the cluster's other blocks.
+
+use itertools::Itertools;
+
+use super::{accumulator, count_reads, define_as, rebuild};
+use crate::{
+    DType, Size,
+    build::{Builder, Operand, Result},
+    ir::{AxisId, Binary, Function, Kind, Op, Unary, ValueId, VarId},
+};
+
+pub fn run(f: Function) -> Result<Function> {
+    let reads = count_reads(&f);
+    rebuild(f, |b, kind, next| {
+        let Kind::Def(id) = kind else { return keep(b, kind) };
+        let Op::Reduce { op, value, over, partial } = b.f.values[id].op.clone() else {
+            return keep(b, kind);
+        };
+        let terms = mask(b, value, &over, identity(op, b.dtype(value)))?;
+        let result = b.f.values[id].axes.clone();
+        let kept = b.f.values[value]
+            .axes
+            .iter()
+            .copied()
+            .filter(|axis| !over.contains(axis))
+            .collect_vec();
+        let rests: Vec<_> = over.iter().map(|&axis| b.rest(axis)).try_collect()?;
+        let local = kept.iter().all(|axis| result.contains(axis))
+            && kept.len() == result.len()
+            && rests.iter().all(|&rest| b.f.axes[rest].is_unit());
+        if !partial && !local {
+            let reduction = Reduction { op, kept, rests, result: id };
+            return reduction.complete(b, terms).map(|()| false);
+        }
+        if let Some(var) = accumulator(&b.f, id, reads[id], next).filter(|_| op == Binary::Add) {
+            b.push(Kind::Update { var, op: Some(op), value: terms });
+            return Ok(true);
+        }
+        let var = fold(b, op, terms, &result)?;
+        define_as(b, id, var);
+        Ok(false)
+    })
+}
+
+fn keep(b: &mut Builder, kind: Kind) -> Result<bool> {
+    b.push(kind);
+    Ok(false)
+}
+
+fn identity(op: Binary, dtype: DType) -> Operand {
+    match (op, dtype) {
+        (Binary::Max, DType::F32) => Operand::Float(f32::NEG_INFINITY),
+        (Binary::Min, DType::F32) => Operand::Float(f32::INFINITY),
+        (Binary::Max, DType::I32) => Operand::Int(i32::MIN.into()),
+        (Binary::Min, DType::I32) => Operand::Int(i32::MAX.into()),
+        (Binary::Min, _) => Operand::Int(u32::MAX.into()),
+        _ => Operand::Int(0),
+    }
+}
+
+/// `value` with `fill` for the invalid elements of `axes`.
+pub(super) fn mask(
+    b: &mut Builder,
+    value: ValueId,
+    axes: &[AxisId],
+    fill: Operand,
+) -> Result<ValueId> {
+    let (dtype, mut masked) = (b.dtype(value), value);
+    for &axis in axes {
+        let idle = matches!(fill, Operand::Int(0)) && is_zero_where_invalid(&b.f, value, axis);
+        if b.f.axes[axis].is_ragged() && !idle {
+            let along = b.axes_of(&b.index(axis));
+            let valid = b.def(Op::Valid(axis), DType::Bool, &along)?;
+            masked = b.select(valid.into(), masked.into(), fill)?;
+        }
+    }
+    b.cast(masked, dtype)
+}
+
+/// Whether loads have left zeros there already, and nothing has changed them since.
+fn is_zero_where_invalid(f: &Function, value: ValueId, axis: AxisId) -> bool {
+    let (mut pending, mut seen) = (vec![value], std::collections::HashSet::new());
+    while let Some(value) = pending.pop() {
+        match &f.values[value].op {
+            _ if !seen.insert(value) => {}
+            Op::Cast(a) | Op::Unary(Unary::Neg | Unary::Abs, a) => pending.push(*a),
+            // Both sides of a product too, since 0 · NaN is NaN.
+            Op::Binary(Binary::Add | Binary::Sub | Binary::Mul, a, b) => pending.extend([a, b]),
+            Op::Load(access) if access.axes.contains(&axis) => {
+                let this = &f.axes[axis];
+                let filled = match f.buffers[access.buffer].shared() {
+                    // A CPU reads a valid row again in place of an invalid one.
+                    None => f.is_cuda() || this.vector > 1,
+                    Some(shared) => {
+                        let same = |&of: &AxisId| {
+                            (f.axes[of].root, &f.axes[of].end) == (this.root, &this.end)
+                        };
+                        shared.zero_filled && shared.axes.iter().any(same)
+                    }
+                };
+                if !filled {
+                    return false;
+                }
+            }
+            _ => return false,
+        }
+    }
+    true
+}
+
+/// A new variable over `axes` into which each thread has combined all that it holds of `terms`.
+fn fold(b: &mut Builder, op: Binary, terms: ValueId, axes: &[AxisId]) -> Result<VarId> {
+    let start = b.tile(identity(op, b.dtype(terms)), Some(b.dtype(terms)))?;
+    let var = b.declare(axes, start.into())?;
+    b.f.vars[var].name = Some(match op {
+        Binary::Max => "most",
+        Binary::Min => "least",
+        _ => "sum",
+    });
+    b.push(Kind::Update { var, op: Some(op), value: terms });
+    Ok(var)
+}
+
+struct Reduction {
+    op: Binary,
+    /// The operand's other axes.
+    kept: Vec<AxisId>,
+    /// The threads, lanes and blocks along the reduced axes.
+    rests: Vec<AxisId>,
+    result: ValueId,
+}
+
+impl Reduction {
+    fn complete(&self, b: &mut Builder, terms: ValueId) -> Result<()> {
+        let (op, dtype) = (self.op, b.dtype(terms));
+        let lanes = b.f.vector_axis(&self.rests);
+        let digits =
+            self.rests.iter().flat_map(|&rest| b.f.axes[rest].digits.clone()).collect_vec();
+        let mut parts = Vec::new();
+        for high in digits.iter().map(|digit| digit.split_at_warp().1).filter(|high| high.size > 1)
+        {
+            let part = b.axis(Size::Static(high.size))?;
+            b.f.axes[part].name = Some("part");
+            parts.push(b.over(part, high)?);
+        }
+        let held = [&parts, &self.kept, lanes.as_slice()].concat();
+        let mut var = fold(b, op, terms, &held)?;
+        for digit in digits.iter().map(|digit| digit.split_at_warp().0).filter(|low| low.size > 1) {
+            b.push(Kind::Shuffle { var, op, digit });
+        }
+        if lanes.is_some() {
+            let (vectors, axes) = (b.read(var), b.tile_axes(self.kept.iter().copied())?);
+            let combined = b.def_over(Op::AcrossLanes(op, vectors), dtype, axes);
+            let name = b.f.vars[var].name.replace("lanes");
+            var = b.declare(&[], combined.into())?;
+            b.f.vars[var].name = name;
+        }
+        let cluster = self.rests.iter().any(|&rest| b.f.axes[rest].cluster);
+        let result = b.f.values[self.result].axes.clone();
+        let moves =
+            result.iter().any(|axis| !self.kept.contains(axis)) || result.len() != self.kept.len();
+        if cluster || moves || !parts.is_empty() {
+            var = self.exchange(b, var, parts, cluster)?;
+        }
+        define_as(b, self.result, var);
+        Ok(())
+    }
+
+    /// Each warp writes its part, and each thread combines the parts of its own elements.
+    fn exchange(
+        &self,
+        b: &mut Builder,
+        var: VarId,
+        parts: Vec<AxisId>,
+        cluster: bool,
+    ) -> Result<VarId> {
+        let result = b.f.values[self.result].axes.clone();
+        let partial = b.read(var);
+        let name = b.f.vars[var].name.replace("partial");
+        // The order in which the readers want the axes, so that neighbouring threads read neighbours.
+        let position = |&kept: &AxisId| {
+            result.iter().position(|&new| b.f.axes[new].root == b.f.axes[kept].root)
+        };
+        let kept = self.kept.iter().copied().sorted_by_key(position);
+        let written = b.share(partial, parts.iter().copied().chain(kept).collect())?;
+        b.f.buffers[written.buffer].name = Some("parts");
+        let parts =
+            parts.iter().map(|&part| b.derive(part, |axis| *axis = axis.piece())).collect_vec();
+        let mut read = b.relay(written, &[parts, result.clone()].concat())?;
+        if cluster {
+            let peer = b.axis(Size::Static(b.f.cluster))?;
+            b.f.axes[peer].name = Some("from");
+            read.axes.insert(0, peer);
+            read.peer = Some(peer);
+        }
+        let terms = b.load(read)?;
+        let var = fold(b, self.op, terms, &result)?;
+        b.f.vars[var].name = name;
+        Ok(var)
+    }
+}

@@ -1,0 +1,123 @@
+//! Lays each staged copy over all threads, and starts a pipelined loop's copies trips ahead.
+//!
+//! With three stages:
+//!
+//! ```text
+//! for trip in 0..2 { copy(trip); commit }
+//! for trip in 0..trips { await all but 1 group; barrier; copy(trip + 2); commit; body }
+//! barrier
+//! ```
+//!
+//! The one barrier both publishes this trip's copy and frees the slot that the last trip read.
+
+use super::rebuild;
+use crate::{
+    Error,
+    build::{Builder, Result},
+    ir::{Access, Affine, Atom, Function, Kind, Loop, LoopId, Stmt, Sync},
+};
+
+pub fn run(f: Function) -> Result<Function> {
+    rebuild(f, |b, kind, _| {
+        match kind {
+            Kind::Copy { to, from } if !is_pipelined(&b.f, &to) => copy(b, to, from)?,
+            Kind::Loop(id, body) if b.f.loops[id].stages > 1 => pipeline(b, id, body)?,
+            kind => b.push(kind),
+        }
+        Ok(false)
+    })
+}
+
+fn is_pipelined(f: &Function, to: &Access) -> bool {
+    f.buffers[to.buffer].shared().is_some_and(|shared| shared.slots > 1)
+}
+
+fn copy(b: &mut Builder, to: Access, from: Access) -> Result<()> {
+    let vector = if b.f.is_cuda() { 16 / b.f.buffers[to.buffer].dtype.size() } else { b.f.lanes() };
+    let spread = b.spread(&to.axes, vector)?;
+    let (to, from) = (b.relay(to, &spread)?, b.relay(from, &spread)?);
+    if b.f.is_cuda() {
+        b.tile_axes(spread)?;
+        b.push(Kind::Copy { to, from });
+    } else {
+        let value = b.load(from)?;
+        b.push(Kind::Store(to, value));
+    }
+    Ok(())
+}
+
+fn pipeline(b: &mut Builder, id: LoopId, body: Vec<Stmt>) -> Result<()> {
+    let ahead = |stmt: &Stmt| matches!(&stmt.kind, Kind::Copy { to, .. } if is_pipelined(&b.f, to));
+    let (copies, rest): (Vec<_>, Vec<_>) = body.into_iter().partition(ahead);
+    if copies.is_empty() {
+        b.push(Kind::Loop(id, rest));
+        return Ok(());
+    }
+    copies.iter().try_for_each(|copy| require_predictable(&b.f, copy, &rest))?;
+    let (at, Loop { step, stages, name, .. }) = (b.at, b.f.loops[id].clone());
+    let lead = (stages - 1) * step;
+    let first = b.f.loops.push(Loop { name, len: lead.into(), step, stages: 1 });
+    let prologue = b.nested(|b| prefetch(b, id, &copies, Atom::Step(first).into()))?;
+    b.push(Kind::Loop(first, prologue));
+    let mut body = b.nested(|b| {
+        b.push(Kind::Sync(Sync::AwaitGroups(stages - 2)));
+        b.push(Kind::Sync(Sync::Block));
+        prefetch(b, id, &copies, Affine::from(Atom::Step(id)) + lead)
+    })?;
+    body.extend(rest);
+    b.at = at;
+    b.push(Kind::Loop(id, body));
+    b.push(Kind::Sync(Sync::Block));
+    Ok(())
+}
+
+fn require_predictable(f: &Function, copy: &Stmt, body: &[Stmt]) -> Result<()> {
+    let Kind::Copy { from, .. } = &copy.kind else { return Ok(()) };
+    let source = Kind::Copy { to: from.clone(), from: from.clone() };
+    let in_body = |value| body.iter().any(|stmt| stmt.kind == Kind::Def(value));
+    if f.is_read_only(from.buffer) && !f.reads(&source).iter().any(|read| in_body(read.0)) {
+        return Ok(());
+    }
+    let message = "with `stages` this copy starts trips ahead, so its tensor must be read-only, and \
+                   its indices linear in the loop's axis and in tiles from before the loop";
+    Err(Error::Invalid { message: message.into(), at: Some(copy.at) })
+}
+
+/// Starts the copies of the trip that begins at `step`, if there is such a trip, as one group.
+fn prefetch(b: &mut Builder, id: LoopId, copies: &[Stmt], step: Affine) -> Result<()> {
+    let moved =
+        |affine: &Affine| affine.substitute(|atom| (atom == Atom::Step(id)).then(|| step.clone()));
+    let at = b.at;
+    let body = b.nested(|b| {
+        let slot = b.slot(id, step.clone())?;
+        for stmt in copies {
+            let Kind::Copy { mut to, mut from } = stmt.kind.clone() else { continue };
+            b.at = stmt.at;
+            to.index[0] = slot.clone();
+            from.index.iter_mut().for_each(|index| *index = moved(index));
+            for old in from.axes.clone() {
+                let new = b.derive(old, |axis| {
+                    (axis.origin, axis.end) = (moved(&axis.origin), axis.end.as_ref().map(moved));
+                });
+                [&mut to, &mut from].into_iter().for_each(|access| rename(access, old, new));
+            }
+            copy(b, to, from)?;
+        }
+        Ok(())
+    })?;
+    b.at = at;
+    b.push(Kind::IfLess(step, b.f.loops[id].len.clone(), body));
+    b.push(Kind::Sync(Sync::Commit));
+    Ok(())
+}
+
+fn rename(access: &mut Access, old: crate::ir::AxisId, new: crate::ir::AxisId) {
+    for index in &mut access.index {
+        *index = index.substitute(|atom| match atom {
+            Atom::Index(axis) if axis == old => Some(Atom::Index(new).into()),
+            Atom::Local(axis) if axis == old => Some(Atom::Local(new).into()),
+            _ => None,
+        });
+    }
+    access.axes.iter_mut().filter(|axis| **axis == old).for_each(|axis| *axis = new);
+}

@@ -1,0 +1,65 @@
+//! Rewrites of the tile IR, one a file.
+
+pub mod check_stores;
+pub mod expand_dots;
+pub mod expand_reductions;
+pub mod expand_stages;
+pub mod lay_out_shared;
+pub mod place_barriers;
+pub mod prune;
+
+use crate::{
+    build::{Builder, Result},
+    ir::{Arena, Binary, Function, Kind, Op, Stmt, ValueId, VarId, walk},
+};
+
+/// How many times each tile is read.
+fn count_reads(f: &Function) -> Arena<ValueId, usize> {
+    let mut reads = f.values.table(0);
+    walk(&f.body, &mut |stmt| f.reads(&stmt.kind).iter().for_each(|read| reads[read.0] += 1));
+    reads
+}
+
+/// Builds the function anew. `expand` is given each statement, its body already rebuilt, and the
+/// one after it, and says whether it has dealt with that one too.
+fn rebuild(
+    mut f: Function,
+    mut expand: impl FnMut(&mut Builder, Kind, Option<&Kind>) -> Result<bool>,
+) -> Result<Function> {
+    fn block(
+        b: &mut Builder,
+        body: Vec<Stmt>,
+        expand: &mut impl FnMut(&mut Builder, Kind, Option<&Kind>) -> Result<bool>,
+    ) -> Result<()> {
+        let mut body = body.into_iter().peekable();
+        while let Some(Stmt { mut kind, at }) = body.next() {
+            if let Some(inner) = kind.body_mut() {
+                *inner = b.nested(|b| block(b, std::mem::take(inner), expand))?;
+            }
+            b.at = at;
+            if expand(b, kind, body.peek().map(|next| &next.kind))? {
+                body.next();
+            }
+        }
+        Ok(())
+    }
+    let body = std::mem::take(&mut f.body);
+    let mut b = Builder::new(f, std::panic::Location::caller());
+    block(&mut b, body, &mut expand)?;
+    Ok(b.finish())
+}
+
+/// The variable of `acc += sum`, if that is the `next` statement and the sum's only use. The terms
+/// can then go straight into the variable.
+fn accumulator(f: &Function, sum: ValueId, reads: usize, next: Option<&Kind>) -> Option<VarId> {
+    let &Kind::Update { var, op: Some(Binary::Add), value } = next? else { return None };
+    (value == sum && reads == 1 && f.vars[var].axes.len() == f.values[sum].axes.len())
+        .then_some(var)
+}
+
+/// Defines `value` here, as the variable's present value.
+fn define_as(b: &mut Builder, value: ValueId, var: VarId) {
+    b.f.vars[var].name = b.f.values[value].name.or(b.f.vars[var].name);
+    b.f.values[value].op = Op::Get(var);
+    b.push(Kind::Def(value));
+}

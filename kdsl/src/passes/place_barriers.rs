@@ -1,0 +1,242 @@
+//! Orders the accesses of different threads to the same memory, and puts a dependent launch's wait
+//! before its first access to anything but weights.
+
+use crate::{
+    Role,
+    build::Result,
+    ir::{Access, Affine, Atom, Function, Home, Kind, Stmt, Sync, walk},
+};
+
+#[derive(Clone, PartialEq)]
+struct Touch {
+    access: Access,
+    writes: bool,
+    /// Whether it is a copy that nobody has waited for.
+    in_flight: bool,
+}
+
+/// The accesses that no barrier has followed yet.
+#[derive(Clone, Default)]
+struct Unordered {
+    in_block: Vec<Touch>,
+    in_cluster: Vec<Touch>,
+}
+
+pub fn run(mut f: Function) -> Result<Function> {
+    if !f.is_cuda() {
+        return Ok(f);
+    }
+    let mut body = std::mem::take(&mut f.body);
+    let mut unordered = Unordered::default();
+    Placer { f: &f, whole_cluster: f.cluster > 1 }.block(&mut body, &mut unordered);
+    // A block's shared memory must outlive its peers' reads.
+    if let Some(last) =
+        body.last().filter(|_| unordered.in_cluster.iter().any(|t| t.access.peer.is_some()))
+    {
+        body.push(Stmt { kind: Kind::Sync(Sync::Cluster), at: last.at });
+    }
+    if f.options.dependent {
+        let first = body.iter().position(|stmt| touches(&f, stmt).iter().any(|t| must_wait(&f, t)));
+        if let Some(first) = first {
+            body.insert(
+                first,
+                Stmt { kind: Kind::Sync(Sync::AwaitPredecessor), at: body[first].at },
+            );
+        }
+    }
+    f.body = body;
+    Ok(f)
+}
+
+fn must_wait(f: &Function, touch: &Touch) -> bool {
+    matches!(f.buffers[touch.access.buffer].home, Home::Param(at) if f.params[at].role != Role::Weights)
+}
+
+fn own_touches(f: &Function, kind: &Kind) -> Vec<Touch> {
+    let copies = matches!(kind, Kind::Copy { .. });
+    let touch = |(access, writes): (&Access, bool)| {
+        let pipelined = f.buffers[access.buffer].shared().is_some_and(|shared| shared.slots > 1);
+        Touch { access: access.clone(), writes, in_flight: copies && writes && !pipelined }
+    };
+    f.accesses(kind).into_iter().map(touch).collect()
+}
+
+fn touches(f: &Function, stmt: &Stmt) -> Vec<Touch> {
+    let mut all = Vec::new();
+    walk(std::slice::from_ref(stmt), &mut |stmt| all.extend(own_touches(f, &stmt.kind)));
+    all
+}
+
+#[derive(Clone, Copy)]
+struct Placer<'a> {
+    f: &'a Function,
+    /// Whether the cluster's other blocks run this code too.
+    whole_cluster: bool,
+}
+
+impl Placer<'_> {
+    fn block(self, body: &mut Vec<Stmt>, unordered: &mut Unordered) {
+        for mut stmt in std::mem::take(body) {
+            if matches!(stmt.kind, Kind::LastBlock { .. }) {
+                // Arriving at the counter orders the cluster's stores, and is a barrier itself.
+                let shared = |touch: &Touch| self.f.buffers[touch.access.buffer].shared().is_some();
+                let waits = unordered.in_block.iter().any(|touch| touch.in_flight);
+                body.extend(
+                    waits.then_some(Stmt { kind: Kind::Sync(Sync::AwaitCopies), at: stmt.at }),
+                );
+                unordered.in_block.clear();
+                unordered.in_cluster.retain(shared);
+            }
+            self.order(&touches(self.f, &stmt), false, stmt.at, body, unordered);
+            unordered.pass(self.f, &stmt.kind);
+            let at = stmt.at;
+            match &mut stmt.kind {
+                Kind::Loop(_, inner) => {
+                    let before = unordered.clone();
+                    self.block(inner, unordered);
+                    // The next trip's first accesses follow this trip's last.
+                    for next in self.head(inner) {
+                        self.order(&[next], true, at, inner, unordered);
+                    }
+                    unordered.join(before);
+                }
+                Kind::IfLess(_, _, inner) | Kind::LastBlock { body: inner, .. } => {
+                    let before = unordered.clone();
+                    Self { whole_cluster: false, ..self }.block(inner, unordered);
+                    unordered.join(before);
+                }
+                _ => {}
+            }
+            body.push(stmt);
+        }
+    }
+
+    /// The accesses of `body` that come before its first barrier of the widest kind.
+    fn head(self, body: &[Stmt]) -> Vec<Touch> {
+        let widest = Kind::Sync(if self.whole_cluster { Sync::Cluster } else { Sync::Block });
+        body.iter()
+            .take_while(|stmt| stmt.kind != widest)
+            .flat_map(|stmt| touches(self.f, stmt))
+            .collect()
+    }
+
+    /// Appends to `body` whatever barrier `next` needs.
+    fn order(
+        self,
+        next: &[Touch],
+        next_trip: bool,
+        at: crate::Location,
+        body: &mut Vec<Stmt>,
+        unordered: &mut Unordered,
+    ) {
+        let clash = |earlier: &[Touch], test: fn(Self, &Touch, &Touch, bool) -> bool| {
+            earlier.iter().any(|a| next.iter().any(|b| test(self, a, b, next_trip)))
+        };
+        let barrier =
+            if self.whole_cluster && clash(&unordered.in_cluster, Self::races_across_blocks) {
+                Sync::Cluster
+            } else if clash(&unordered.in_block, Self::races_across_threads) {
+                Sync::Block
+            } else {
+                return;
+            };
+        let waits = unordered.in_block.iter().any(|touch| touch.in_flight);
+        for sync in waits.then_some(Sync::AwaitCopies).into_iter().chain([barrier]) {
+            unordered.pass(self.f, &Kind::Sync(sync));
+            body.push(Stmt { kind: Kind::Sync(sync), at });
+        }
+    }
+
+    fn races_across_threads(self, a: &Touch, b: &Touch, next_trip: bool) -> bool {
+        let alone = self.f.idle_digits(&a.access.axes).is_some_and(|idle| idle.is_empty());
+        self.overlap(a, b) && !(alone && !a.in_flight && self.same_elements(a, b, next_trip))
+    }
+
+    fn races_across_blocks(self, a: &Touch, b: &Touch, next_trip: bool) -> bool {
+        let reaches = match self.f.buffers[a.access.buffer].shared() {
+            Some(_) => a.access.peer.is_some() || b.access.peer.is_some(),
+            None => {
+                let alone = a.access.axes.iter().any(|&axis| self.f.axes[axis].cluster);
+                !(alone && self.same_elements(a, b, next_trip))
+            }
+        };
+        reaches && self.overlap(a, b)
+    }
+
+    /// Whether one may write what the other touches.
+    fn overlap(self, a: &Touch, b: &Touch) -> bool {
+        let (f, x, y) = (self.f, &a.access, &b.access);
+        let apart = |(i, j): (&Affine, &Affine)| {
+            let (i, j) = (f.range(i), f.range(j));
+            i.high < j.low || j.high < i.low
+        };
+        // A pipelined loop orders the slots of its own buffer.
+        let pipelined = f.buffers[x.buffer].shared().is_some_and(|shared| shared.slots > 1);
+        let disjoint =
+            x.buffer == y.buffer && (pipelined || x.index.iter().zip(&y.index).any(apart));
+        (a.writes || b.writes) && f.may_alias(x.buffer, y.buffer) && !disjoint
+    }
+
+    /// Whether each element of the tile stands for one element of memory, the same in both.
+    fn same_elements(self, a: &Touch, b: &Touch, next_trip: bool) -> bool {
+        let (f, x, y) = (self.f, &a.access, &b.access);
+        let (p, q) = (&f.buffers[x.buffer], &f.buffers[y.buffer]);
+        let same_view = x.buffer == y.buffer
+            || (p.shared().is_none() && (p.dtype, &p.strides) == (q.dtype, &q.strides));
+        // An index with two varying parts, or a gather, may name an element twice.
+        let varying = |atom: &Atom| match *atom {
+            Atom::Index(_) | Atom::Local(_) => true,
+            Atom::Step(_) => next_trip,
+            Atom::Value(value) => next_trip || !f.values[value].axes.is_empty(),
+            _ => false,
+        };
+        let one_to_one = |index: &Affine| {
+            let varying: Vec<_> = index.atoms().filter(varying).collect();
+            matches!(varying[..], [] | [Atom::Index(_) | Atom::Local(_) | Atom::Step(_)])
+        };
+        let named =
+            |&axis: &_| x.index.iter().any(|index| f.slope(index, axis).is_some_and(|s| s != 0));
+        same_view
+            && x.index == y.index
+            && x.axes == y.axes
+            && x.peer == y.peer
+            && x.index.iter().all(one_to_one)
+            && x.axes.iter().all(named)
+    }
+}
+
+impl Unordered {
+    /// Takes in a statement's own effect.
+    fn pass(&mut self, f: &Function, kind: &Kind) {
+        match kind {
+            Kind::Sync(Sync::AwaitCopies) => {
+                self.in_block.iter_mut().for_each(|t| t.in_flight = false)
+            }
+            Kind::Sync(barrier @ (Sync::Block | Sync::Cluster)) => {
+                self.in_block.retain(|touch| touch.in_flight);
+                if *barrier == Sync::Cluster {
+                    self.in_cluster.clear();
+                }
+            }
+            Kind::LastBlock { .. } => {}
+            _ => {
+                let mut touches = own_touches(f, kind);
+                touches.retain(|touch| !f.is_read_only(touch.access.buffer));
+                let in_cluster = if f.cluster > 1 { touches.clone() } else { Vec::new() };
+                self.join(Self { in_block: touches, in_cluster });
+            }
+        }
+    }
+
+    fn join(&mut self, other: Self) {
+        for (own, more) in
+            [(&mut self.in_block, other.in_block), (&mut self.in_cluster, other.in_cluster)]
+        {
+            for touch in more {
+                if !own.contains(&touch) {
+                    own.push(touch);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,275 @@
+// Helpers for emitted CUDA, which has no headers. `prelude.rs` explains the markers.
+
+//: u8
+typedef unsigned char u8;
+
+//: i8
+typedef signed char i8;
+
+//: u16
+typedef unsigned short u16;
+
+//: i16
+typedef short i16;
+
+//: f16
+typedef unsigned short f16;  // its bits
+
+//: bf16
+typedef unsigned short bf16;  // its bits
+
+//: INFINITY
+#ifndef INFINITY
+#define INFINITY __int_as_float(0x7f800000)
+#endif
+
+//: NAN
+#ifndef NAN
+#define NAN __int_as_float(0x7fffffff)
+#endif
+
+//: print
+#define print printf
+
+//: as_$T
+__device__ __forceinline__ $C *as_$T(const void *tensor) { return ($C *)tensor; }
+
+//: f32_as_$T
+__device__ __forceinline__ $C f32_as_$T(float x) { return __float_as_int(x); }
+
+//: $T_as_f32
+__device__ __forceinline__ float $T_as_f32($C bits) { return __int_as_float(bits); }
+
+//: bf16_to_f32
+__device__ __forceinline__ float bf16_to_f32(bf16 x) { return __uint_as_float((unsigned)x << 16); }
+
+//: f16_to_f32
+__device__ __forceinline__ float f16_to_f32(f16 x) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x));
+    return wide;
+}
+
+//: f32_to_$T
+__device__ __forceinline__ $T f32_to_$T(float x) {
+    $T narrow;
+    asm("cvt.rn.$T.f32 %0, %1;" : "=h"(narrow) : "f"(x));
+    return narrow;
+}
+
+//: dot4_$T
+__device__ __forceinline__ int dot4_$T(int a, int b) {
+    int sum;
+    asm("dp4a.s32.s32 %0, %1, %2, 0;" : "=r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+//: copy16
+__device__ __forceinline__ void copy16(void *to, const void *from) { *(uint4 *)to = *(const uint4 *)from; }
+
+//: copy8
+__device__ __forceinline__ void copy8(void *to, const void *from) { *(uint2 *)to = *(const uint2 *)from; }
+
+//: copy4
+__device__ __forceinline__ void copy4(void *to, const void *from) { *(unsigned *)to = *(const unsigned *)from; }
+
+//: copy2
+__device__ __forceinline__ void copy2(void *to, const void *from) { *(short *)to = *(const short *)from; }
+
+//: load16_if
+// Zeros unless valid. A predicate, unlike a branch, leaves the neighbouring loads in flight.
+__device__ __forceinline__ void load16_if(bool valid, void *to, const void *from) {
+    uint4 v = {};
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(from), "r"((int)valid) : "memory");
+    *(uint4 *)to = v;
+}
+
+//: load8_if
+// Zeros unless valid. A predicate, unlike a branch, leaves the neighbouring loads in flight.
+__device__ __forceinline__ void load8_if(bool valid, void *to, const void *from) {
+    uint2 v = {};
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+                 : "+r"(v.x), "+r"(v.y) : "l"(from), "r"((int)valid) : "memory");
+    *(uint2 *)to = v;
+}
+
+//: load4_if
+// Zeros unless valid. A predicate, unlike a branch, leaves the neighbouring loads in flight.
+__device__ __forceinline__ void load4_if(bool valid, void *to, const void *from) {
+    unsigned v = {};
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1]; }"
+                 : "+r"(v) : "l"(from), "r"((int)valid) : "memory");
+    *(unsigned *)to = v;
+}
+
+//: load2_if
+// Zeros unless valid. A predicate, unlike a branch, leaves the neighbouring loads in flight.
+__device__ __forceinline__ void load2_if(bool valid, void *to, const void *from) {
+    short v = {};
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b16 %0, [%1]; }"
+                 : "+h"(v) : "l"(from), "r"((int)valid) : "memory");
+    *(short *)to = v;
+}
+
+//: shared_address
+__device__ __forceinline__ unsigned shared_address(const void *p) { return __cvta_generic_to_shared(p); }
+
+//: swizzle
+// Permutes the 16-byte pieces of each row, so that a column's pieces lie in different banks.
+template <int SHIFT, int MASK>
+__device__ __forceinline__ int swizzle(int at) { return at ^ (at >> SHIFT & MASK); }
+
+//: stage16
+// Starts a copy to shared memory, of zeros unless valid.
+__device__ __forceinline__ void stage16(void *to, const void *from, bool valid = true) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(valid ? 16 : 0) : "memory");
+}
+
+//: stage8
+// Starts a copy to shared memory, of zeros unless valid.
+__device__ __forceinline__ void stage8(void *to, const void *from, bool valid = true) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(valid ? 8 : 0) : "memory");
+}
+
+//: stage4
+// Starts a copy to shared memory, of zeros unless valid.
+__device__ __forceinline__ void stage4(void *to, const void *from, bool valid = true) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(valid ? 4 : 0) : "memory");
+}
+
+//: stage2
+__device__ __forceinline__ void stage2(void *to, const void *from, bool valid = true) {
+    *(short *)to = valid ? *(const short *)from : 0;
+}
+
+//: stage1
+__device__ __forceinline__ void stage1(void *to, const void *from, bool valid = true) {
+    *(char *)to = valid ? *(const char *)from : 0;
+}
+
+//: commit_copies
+__device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+//: await_copies
+__device__ __forceinline__ void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+//: await_all_but
+template <int GROUPS>
+__device__ __forceinline__ void await_all_but() { asm volatile("cp.async.wait_group %0;" :: "n"(GROUPS) : "memory"); }
+
+//: await_predecessor
+// Waits for the launch before this one, and lets the next begin to fetch its weights.
+__device__ __forceinline__ void await_predecessor() {
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+//: sync_cluster
+__device__ __forceinline__ void sync_cluster() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+//: in_block
+// The same place in the shared memory of another block of the cluster.
+template <typename T>
+__device__ __forceinline__ T *in_block(int rank, T *own) {
+    T *other;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
+    return other;
+}
+
+//: is_last_block
+// Whether the other blocks have all been here. The last sees their stores, and resets the counter.
+__device__ __forceinline__ bool is_last_block(int *counter, int blocks) {
+    __syncthreads();
+    bool last = false;
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicInc((unsigned *)counter, blocks - 1) == blocks - 1;
+        __threadfence();
+    }
+    return __syncthreads_or(last);
+}
+
+//: warp_sum
+template <int LANES, int STRIDE = 1, typename T>
+__device__ __forceinline__ T warp_sum(T x) {
+    #pragma unroll
+    for (int far = LANES / 2; far > 0; far /= 2) x += __shfl_xor_sync(~0u, x, far * STRIDE);
+    return x;
+}
+
+//: warp_max
+template <int LANES, int STRIDE = 1, typename T>
+__device__ __forceinline__ T warp_max(T x) {
+    #pragma unroll
+    for (int far = LANES / 2; far > 0; far /= 2) x = max(x, __shfl_xor_sync(~0u, x, far * STRIDE));
+    return x;
+}
+
+//: warp_min
+template <int LANES, int STRIDE = 1, typename T>
+__device__ __forceinline__ T warp_min(T x) {
+    #pragma unroll
+    for (int far = LANES / 2; far > 0; far /= 2) x = min(x, __shfl_xor_sync(~0u, x, far * STRIDE));
+    return x;
+}
+
+//: pair_at
+__device__ __forceinline__ unsigned &pair_at(const void *halves) { return *(unsigned *)halves; }
+
+//: load_matrix_x4
+__device__ __forceinline__ void load_matrix_x4(const void *row, void *a, void *b, void *c, void *d) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pair_at(a)), "=r"(pair_at(b)), "=r"(pair_at(c)), "=r"(pair_at(d))
+                 : "r"(shared_address(row)) : "memory");
+}
+
+//: load_matrix_x2
+__device__ __forceinline__ void load_matrix_x2(const void *row, void *a, void *b) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(pair_at(a)), "=r"(pair_at(b))
+                 : "r"(shared_address(row)) : "memory");
+}
+
+//: load_matrix_x1
+__device__ __forceinline__ void load_matrix_x1(const void *row, void *a) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
+                 : "=r"(pair_at(a))
+                 : "r"(shared_address(row)) : "memory");
+}
+
+//: load_matrix_x4_transposed
+__device__ __forceinline__ void load_matrix_x4_transposed(const void *row, void *a, void *b, void *c, void *d) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pair_at(a)), "=r"(pair_at(b)), "=r"(pair_at(c)), "=r"(pair_at(d))
+                 : "r"(shared_address(row)) : "memory");
+}
+
+//: load_matrix_x2_transposed
+__device__ __forceinline__ void load_matrix_x2_transposed(const void *row, void *a, void *b) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(pair_at(a)), "=r"(pair_at(b))
+                 : "r"(shared_address(row)) : "memory");
+}
+
+//: load_matrix_x1_transposed
+__device__ __forceinline__ void load_matrix_x1_transposed(const void *row, void *a) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%0}, [%1];"
+                 : "=r"(pair_at(a))
+                 : "r"(shared_address(row)) : "memory");
+}
+
+//: mma_$T
+// c += a * b on a 16x8x16 fragment. Each argument points to a pair of elements.
+__device__ __forceinline__ void mma_$T(float *c0, float *c1, const $T *a0, const $T *a1,
+        const $T *a2, const $T *a3, const $T *b0, const $T *b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.$T.$T.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c0[0]), "+f"(c0[1]), "+f"(c1[0]), "+f"(c1[1])
+        : "r"(pair_at(a0)), "r"(pair_at(a1)), "r"(pair_at(a2)), "r"(pair_at(a3)),
+          "r"(pair_at(b0)), "r"(pair_at(b1)));
+}

@@ -1,0 +1,98 @@
+//! The helpers that emitted source may call. A kernel gets only those that it uses.
+//!
+//! In `cuda.cu` and `vector.c` a line `//: name` begins a helper. More words on that line restrict
+//! it to those architectures; the first helper that fits is taken. `$T` in the name stands for any
+//! dtype, and in the text `$T` is that dtype, `$C` its C type, and `$L` the lanes of a vector.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::LazyLock,
+};
+
+use super::expr::scalar_name;
+use crate::{DType, Target};
+
+const DTYPES: [DType; 11] = {
+    use DType::*;
+    [Bool, U8, I8, U16, I16, U32, I32, I64, F16, BF16, F32]
+};
+
+/// The words of C, C++ and CUDA that a Rust name could be, and those that the entries use.
+const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor block bool break case catch \
+    char class compl concept const const_cast consteval constexpr constinit continue decltype \
+    default delete do double else enum explicit export extern false float for friend goto i386 if \
+    inline int linux long mutable namespace new noexcept not not_eq nullptr operator or or_eq \
+    private protected public register requires restrict return shared short signed sizeof static \
+    static_assert static_cast struct switch template this thread_local throw true try typedef \
+    typeid typename typeof union unix unsigned using virtual void volatile wchar_t while xor xor_eq \
+    min max fminf fmaxf";
+
+struct Helper {
+    position: usize,
+    dtype: DType,
+    architectures: &'static str,
+    text: &'static str,
+}
+
+type Prelude = HashMap<String, Vec<Helper>>;
+
+static CUDA: LazyLock<Prelude> = LazyLock::new(|| parse(include_str!("cuda.cu")));
+static C: LazyLock<Prelude> = LazyLock::new(|| parse(include_str!("vector.c")));
+
+fn parse(source: &'static str) -> Prelude {
+    let mut prelude = Prelude::new();
+    for (position, helper) in source.split("//: ").skip(1).enumerate() {
+        let (head, text) = helper.split_once('\n').expect("a helper has a line for its name");
+        let (name, architectures) = head.split_once(' ').unwrap_or((head, ""));
+        let dtypes = if name.contains("$T") { &DTYPES[..] } else { &DTYPES[..1] };
+        for &dtype in dtypes {
+            let helper = Helper { position, dtype, architectures, text: text.trim_end() };
+            prelude.entry(name.replace("$T", dtype.name())).or_default().push(helper);
+        }
+    }
+    prelude
+}
+
+/// Whether a kernel's own variable may not have this name.
+pub fn is_reserved(name: &str) -> bool {
+    static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| KEYWORDS.split_whitespace().collect());
+    WORDS.contains(name) || CUDA.contains_key(name) || C.contains_key(name)
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let code = text.lines().map(|line| line.split_once("//").map_or(line, |halves| halves.0));
+    code.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
+}
+
+/// The helpers that `lines` use, and those that they use, in the prelude's order.
+pub fn needed_by<'a>(lines: impl Iterator<Item = &'a str>, target: Target) -> String {
+    let prelude = if target.is_cuda() { &*CUDA } else { &*C };
+    let (architecture, lanes) = (target.to_string(), (target.vector_bytes() / 4).to_string());
+    let fits = |helper: &&Helper| {
+        helper.architectures.is_empty()
+            || helper.architectures.split(' ').any(|one| one == architecture)
+    };
+    let find = |word: &str| prelude.get(word)?.iter().find(fits);
+    let mut pending: Vec<_> = lines.flat_map(words).filter_map(find).collect();
+    let mut needed = BTreeMap::new();
+    while let Some(helper) = pending.pop() {
+        needed.entry((helper.position, helper.dtype)).or_insert_with(|| {
+            let c_type = scalar_name(helper.dtype, target.is_cuda());
+            let text = helper
+                .text
+                .replace("$T", helper.dtype.name())
+                .replace("$C", c_type)
+                .replace("$L", &lanes);
+            pending.extend(words(&text).filter_map(find));
+            text
+        });
+    }
+    // One-line helpers stand together; longer ones get a blank line on each side.
+    let mut text = String::new();
+    for helper in needed.values() {
+        let long = helper.contains('\n');
+        let gap = if long && !text.is_empty() && !text.ends_with("\n\n") { "\n" } else { "" };
+        text += &format!("{gap}{helper}\n{}", if long { "\n" } else { "" });
+    }
+    if text.is_empty() || text.ends_with("\n\n") { text } else { text + "\n" }
+}

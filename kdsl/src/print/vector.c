@@ -1,0 +1,319 @@
+// Helpers for emitted C, which has no headers: immintrin.h alone takes longer to compile than a
+// kernel. `prelude.rs` explains the markers.
+
+//: u8
+typedef unsigned char u8;
+
+//: i8
+typedef signed char i8;
+
+//: u16
+typedef unsigned short u16;
+
+//: i16
+typedef short i16;
+
+//: f16
+typedef unsigned short f16;  // its bits
+
+//: bf16
+typedef unsigned short bf16;  // its bits
+
+//: v$T
+typedef $C v$T __attribute__((vector_size($L * sizeof($C)), aligned(1), may_alias));
+
+//: vbytes
+typedef signed char vbytes __attribute__((vector_size($L * 4)));
+
+//: vshorts
+typedef short vshorts __attribute__((vector_size($L * 4)));
+
+//: lane_numbers generic
+static const vi32 lane_numbers = {0, 1, 2, 3};
+
+//: lane_numbers avx2
+static const vi32 lane_numbers = {0, 1, 2, 3, 4, 5, 6, 7};
+
+//: lane_numbers avx512
+static const vi32 lane_numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+//: INFINITY
+#define INFINITY __builtin_inff()
+
+//: NAN
+#define NAN __builtin_nanf("")
+
+//: print
+int dprintf(int file, const char *format, ...);
+#define print(...) dprintf(1, __VA_ARGS__)
+
+//: fabsf
+float fabsf(float);
+
+//: expf
+float expf(float);
+
+//: exp2f
+float exp2f(float);
+
+//: logf
+float logf(float);
+
+//: log1pf
+float log1pf(float);
+
+//: sqrtf
+float sqrtf(float);
+
+//: rintf
+float rintf(float);
+
+//: rsqrtf
+static inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
+
+//: as_$T
+static inline $C *as_$T(const void *tensor) { return ($C *)tensor; }
+
+//: f32_as_$T
+static inline $C f32_as_$T(float x) { return (union { float x; $C bits; }){x}.bits; }
+
+//: $T_as_f32
+static inline float $T_as_f32($C bits) { return (union { $C bits; float x; }){bits}.x; }
+
+//: splat_bool
+static inline vi32 splat_bool(int truth) { return (vi32){} - (truth != 0); }
+
+//: splat_$T
+static inline v$T splat_$T($C x) { return x - (v$T){}; }
+
+//: select_bool
+static inline vi32 select_bool(vi32 mask, vi32 a, vi32 b) { return (mask & a) | (~mask & b); }
+
+//: select_$T avx2
+static inline v$T select_$T(vi32 mask, v$T a, v$T b) {
+    v$T chosen;
+    asm("vblendvps %1, %2, %3, %0" : "=x"(chosen) : "x"(mask), "xm"(a), "x"(b));
+    return chosen;
+}
+
+//: select_$T
+static inline v$T select_$T(vi32 mask, v$T a, v$T b) { return (v$T)((mask & (vi32)a) | (~mask & (vi32)b)); }
+
+//: min_$T
+static inline $C min_$T($C a, $C b) { return a < b || b != b ? a : b; }
+
+//: max_$T
+static inline $C max_$T($C a, $C b) { return a > b || b != b ? a : b; }
+
+//: vmin_$T
+static inline v$T vmin_$T(v$T a, v$T b) { return select_$T((a < b) | (b != b), a, b); }
+
+//: vmax_$T
+static inline v$T vmax_$T(v$T a, v$T b) { return select_$T((a > b) | (b != b), a, b); }
+
+//: swap_$T
+// Each lane's partner, `far` lanes away.
+static inline v$T swap_$T(v$T x, int far) {
+#ifdef __clang__
+    v$T swapped;
+    for (int lane = 0; lane < $L; lane++) swapped[lane] = x[lane ^ far];
+    return swapped;
+#else
+    return __builtin_shuffle(x, lane_numbers ^ far);
+#endif
+}
+
+//: sum_lanes_$T
+static inline $C sum_lanes_$T(v$T x) {
+    #pragma GCC unroll 4
+    for (int far = $L / 2; far > 0; far /= 2) x += swap_$T(x, far);
+    return x[0];
+}
+
+//: max_lanes_$T
+static inline $C max_lanes_$T(v$T x) {
+    #pragma GCC unroll 4
+    for (int far = $L / 2; far > 0; far /= 2) x = vmax_$T(x, swap_$T(x, far));
+    return x[0];
+}
+
+//: min_lanes_$T
+static inline $C min_lanes_$T(v$T x) {
+    #pragma GCC unroll 4
+    for (int far = $L / 2; far > 0; far /= 2) x = vmin_$T(x, swap_$T(x, far));
+    return x[0];
+}
+
+//: load_first_$T
+// The first `count` lanes, and zeros.
+static inline v$T load_first_$T(long count, const $C *from) {
+    if (__builtin_expect(count >= $L, 1)) return *(const v$T *)from;
+    v$T x = {};
+    for (int lane = 0; lane < $L; lane++)
+        if (lane < count) x[lane] = from[lane];
+    return x;
+}
+
+//: store_first_$T
+static inline void store_first_$T(long count, $C *to, v$T x) {
+    if (__builtin_expect(count >= $L, 1))
+        *(v$T *)to = x;
+    else
+        for (int lane = 0; lane < $L; lane++)
+            if (lane < count) to[lane] = x[lane];
+}
+
+//: vu8_to_i32 avx2 avx512
+static inline vi32 vu8_to_i32(vu8 x) { vi32 y; asm("vpmovzxbd %1, %0" : "=v"(y) : "vm"(x)); return y; }
+
+//: vi8_to_i32 avx2 avx512
+static inline vi32 vi8_to_i32(vi8 x) { vi32 y; asm("vpmovsxbd %1, %0" : "=v"(y) : "vm"(x)); return y; }
+
+//: vu16_to_i32 avx2 avx512
+static inline vi32 vu16_to_i32(vu16 x) { vi32 y; asm("vpmovzxwd %1, %0" : "=v"(y) : "vm"(x)); return y; }
+
+//: vi16_to_i32 avx2 avx512
+static inline vi32 vi16_to_i32(vi16 x) { vi32 y; asm("vpmovsxwd %1, %0" : "=v"(y) : "vm"(x)); return y; }
+
+//: v$T_to_i32
+static inline vi32 v$T_to_i32(v$T x) { return __builtin_convertvector(x, vi32); }
+
+//: vbf16_to_f32
+static inline vf32 vbf16_to_f32(vbf16 x) { return (vf32)((vu32)vu16_to_i32(x) << 16); }
+
+//: vf32_to_bf16
+static inline vbf16 vf32_to_bf16(vf32 x) {
+    const vu32 bits = (vu32)x, nearest_even = bits + 0x7fff + (bits >> 16 & 1);
+    return __builtin_convertvector(select_u32(x == x, nearest_even, bits | 0x400000) >> 16, vbf16);
+}
+
+//: vf16_to_f32 avx2 avx512
+static inline vf32 vf16_to_f32(vf16 x) { vf32 y; asm("vcvtph2ps %1, %0" : "=v"(y) : "vm"(x)); return y; }
+
+//: vf16_to_f32
+static inline vf32 vf16_to_f32(vf16 x) {
+    const vu32 bits = (vu32)vu16_to_i32(x), size = (bits & 0x7fff) << 13;
+    const vu32 finite = (vu32)((vf32)size * 0x1p112f);
+    return (vf32)(select_u32(size < 0x0f800000, finite, size | 0x7f800000) | (bits & 0x8000) << 16);
+}
+
+//: vf32_to_f16 avx2 avx512
+static inline vf16 vf32_to_f16(vf32 x) { vf16 y; asm("vcvtps2ph $0, %1, %0" : "=v"(y) : "v"(x)); return y; }
+
+//: vf32_to_f16
+static inline vf16 vf32_to_f16(vf32 x) {
+    const vu32 size = (vu32)x & 0x7fffffff, sign = (vu32)x >> 16 & 0x8000;
+    // Adding 0.5 rounds a subnormal result at its last place.
+    const vu32 subnormal = (vu32)((vf32)size + 0.5f) - 0x3f000000;
+    const vu32 normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+    const vu32 beyond = select_u32(size > 0x7f800000, splat_u32(0x7e00), splat_u32(0x7c00));
+    const vu32 finite = select_u32(size < 0x38800000, subnormal, normal);
+    return __builtin_convertvector(select_u32(size < 0x47800000, finite, beyond) | sign, vf16);
+}
+
+//: bf16_to_f32
+static inline float bf16_to_f32(bf16 x) { return u32_as_f32((unsigned)x << 16); }
+
+//: $T_to_f32
+static inline float $T_to_f32($T x) { return v$T_to_f32((v$T){x})[0]; }
+
+//: f32_to_$T
+static inline $T f32_to_$T(float x) { return vf32_to_$T(splat_f32(x))[0]; }
+
+//: vfabsf
+static inline vf32 vfabsf(vf32 x) { return (vf32)((vi32)x & 0x7fffffff); }
+
+//: vsqrtf avx2 avx512
+static inline vf32 vsqrtf(vf32 x) { vf32 y; asm("vsqrtps %1, %0" : "=v"(y) : "v"(x)); return y; }
+
+//: vsqrtf
+static inline vf32 vsqrtf(vf32 x) { for (int lane = 0; lane < $L; lane++) x[lane] = sqrtf(x[lane]); return x; }
+
+//: vrsqrtf
+static inline vf32 vrsqrtf(vf32 x) { return 1.0f / vsqrtf(x); }
+
+//: vrintf avx2
+static inline vf32 vrintf(vf32 x) { vf32 y; asm("vroundps $8, %1, %0" : "=x"(y) : "x"(x)); return y; }
+
+//: vrintf avx512
+static inline vf32 vrintf(vf32 x) { vf32 y; asm("vrndscaleps $8, %1, %0" : "=v"(y) : "v"(x)); return y; }
+
+//: vrintf
+static inline vf32 vrintf(vf32 x) { for (int lane = 0; lane < $L; lane++) x[lane] = rintf(x[lane]); return x; }
+
+//: vlogf
+static inline vf32 vlogf(vf32 x) { for (int lane = 0; lane < $L; lane++) x[lane] = logf(x[lane]); return x; }
+
+//: vlog1pf
+static inline vf32 vlog1pf(vf32 x) { for (int lane = 0; lane < $L; lane++) x[lane] = log1pf(x[lane]); return x; }
+
+//: scaled_exp
+// 2^n * e^r, for a whole n and |r| <= ln(2) / 2. Below 2^-125 it is 0, since subnormals are slow.
+static inline vf32 scaled_exp(vf32 n, vf32 r) {
+    const vf32 high = ((r * (2.0f / 5040) + 2.0f / 720) * r + 2.0f / 120) * r + 2.0f / 24;
+    const vf32 twice = (((high * r + 2.0f / 6) * r + 1.0f) * r + 2.0f) * r + 2.0f;
+    const vf32 half_scale = (vf32)((vu32)(n + (0x1.8p23f + 126)) << 23);
+    const vf32 large = select_f32(n > 128.0f, splat_f32(INFINITY), twice * half_scale);
+    return (vf32)(~(n < -125.0f) & (vi32)large);
+}
+
+//: vexpf
+static inline vf32 vexpf(vf32 x) {
+    const vf32 n = vrintf(x * 1.44269504f);
+    return scaled_exp(n, x - n * 0.693359375f + n * 2.12194440e-4f);
+}
+
+//: vexp2f
+static inline vf32 vexp2f(vf32 x) { return scaled_exp(vrintf(x), (x - vrintf(x)) * 0.693147181f); }
+
+//: dot4_$T
+static inline int dot4_$T(int a, int b) {
+    int sum = 0;
+    for (int shift = 0; shift < 32; shift += 8) sum += (i8)(a >> shift) * (i8)(b >> shift);
+    return sum;
+}
+
+//: vpairs
+static inline vi32 vpairs(vi32 scale) { return (scale & 0xffff) | scale << 16; }
+
+//: splat_pairs
+static inline vi32 splat_pairs(short scale) { return (vi32)(scale - (vshorts){}); }
+
+//: vdot4_u32 avx2 avx512
+// The sum of four products of bytes, times the scale that both halves of `pairs` hold.
+static inline vi32 vdot4_u32(vu32 a, vi32 b, vi32 pairs) {
+    vi32 halves, sum;
+    asm("vpmaddubsw %2, %1, %0" : "=v"(halves) : "v"(a), "vm"(b));
+    asm("vpmaddwd %2, %1, %0" : "=v"(sum) : "v"(halves), "vm"(pairs));
+    return sum;
+}
+
+//: vdot4_i32 avx2
+static inline vi32 vdot4_i32(vi32 a, vi32 b, vi32 pairs) {
+    vu32 sizes;
+    vi32 signed_b;
+    asm("vpabsb %1, %0" : "=x"(sizes) : "x"(a));
+    asm("vpsignb %2, %1, %0" : "=x"(signed_b) : "x"(b), "x"(a));
+    return vdot4_u32(sizes, signed_b, pairs);
+}
+
+//: vdot4_i32 avx512
+static inline vi32 vdot4_i32(vi32 a, vi32 b, vi32 pairs) {
+    const vbytes flip = (vbytes)a < 0;
+    return vdot4_u32((vu32)(((vbytes)a ^ flip) - flip), (vi32)(((vbytes)b ^ flip) - flip), pairs);
+}
+
+//: vdot4_$T
+static inline vi32 vdot4_$T(v$T a, vi32 b, vi32 pairs) {
+    vi32 sum = {};
+    for (int shift = 0; shift < 32; shift += 8) sum += ((vi32)a << shift >> 24) * (b << shift >> 24);
+    return sum * (pairs >> 16);
+}
+
+//: is_last_block
+// Whether the other blocks have all been here. The last sees their stores, and resets the counter.
+static inline int is_last_block(int *counter, int blocks) {
+    const int last = __atomic_add_fetch(counter, 1, __ATOMIC_ACQ_REL) == blocks;
+    if (last) __atomic_store_n(counter, 0, __ATOMIC_RELAXED);
+    return last;
+}
