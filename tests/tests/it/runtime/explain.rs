@@ -45,8 +45,7 @@ fn the_likeliest_limit_is_the_planted_flaw() {
     assert!(explain_copy("x[i]", 4).limit.contains("launch latency"));
     let strided = explain_copy("x[i % 2048 * 256 + i / 2048]", 2048);
     assert!(strided.limit.contains("uncoalesced"), "{strided}");
-    let chain =
-        "[&] { float v = x[i]; for (int j = 0; j < n; j++) v = v * v + 1; return v; }()";
+    let chain = "[&] { float v = x[i]; for (int j = 0; j < n; j++) v = v * v + 1; return v; }()";
     let narrow = explain_copy(chain, 8);
     assert!(narrow.limit.contains("8 blocks for 132"), "{narrow}");
 }
