@@ -5,6 +5,7 @@ mod check;
 mod explain;
 mod faults;
 mod handwritten;
+mod launch;
 mod store;
 mod tensors;
 mod timing;
