@@ -1,6 +1,7 @@
 //! Checks that the operators' problems share.
 
 use kdsl::DType;
+use kdsl_runtime::Tensor;
 
 use crate::{Error, Result};
 
@@ -20,4 +21,25 @@ pub(crate) fn floats<const N: usize>(tensors: [(&str, Option<DType>); N]) -> Res
             Err(Error::Invalid(format!("`{name}` is {other}, but should be f32, f16 or bf16")))
         }
     })
+}
+
+/// Refuses a tensor, where there is one, of another shape, or of another dtype if one is named.
+pub(crate) fn layout(
+    name: &str,
+    tensor: Option<&Tensor>,
+    dtype: Option<DType>,
+    shape: &[usize],
+) -> Result<()> {
+    match tensor {
+        Some(tensor)
+            if tensor.shape() != shape || dtype.is_some_and(|dtype| dtype != tensor.dtype()) =>
+        {
+            let (is, wanted) = (tensor.dtype(), dtype.unwrap_or(tensor.dtype()));
+            Err(Error::Invalid(format!(
+                "`{name}` is {is}{:?}, but should be {wanted}{shape:?}",
+                tensor.shape()
+            )))
+        }
+        _ => Ok(()),
+    }
 }

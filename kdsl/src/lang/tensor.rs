@@ -154,6 +154,19 @@ impl View {
         Tile(make(|t| self.access(t).and_then(|access| t.load(access))))
     }
 
+    /// Overwrites these elements of what [`Tile::shared`] made. With [`with`](Self::with), that is
+    /// state of which each step of a loop changes a piece.
+    #[track_caller]
+    pub fn store(self, value: impl Operand) {
+        with(|t| {
+            let (access, value) = (self.access(t)?, value.operand(t)?);
+            match t.f.buffers[access.buffer].shared() {
+                Some(shared) if !shared.zero_filled => t.store(access, value),
+                _ => t.invalid("only a view that `shared()` made can be stored to; a tensor has its own `store`"),
+            }
+        });
+    }
+
     /// The same memory along other layouts or steps of its axes. Each replaces the axis that it
     /// was made from.
     #[track_caller]

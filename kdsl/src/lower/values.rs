@@ -72,7 +72,16 @@ impl Lower<'_> {
     pub(super) fn update(&mut self, var: VarId, op: Option<Binary>, value: ValueId) {
         let place = self.var(var);
         let value = self.value(value).splat_if(place.ty.vector);
-        self.emit(Kind::Assign(place, op, value));
+        match &*value.node {
+            // Left to itself GCC reloads factors and spills sums, where a tile needs every register.
+            Node::Binary(Binary::Mul, a, b)
+                if op == Some(Binary::Add) && place.ty.vector && place.ty.dtype == DType::F32 =>
+            {
+                let args = [a.clone().splat_if(true), b.clone().splat_if(true), place.clone()];
+                self.emit(Kind::Assign(place, None, Expr::call("vfma", args, value.ty)));
+            }
+            _ => self.emit(Kind::Assign(place, op, value)),
+        }
     }
 
     fn compute(&mut self, id: ValueId) -> Expr {

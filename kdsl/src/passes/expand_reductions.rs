@@ -7,7 +7,7 @@ use super::{accumulator, count_reads, define_as, rebuild};
 use crate::{
     DType, Size,
     build::{Builder, Operand, Result},
-    ir::{AxisId, Binary, Function, Kind, Op, Unary, ValueId, VarId},
+    ir::{AxisId, Binary, Digit, Function, Kind, Op, Unary, ValueId, VarId},
 };
 
 pub fn run(f: Function) -> Result<Function> {
@@ -146,7 +146,15 @@ impl Reduction {
         }
         let held = [&parts, &self.kept, lanes.as_slice()].concat();
         let mut var = fold(b, op, terms, &held)?;
-        for digit in digits.iter().map(|digit| digit.split_at_warp().0).filter(|low| low.size > 1) {
+        let low = digits.iter().map(|digit| digit.split_at_warp().0).filter(|low| low.size > 1);
+        let join = |a: Digit, b: Digit| {
+            if a.reach() == b.stride {
+                Ok(Digit { size: a.size * b.size, ..a })
+            } else {
+                Err((a, b))
+            }
+        };
+        for digit in low.sorted().coalesce(join) {
             b.push(Kind::Shuffle { var, op, digit });
         }
         if lanes.is_some() {

@@ -1,8 +1,8 @@
-//! Drops what no output depends on.
+//! Drops what no output depends on, and the loop around a body that runs once.
 
 use crate::{
     build::Result,
-    ir::{Arena, BufferId, Function, Kind, Op, Stmt, ValueId, VarId},
+    ir::{Arena, BufferId, Function, Kind, Loop, Op, Stmt, ValueId, VarId},
 };
 
 struct Live {
@@ -60,9 +60,15 @@ impl Live {
     }
 
     fn sweep(&self, f: &Function, body: &mut Vec<Stmt>) {
-        body.retain(|stmt| self.needs(f, &stmt.kind));
-        body.iter_mut()
-            .filter_map(|stmt| stmt.kind.body_mut())
-            .for_each(|inner| self.sweep(f, inner));
+        let runs_once = |this: &Loop| {
+            this.len.as_constant().is_some_and(|len| (1..=this.step as i64).contains(&len))
+        };
+        for mut stmt in std::mem::take(body).into_iter().filter(|stmt| self.needs(f, &stmt.kind)) {
+            stmt.kind.body_mut().into_iter().for_each(|inner| self.sweep(f, inner));
+            match stmt.kind {
+                Kind::Loop(id, inner) if runs_once(&f.loops[id]) => body.extend(inner),
+                _ => body.push(stmt),
+            }
+        }
     }
 }

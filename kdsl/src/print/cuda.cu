@@ -205,6 +205,7 @@ __device__ __forceinline__ T warp_sum(T x) {
 //: warp_max
 template <int LANES, int STRIDE = 1, typename T>
 __device__ __forceinline__ T warp_max(T x) {
+    if constexpr (LANES == 32 && T(0.5f) == 0) return __reduce_max_sync(~0u, x);
     #pragma unroll
     for (int far = LANES / 2; far > 0; far /= 2) x = max(x, __shfl_xor_sync(~0u, x, far * STRIDE));
     return x;
@@ -213,6 +214,7 @@ __device__ __forceinline__ T warp_max(T x) {
 //: warp_min
 template <int LANES, int STRIDE = 1, typename T>
 __device__ __forceinline__ T warp_min(T x) {
+    if constexpr (LANES == 32 && T(0.5f) == 0) return __reduce_min_sync(~0u, x);
     #pragma unroll
     for (int far = LANES / 2; far > 0; far /= 2) x = min(x, __shfl_xor_sync(~0u, x, far * STRIDE));
     return x;

@@ -120,7 +120,12 @@ impl Printer {
     fn cast(&self, from: &Expr, to: Type) -> (String, Binding) {
         let half =
             [from.ty.dtype, to.dtype].iter().any(|dtype| matches!(dtype, DType::F16 | DType::BF16));
-        if half || (to.vector && from.ty.dtype.size() < 4) {
+        if let Node::Deref(pointer) = &*from.node
+            && to.vector
+            && from.ty.dtype == DType::BF16
+        {
+            self.apply("load_bf16_as_f32", [pointer])
+        } else if half || (to.vector && from.ty.dtype.size() < 4) {
             self.apply(&format!("{}_to_{}", from.ty, to.dtype), [from])
         } else if to.vector {
             (format!("__builtin_convertvector({}, {to})", self.expr(from)), Binding::Atom)

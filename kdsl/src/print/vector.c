@@ -181,6 +181,19 @@ static inline vi32 v$T_to_i32(v$T x) { return __builtin_convertvector(x, vi32); 
 //: vbf16_to_f32
 static inline vf32 vbf16_to_f32(vbf16 x) { return (vf32)((vu32)vu16_to_i32(x) << 16); }
 
+//: load_bf16_as_f32 avx2
+// A broadcast costs only its load, which leaves one shuffle where widening and shifting take two.
+static inline vf32 load_bf16_as_f32(const bf16 *from) {
+    static const vu32 order = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                               0x09088080, 0x0b0a8080, 0x0d0c8080, 0x0f0e8080};
+    vf32 x;
+    asm("vbroadcasti128 %1, %0; vpshufb %2, %0, %0" : "=&x"(x) : "m"(*(const vbf16 *)from), "m"(order));
+    return x;
+}
+
+//: load_bf16_as_f32
+static inline vf32 load_bf16_as_f32(const bf16 *from) { return vbf16_to_f32(*(const vbf16 *)from); }
+
 //: vf32_to_bf16
 static inline vbf16 vf32_to_bf16(vf32 x) {
     const vu32 bits = (vu32)x, nearest_even = bits + 0x7fff + (bits >> 16 & 1);
@@ -219,6 +232,12 @@ static inline float $T_to_f32($T x) { return v$T_to_f32((v$T){x})[0]; }
 
 //: f32_to_$T
 static inline $T f32_to_$T(float x) { return vf32_to_$T(splat_f32(x))[0]; }
+
+//: vfma avx2 avx512
+static inline vf32 vfma(vf32 a, vf32 b, vf32 c) { asm("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+
+//: vfma
+static inline vf32 vfma(vf32 a, vf32 b, vf32 c) { return a * b + c; }
 
 //: vfabsf
 static inline vf32 vfabsf(vf32 x) { return (vf32)((vi32)x & 0x7fffffff); }

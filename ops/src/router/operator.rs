@@ -3,12 +3,12 @@
 use kdsl::Target;
 use kdsl_runtime::BlasKind;
 
-use super::{Problem, reference, rival};
+use super::{Problem, dispatch, reference, rival};
 use crate::{
-    Error, Result, Tunables,
+    Result, Tunables,
     handwritten::cublas::Cublas,
     harness::{self, Distribution, Expect, Fill, HostTensors, MetricKind, Operator},
-    harness::{Param, Plan, Port, Rival, Signature},
+    harness::{Param, Plan, Port, Rival, Signature, Tensors},
 };
 
 pub(crate) struct Router;
@@ -55,15 +55,20 @@ impl Operator for Router {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        &["schedule", "block", "tokens_per_group", "elems_per_block"]
+        dispatch::TUNABLES
     }
 
-    fn plan(&self, _: &harness::Problem, _: Target, _: &Tunables) -> Result<Box<dyn Plan>> {
-        Err(Error::Unavailable("the router has no kernel yet".into()))
+    fn plan(
+        &self,
+        problem: &harness::Problem,
+        target: Target,
+        pinned: &Tunables,
+    ) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(super::Router::new(target, &problem.into(), pinned)?))
     }
 
-    fn candidates(&self, _: &harness::Problem, _: Target) -> Vec<Tunables> {
-        Vec::new()
+    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
+        dispatch::candidates(&problem.into(), target)
     }
 
     fn reference<'a>(
@@ -95,5 +100,19 @@ impl Operator for Router {
     fn work(&self, problem: &harness::Problem) -> Vec<(MetricKind, f64)> {
         let [m, k, n] = problem.sizes(["m", "k", "n"]).map(|size| size as f64);
         vec![(MetricKind::Gflops, 2.0 * m * k * n)]
+    }
+}
+
+impl Plan for super::Router {
+    fn tunables(&self) -> Tunables {
+        self.tunables().clone()
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes()
+    }
+
+    fn launch(&self, queue: &kdsl_runtime::Queue, t: &Tensors) -> Result<()> {
+        self.launch(queue, &t["x"], &t["weight"], t.get("bias"), &t["logits"], &t.workspace)
     }
 }

@@ -4,9 +4,9 @@ use kdsl::Target;
 
 use super::{Problem, Routing, Score, reference::Reference, rival};
 use crate::{
-    Error, Result, Tunables,
+    Result, Tunables,
     harness::{self, Distribution, Expect, Fill, HostTensor, HostTensors, MetricKind, Operator},
-    harness::{Param, Plan, Port, Rival, Signature},
+    harness::{Param, Plan, Port, Rival, Signature, Tensors},
     router::{self, operator::Router},
 };
 
@@ -68,12 +68,18 @@ impl Operator for RouterTopk {
         Router.tunables()
     }
 
-    fn plan(&self, _: &harness::Problem, _: Target, _: &Tunables) -> Result<Box<dyn Plan>> {
-        Err(Error::Unavailable("router-topk has no kernel yet".into()))
+    fn plan(
+        &self,
+        problem: &harness::Problem,
+        target: Target,
+        pinned: &Tunables,
+    ) -> Result<Box<dyn Plan>> {
+        let Problem { router, routing, .. } = problem.into();
+        Ok(Box::new(super::RouterTopk::new(target, &router, routing, pinned)?))
     }
 
-    fn candidates(&self, _: &harness::Problem, _: Target) -> Vec<Tunables> {
-        Vec::new()
+    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
+        router::dispatch::candidates(&problem.into(), target)
     }
 
     fn reference<'a>(
@@ -121,5 +127,29 @@ impl Operator for RouterTopk {
 
     fn work(&self, problem: &harness::Problem) -> Vec<(MetricKind, f64)> {
         Router.work(problem)
+    }
+}
+
+impl Plan for super::RouterTopk {
+    fn tunables(&self) -> Tunables {
+        self.tunables().clone()
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes()
+    }
+
+    fn launch(&self, queue: &kdsl_runtime::Queue, t: &Tensors) -> Result<()> {
+        let tensors = super::Tensors {
+            x: &t["x"],
+            weight: &t["weight"],
+            bias: t.get("bias"),
+            score_bias: t.get("score_bias"),
+            valid_rows: t.get("valid_rows"),
+            logits: &t["logits"],
+            ids: &t["ids"],
+            weights: &t["weights"],
+        };
+        self.launch(queue, tensors, &t.workspace)
     }
 }

@@ -1,0 +1,187 @@
+//! The router's schedules. Each returns a block's share of the logits, so the router and the fused
+//! top-k use them all.
+
+use kdsl::prelude::*;
+
+/// How a launch divides the product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Schedule {
+    Stripes(Stripes),
+    TensorCores(TensorCores),
+    Panels(Panels),
+}
+
+/// A block takes a few experts. Groups of threads share out the tokens, and each stripes k.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Stripes {
+    pub block: usize,
+    pub tokens_per_group: usize,
+    pub elems_per_block: usize,
+    pub groups: usize,
+    pub split: usize,
+    /// The elements along k whose weights are in registers at once.
+    pub chunk: usize,
+}
+
+/// A block takes a tile of tokens and experts, and its warps share out k.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TensorCores {
+    pub tile_m: usize,
+    pub tile_n: usize,
+    pub warps: usize,
+    pub split: usize,
+    pub chunk: usize,
+}
+
+/// A CPU's block takes a few experts, whose weights stay in L1 a chunk at a time while the tokens
+/// pass in groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Panels {
+    pub tokens_per_group: usize,
+    pub elems_per_block: usize,
+    pub chunk: usize,
+    /// The tokens a block, where m is dynamic.
+    pub tile_m: Option<usize>,
+}
+
+/// A block's sums over its own `part` of k.
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
+    pub part: Axis,
+    pub m: Axis,
+    pub n: Axis,
+    pub sums: Tile,
+}
+
+/// logits[m, n] = Σₖ x[m, k] · weight[n, k] + bias[n]. Without clusters a split k needs `partials`
+/// and `counters`.
+#[kernel]
+pub(crate) fn router(
+    x: In<2>,
+    weight: Weights<2>,
+    bias: Option<Weights<1>>,
+    logits: Out<2>,
+    partials: Option<Out<3>>,
+    counters: Option<Out<2>>,
+    schedule: Schedule,
+) {
+    let Share { part, m, n, sums } = schedule.share(x, weight);
+    let Some((partials, counters)) = partials.zip(counters) else {
+        return logits.store((m, n), biased(sums.sum(part), bias, n));
+    };
+    partials.store((part, m, n), sums);
+    last_block(part, counters, (m.block(), n.block()), || {
+        let part = partials.axis(0);
+        logits.store((m, n), biased(partials.load((part, m, n)).sum(part), bias, n));
+    });
+}
+
+#[track_caller]
+pub(crate) fn biased(value: Tile, bias: Option<In<1>>, at: impl kdsl::Operand) -> Tile {
+    match bias {
+        Some(bias) => value + bias.load(at),
+        None => value,
+    }
+}
+
+impl Schedule {
+    pub fn threads(self) -> usize {
+        match self {
+            Self::Stripes(c) => c.groups * c.block,
+            Self::TensorCores(c) => c.warps * 32,
+            Self::Panels(_) => 1,
+        }
+    }
+
+    pub fn share(self, x: In<2>, weight: In<2>) -> Share {
+        match self {
+            Self::Stripes(config) => stripes(x, weight, config),
+            Self::TensorCores(config) => tensor_cores(x, weight, config),
+            Self::Panels(config) => panels(x, weight, config),
+        }
+    }
+}
+
+/// The axis along which blocks split k: a cluster where there are clusters.
+fn parts(split: usize) -> Axis {
+    if target().has_clusters() { axis(split).cluster(split) } else { axis(split).blocks(1) }
+}
+
+#[helper]
+fn stripes(x: In<2>, weight: In<2>, c: Stripes) -> Share {
+    let [group, lane] = threads([c.groups, c.block]);
+    let m = x.axis(0).blocks(c.groups * c.tokens_per_group).over(group);
+    let n = weight.axis(0).blocks(c.elems_per_block);
+    let (part, len) = (parts(c.split), x.dim(1).div_ceil(c.split).next_multiple_of(8));
+    let k = axis(len).over(lane).vector(8);
+    let mut acc = Var::zeros((part, m, n, k.rest()));
+    for k in k.steps(c.chunk) {
+        let w = weight.load((n, part * len + k)); // in flight before the wait for x
+        acc += (x.load((m, part * len + k)) * w).partial(k);
+    }
+    let [m, n] = spread([m, n], 1);
+    Share { part, m, n, sums: acc.get().sum_to(k.rest(), (m, n)) }
+}
+
+#[helper]
+fn tensor_cores(x: In<2>, weight: In<2>, c: TensorCores) -> Share {
+    let [warp, row, col] = threads([c.warps, 8, 4]);
+    let m = x.axis(0).blocks(c.tile_m).over(col).vector(2);
+    let n = weight.axis(0).blocks(c.tile_n).over(row);
+    let (part, slice) = (parts(c.split), axis(c.warps).over(warp));
+    let len = x.dim(1).div_ceil(c.split * c.warps).next_multiple_of(32);
+    let mut acc = Var::zeros((part, slice, n, m));
+    for k in axis(len).steps(c.chunk).over(col).vector(8) {
+        let at = (part * c.warps + slice) * len + k;
+        let (term, w) = exact_terms(weight.load((n, at)), x.dtype());
+        acc += dot(w, x.view((m, at)), k).sum(term); // tensor cores truncate, so chains stay short
+    }
+    let [m, n] = spread([m, n], 1);
+    Share { part, m, n, sums: acc.get().sum_to(slice, (m, n)) }
+}
+
+/// `w` as a sum of terms of `dtype`, along a new axis. Three bf16 hold all 24 bits of an f32.
+#[helper]
+fn exact_terms(w: Tile, dtype: DType) -> (Axis, Tile) {
+    if w.dtype() == dtype {
+        return (axis(1), w);
+    }
+    let term = axis(if w.dtype() == DType::F32 { 3 } else { 2 });
+    let middle = w - w.cast(dtype);
+    let low = middle - middle.cast(dtype);
+    (term, select(term.index().eq(0), w, select(term.index().eq(1), middle, low)).cast(dtype))
+}
+
+#[helper]
+fn panels(x: In<2>, weight: In<2>, c: Panels) -> Share {
+    let tokens = c.tile_m.map_or(x.axis(0), |tile| x.axis(0).blocks(tile));
+    let n = weight.axis(0).blocks(c.elems_per_block);
+    let (k, lanes) = (x.axis(1).vector(8), target().vector_bytes() / 4);
+    let sums = Var::zeros((tokens, n, k.rest())).get().shared();
+    for chunk in k.steps(c.chunk) {
+        for (run, size) in runs(tokens, c) {
+            for m in run.steps(size) {
+                let mut acc = Var::full((), sums.with(m).load());
+                for k in chunk.steps(lanes) {
+                    let x = x.load((m, k)).f32();
+                    acc += (weight.load((n, k)) * x).partial(k);
+                }
+                sums.with(m).store(acc.get());
+            }
+        }
+    }
+    Share { part: axis(1), m: tokens, n, sums: sums.load().sum(k.rest()) }
+}
+
+/// The tokens as runs of groups of one size each. Sizes differ by one at most, since a lone token
+/// would leave the multipliers waiting.
+fn runs(tokens: Axis, c: Panels) -> Vec<(Axis, usize)> {
+    if c.tile_m.is_some() {
+        return vec![(tokens, c.tokens_per_group)];
+    }
+    let (m, groups) = (tokens.len(), tokens.len().div_ceil(c.tokens_per_group));
+    let (size, in_larger) = (m / groups, m % groups * (m / groups + 1));
+    let runs =
+        [(0, in_larger, size + 1), (in_larger, m, size)].into_iter().filter(|run| run.0 < run.1);
+    runs.map(|(start, end, size)| (tokens.range(start, end), size)).collect()
+}
