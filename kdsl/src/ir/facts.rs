@@ -2,7 +2,7 @@
 //!
 //! These facts drop idle masks and bounds checks, and widen memory accesses.
 
-use super::{Access, Affine, Atom, AxisId, Binary, Cuts, Function, Id, Op, Stride, ValueId};
+use super::{Access, Affine, Atom, AxisId, Binary, Cuts, Function, Id, Loop, Op, Stride, ValueId};
 use crate::{DType, MAX_DIM, Size};
 
 /// The integers from `low` to `high`, both included.
@@ -93,7 +93,19 @@ impl Function {
 
     /// Whether `a <= b` for all valid elements.
     pub fn at_most(&self, a: &Affine, b: &Affine) -> bool {
-        self.range(&(a.clone() - b.clone())).high <= 0
+        let mut excess = a.clone() - b.clone();
+        // A counter stays below its own loop's length, whose terms may cancel others.
+        while self.range(&excess).high > 0 {
+            let counters = excess.terms.iter().filter_map(|&term| match term {
+                (Atom::Step(id), 1..) => Some(id),
+                _ => None,
+            });
+            let Some(id) = counters.max() else { return false };
+            let Loop { len, step, .. } = &self.loops[id];
+            let last = len.clone() - gcd(self.multiple(len), *step as u64) as i64;
+            excess = excess.substitute(|atom| (atom == Atom::Step(id)).then(|| last.clone()));
+        }
+        true
     }
 
     /// A number that divides every value of `affine`.

@@ -148,6 +148,18 @@ impl View {
         Ok(t.f.views[t.get::<ViewId>(self.0)?].clone())
     }
 
+    /// Shared memory (on a CPU, scratch memory) that holds an `f32` zero for each element of these
+    /// axes, the last varying fastest. Unlike a [`Var`](super::Var), it can be read and
+    /// [`store`](Self::store)d a piece at a time.
+    #[track_caller]
+    pub fn zeros(axes: impl Axes) -> Self {
+        Self::new(|t| {
+            let (axes, zero) = (t.axes(axes)?, t.tile(build::Operand::Float(0.0), None)?);
+            t.tile_axes(axes.iter().copied())?;
+            t.share(zero, axes)
+        })
+    }
+
     /// Its elements.
     #[track_caller]
     pub fn load(self) -> Tile {
