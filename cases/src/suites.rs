@@ -15,6 +15,8 @@ const SUITES: &[(&str, &str)] = embed![
     "skip-rmsnorm",
     "gated-rel-pos-bias",
     "linear",
+    "attention",
+    "attention-backward",
     "minimax-m3",
     "glm-5.2",
     "minimax-m2.5",

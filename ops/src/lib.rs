@@ -1,5 +1,6 @@
 //! Operators written in kdsl.
 
+pub mod attention;
 mod choices;
 mod exact;
 pub mod gated_rel_pos_bias;

@@ -11,6 +11,8 @@ pub static OPERATORS: &[&dyn Operator] = &[
     &crate::skip_rmsnorm::operator::SkipRmsnorm,
     &crate::gated_rel_pos_bias::operator::GatedRelPosBias,
     &crate::linear::operator::Linear,
+    &crate::attention::operator::Forward,
+    &crate::attention::operator::Backward,
 ];
 
 /// The operator of this name or ONNX name.

@@ -1,0 +1,267 @@
+//! The `panels` schedule, for a CPU.
+//!
+//! Tiles are packed as f32, with zeros past their edges, so the inner loops have no masks. Every
+//! product keeps `unroll` rows by two vectors in registers. The side that a block owns is packed
+//! transposed, in panels of two vectors, which makes the softmax elementwise across lanes.
+
+use kdsl::prelude::*;
+
+use super::{exponent_scale, score_scale};
+
+/// Any vector above 1 is a CPU's own width.
+const SIMD: usize = 2;
+
+/// How a block is cut. `rows` and `columns` are multiples of a panel, which `unroll` divides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Tiling {
+    /// Positions that a block owns at a time: queries going forward, keys going backward.
+    pub rows: usize,
+    /// Positions of the other side that it takes in each step.
+    pub columns: usize,
+    /// The elements of a panel: two vectors.
+    pub width: usize,
+    pub unroll: usize,
+}
+
+#[kernel]
+pub(super) fn attention_panels(
+    q: In<4>,
+    k: In<4>,
+    v: In<4>,
+    out: Out<4>,
+    lse: Option<Out<3>>,
+    causal: bool,
+    tiling: Tiling,
+) {
+    let head = Head::of(q, causal, tiling);
+    let Head { b, h, d, panels, lane, width, .. } = head;
+    let (own, j) = (q.axis(2).blocks(tiling.rows), axis(tiling.columns));
+    let (i, scale) = (lane.piece(), exponent_scale(head.dim));
+
+    let queries = head.pack_transposed(q, own.start());
+    let (top, total) = (View::zeros((panels, lane)), View::zeros((panels, lane)));
+    let (acc, weights) = (View::zeros((panels, i, d)), View::zeros((j, lane)));
+    top.store(f32::NEG_INFINITY);
+    let seen = if causal { k.axis(2).range(0, own.end()) } else { k.axis(2) };
+    for tile in seen.steps(tiling.columns) {
+        let (keys, values) = (head.pack(k, tile.start(), j), head.pack(v, tile.start(), j));
+        for panel in head.panels_from(own.start()).steps(1) {
+            let first = own.start() + panel * width;
+            let end = if causal { first + width } else { full(head.padded_seq) };
+            let visible = j.range(0, end - tile.start());
+            let old_top = top.with(panel).load();
+            let mut new_top = Var::full(lane, old_top);
+            for j in visible.steps(tiling.unroll) {
+                let scores = head.scores(keys, j, queries.with(panel));
+                let scores = head.hide(scores, first + lane, tile.start() + j);
+                weights.with(j).store(scores);
+                new_top.set(new_top.get().maximum(scores.max(j)));
+            }
+            let decay = ((old_top - new_top.get()) * scale).exp2();
+            let mut sum = Var::full(lane, total.with(panel).load() * decay);
+            for j in visible.steps(1) {
+                let p = ((weights.with(j).load() - new_top.get()) * scale).exp2();
+                weights.with(j).store(p);
+                sum += p;
+            }
+            top.with(panel).store(new_top.get());
+            total.with(panel).store(sum.get());
+            head.accumulate(acc.with(panel), Some(decay.shared()), weights, values, visible);
+        }
+    }
+    let position = own.start() + panels * width + i;
+    let total = total.with(i).load();
+    out.store((b, h, position, d.index()), acc.load() * (1.0 / total));
+    if let Some(lse) = lse {
+        lse.store((b, h, position), top.with(i).load() + total.ln() / score_scale(head.dim));
+    }
+}
+
+/// Σ dout·out of each query.
+#[kernel]
+pub(super) fn attention_delta(out: In<4>, dout: In<4>, delta: Out<3>, rows: usize) {
+    let (b, h) = (out.axis(0).blocks(1), out.axis(1).blocks(1));
+    let d = out.axis(3).vector(SIMD);
+    for i in out.axis(2).blocks(rows).steps(1) {
+        delta.store((b, h, i), (out.load((b, h, i, d)) * dout.load((b, h, i, d))).sum(d));
+    }
+}
+
+/// All three gradients from one pass over the scores. A head's tiles of keys are dealt out to its
+/// parts, and each part adds up a `dq` of its own, in `partial`.
+#[kernel]
+pub(super) fn attention_gradients(
+    q: In<4>,
+    k: In<4>,
+    v: In<4>,
+    lse: In<3>,
+    delta: In<3>,
+    dout: In<4>,
+    partial: Out<5>,
+    dk: Out<4>,
+    dv: Out<4>,
+    causal: bool,
+    tiling: Tiling,
+) {
+    let head = Head::of(q, causal, tiling);
+    let Head { b, h, d, panels, lane, width, .. } = head;
+    let (part, i) = (partial.axis(2).blocks(1), axis(tiling.columns));
+    let (j, scale) = (lane.piece(), exponent_scale(head.dim));
+
+    let (weights, slopes) = (View::zeros((i, lane)), View::zeros((panels, i, lane)));
+    for row in partial.axis(3).steps(1) {
+        partial.store((b, h, part, row, d), 0.0);
+    }
+    let dealt = k.axis(2).range(part * tiling.rows, q.dim(2));
+    for own in dealt.steps(partial.dim(2) * tiling.rows) {
+        let keys = head.pack_transposed(k, own.start());
+        let values = head.pack_transposed(v, own.start());
+        let key_rows = k.load((b, h, own.start() + panels * width + j, d.index())).f32().shared();
+        let (key_acc, value_acc) = (View::zeros((panels, j, d)), View::zeros((panels, j, d)));
+        let seeing = if causal { q.axis(2).range(own.start(), q.dim(2)) } else { q.axis(2) };
+        for tile in seeing.steps(tiling.columns) {
+            let (queries, grads) =
+                (head.pack(q, tile.start(), i), head.pack(dout, tile.start(), i));
+            let level = lse.load((b, h, tile.start() + i)).shared();
+            let mean = delta.load((b, h, tile.start() + i)).shared();
+            let end = head.padded_seq - tile.start();
+            for panel in head.panels_from(own.start()).steps(1) {
+                let first = own.start() + panel * width;
+                let visible = i.range(if causal { first - tile.start() } else { full(0) }, end);
+                let (p, ds) = (weights, slopes.with(panel));
+                for i in visible.steps(tiling.unroll) {
+                    let scores = head.scores(queries, i, keys.with(panel));
+                    p.with(i).store(head.hide(scores, tile.start() + i, first + lane));
+                    ds.with(i).store(head.scores(grads, i, values.with(panel)));
+                }
+                for i in visible.steps(1) {
+                    let weight = ((p.with(i).load() - level.with(i).load()) * scale).exp2();
+                    p.with(i).store(weight);
+                    ds.with(i).store(weight * (ds.with(i).load() - mean.with(i).load()));
+                }
+                head.accumulate(value_acc.with(panel), None, p, grads, visible);
+                head.accumulate(key_acc.with(panel), None, ds, queries, visible);
+            }
+            for i in i.range(0, end).steps(tiling.unroll) {
+                let past = if causal { tile.start() + i.end() } else { full(head.padded_seq) };
+                let seen = panels.range(0, (past - own.start() + (width - 1)) / width);
+                for d in d.steps(width) {
+                    let at = (b, h, part, tile.start() + i, d);
+                    let mut sum = Var::full((i, d), partial.load(at));
+                    for panel in seen.steps(1) {
+                        let (ds, keys) = (slopes.with((panel, i)), key_rows.with((panel, d)));
+                        add_product(&mut sum, ds, keys, j);
+                    }
+                    partial.store(at, sum.get());
+                }
+            }
+        }
+        let at = (b, h, own.start() + panels * width + j, d.index());
+        dk.store(at, key_acc.load() * score_scale(head.dim));
+        dv.store(at, value_acc.load());
+    }
+}
+
+/// Adds up the parts of `dq`, in the order of their indices.
+#[kernel]
+pub(super) fn attention_sum_parts(partial: In<5>, dq: Out<4>, rows: usize) {
+    let (b, h) = (dq.axis(0).blocks(1), dq.axis(1).blocks(1));
+    let (part, d) = (partial.axis(2), dq.axis(3).vector(SIMD));
+    for i in dq.axis(2).blocks(rows).steps(1) {
+        let sum = partial.load((b, h, part, i.index(), d.index())).sum(part);
+        dq.store((b, h, i, d), sum * score_scale(dq.dim(3)));
+    }
+}
+
+/// A block's head, and the axes of its packed tiles.
+#[derive(Clone, Copy)]
+struct Head {
+    b: Axis,
+    h: Axis,
+    /// `head_dim`, rounded up to whole panels.
+    d: Axis,
+    /// The block's own positions are `panels * width + lane`.
+    panels: Axis,
+    lane: Axis,
+    width: usize,
+    dim: usize,
+    seq: usize,
+    padded_seq: usize,
+    causal: bool,
+    unroll: usize,
+}
+
+impl Head {
+    #[helper]
+    fn of(q: In<4>, causal: bool, Tiling { rows, width, unroll, .. }: Tiling) -> Self {
+        let (b, h) = (q.axis(0).blocks(1), q.axis(1).blocks(1));
+        let (seq, dim) = (q.dim(2), q.dim(3));
+        let d = axis(dim.next_multiple_of(width)).vector(SIMD);
+        let (panels, lane) = (axis(rows / width), axis(width).vector(SIMD));
+        let padded_seq = seq.next_multiple_of(width);
+        Self { b, h, d, panels, lane, width, dim, seq, padded_seq, causal, unroll }
+    }
+
+    /// The panels that begin inside the sequence.
+    fn panels_from(self, first: Tile) -> Axis {
+        self.panels.range(0, (self.padded_seq - first) / self.width)
+    }
+
+    /// `[rows, d]`, from position `first`.
+    fn pack(self, x: In<4>, first: Tile, rows: Axis) -> View {
+        x.load((self.b, self.h, first + rows, self.d.index())).f32().shared()
+    }
+
+    /// `[panels, d, lane]`, from position `first`.
+    #[helper]
+    fn pack_transposed(self, x: In<4>, first: Tile) -> View {
+        let Self { b, h, panels, lane, .. } = self;
+        let packed = View::zeros((panels, self.d.piece(), lane));
+        for panel in self.panels_from(first).steps(1) {
+            for d in self.d.piece().range(0, self.dim).steps(1) {
+                let position = first + panel * self.width + lane;
+                packed.with((panel, d)).store(x.load((b, h, position, d.index())));
+            }
+        }
+        packed
+    }
+
+    /// Some `rows` of a packed tile times a transposed panel.
+    #[helper]
+    fn scores(self, tile: View, rows: Axis, panel: View) -> Tile {
+        let mut products = Var::zeros((rows, self.lane));
+        add_product(&mut products, tile.with(rows), panel, self.d.piece().range(0, self.dim));
+        products.get()
+    }
+
+    /// −∞ for a key that is in a query's future, or past the sequence.
+    fn hide(self, scores: Tile, query: Tile, key: Tile) -> Tile {
+        match self.causal {
+            true => select(key.le(query), scores, f32::NEG_INFINITY),
+            false if self.seq == self.padded_seq => scores,
+            false => select(key.lt(self.seq), scores, f32::NEG_INFINITY),
+        }
+    }
+
+    /// `acc[lane, d] = acc · decay[lane] + Σ weights[along, lane] · tile[along, d]`.
+    #[helper]
+    fn accumulate(self, acc: View, decay: Option<View>, weights: View, tile: View, along: Axis) {
+        for d in self.d.steps(self.width) {
+            for row in self.lane.piece().steps(self.unroll) {
+                let old = acc.with((row, d)).load();
+                let start = decay.map_or(old, |decay| old * decay.with(row).load());
+                let mut sum = Var::full((row, d), start);
+                add_product(&mut sum, weights.with(row), tile.with(d), along);
+                acc.with((row, d)).store(sum.get());
+            }
+        }
+    }
+}
+
+/// The inner loop: elements of `a` are broadcast against vectors of `b`.
+#[helper]
+fn add_product(sum: &mut Var, a: View, b: View, along: Axis) {
+    for step in along.steps(1) {
+        *sum += a.with(step).load() * b.with(step).load();
+    }
+}

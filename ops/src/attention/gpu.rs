@@ -1,0 +1,136 @@
+//! The `warps` schedule: each warp keeps 16 or more rows of the scores in tensor-core fragments.
+//!
+//! Scores stay as plain q·k until they are exponentiated. Subtracting before scaling makes the
+//! largest exponent exactly 0, however large the scores are.
+
+use kdsl::prelude::*;
+
+use super::{exponent_scale, score_scale};
+
+/// How a block is cut. Rows are queries and columns keys, except in [`attention_dkv`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Tiling {
+    pub warps: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub stages: usize,
+}
+
+#[kernel]
+pub(super) fn attention(
+    q: In<4>,
+    k: In<4>,
+    v: In<4>,
+    out: Out<4>,
+    lse: Option<Out<3>>,
+    causal: bool,
+    tiling: Tiling,
+) {
+    let [warp, row, col] = threads([tiling.warps, 8, 4]);
+    let (b, h) = (q.axis(0).blocks(1), q.axis(1).blocks(1));
+    let i = q.axis(2).blocks(tiling.rows).over(warp).over(row);
+    let d = q.axis(3).padded(16).over(col).vector(2);
+    let scale = exponent_scale(q.dim(3));
+
+    let queries = q.view((b, h, i, d)).stage().load();
+    let mut top = Var::full(i, f32::NEG_INFINITY);
+    let (mut total, mut acc) = (Var::zeros(i), Var::zeros((i, d)));
+    let seen = if causal { k.axis(2).range(0, i.end()) } else { k.axis(2) };
+    for j in seen.steps(tiling.columns).stages(tiling.stages).over(col).vector(2) {
+        let (keys, values) = (k.view((b, h, j, d)).stage(), v.view((b, h, j, d)).stage());
+        let scores = hide_future(dot(queries, keys, d), causal, i, j);
+        let new_top = top.get().maximum(scores.max(j));
+        let decay = ((top.get() - new_top) * scale).exp2();
+        let p = ((scores - new_top) * scale).exp2();
+        top.set(new_top);
+        total.set(total.get() * decay + p.sum(j));
+        acc *= decay;
+        acc += dot(p.cast(v.dtype()), values, j);
+    }
+    store_rows(out, [b, h, i, d], acc.get() * (1.0 / total.get()));
+    if let Some(lse) = lse {
+        lse.store((b, h, i), top.get() + total.get().ln() / score_scale(q.dim(3)));
+    }
+}
+
+/// A block of queries walks the keys. It leaves Σ dout·out of each query in `delta`.
+#[kernel]
+pub(super) fn attention_dq(
+    q: In<4>,
+    k: In<4>,
+    v: In<4>,
+    out: In<4>,
+    lse: In<3>,
+    dout: In<4>,
+    dq: Out<4>,
+    delta: Out<3>,
+    causal: bool,
+    tiling: Tiling,
+) {
+    let [warp, row, col] = threads([tiling.warps, 8, 4]);
+    let (b, h) = (q.axis(0).blocks(1), q.axis(1).blocks(1));
+    let i = q.axis(2).blocks(tiling.rows).over(warp).over(row);
+    let d = q.axis(3).padded(16).over(col).vector(2);
+
+    let (queries, grads) = (q.view((b, h, i, d)).stage(), dout.view((b, h, i, d)).stage());
+    let level = lse.load((b, h, i));
+    let mean = (out.load((b, h, i, d)) * grads.load()).sum(d);
+    delta.store((b, h, i), mean);
+    let mut acc = Var::zeros((i, d));
+    let seen = if causal { k.axis(2).range(0, i.end()) } else { k.axis(2) };
+    for j in seen.steps(tiling.columns).stages(tiling.stages).over(col).vector(2) {
+        let (keys, values) = (k.view((b, h, j, d)).stage(), v.view((b, h, j, d)).stage());
+        let scores = hide_future(dot(queries.load(), keys, d), causal, i, j);
+        let p = ((scores - level) * exponent_scale(q.dim(3))).exp2();
+        let ds = p * (dot(grads.load(), values, d) - mean);
+        acc += dot(ds.cast(k.dtype()), keys, j);
+    }
+    store_rows(dq, [b, h, i, d], acc.get() * score_scale(q.dim(3)));
+}
+
+/// A block of keys walks the queries, so no two blocks add to one gradient.
+#[kernel]
+pub(super) fn attention_dkv(
+    q: In<4>,
+    k: In<4>,
+    v: In<4>,
+    lse: In<3>,
+    delta: In<3>,
+    dout: In<4>,
+    dk: Out<4>,
+    dv: Out<4>,
+    causal: bool,
+    tiling: Tiling,
+) {
+    let [warp, row, col] = threads([tiling.warps, 8, 4]);
+    let (b, h) = (k.axis(0).blocks(1), k.axis(1).blocks(1));
+    let j = k.axis(2).blocks(tiling.rows).over(warp).over(row);
+    let d = k.axis(3).padded(16).over(col).vector(2);
+
+    let (keys, values) = (k.view((b, h, j, d)).stage(), v.view((b, h, j, d)).stage());
+    let (mut key_acc, mut value_acc) = (Var::zeros((j, d)), Var::zeros((j, d)));
+    let seeing = if causal { q.axis(2).range(j.start(), j.extent()) } else { q.axis(2) };
+    for i in seeing.steps(tiling.columns).stages(tiling.stages).over(col).vector(2) {
+        let (queries, grads) = (q.view((b, h, i, d)).stage(), dout.view((b, h, i, d)).stage());
+        let (level, mean) = (lse.load((b, h, i)), delta.load((b, h, i)));
+        let scores = hide_future(dot(keys.load(), queries, d), causal, i, j);
+        let p = ((scores - level) * exponent_scale(q.dim(3))).exp2();
+        value_acc += dot(p.cast(q.dtype()), grads, i);
+        let ds = p * (dot(values.load(), grads, d) - mean);
+        key_acc += dot(ds.cast(q.dtype()), queries, i);
+    }
+    store_rows(dk, [b, h, j, d], key_acc.get() * score_scale(q.dim(3)));
+    store_rows(dv, [b, h, j, d], value_acc.get());
+}
+
+fn hide_future(scores: Tile, causal: bool, query: Axis, key: Axis) -> Tile {
+    if causal { select(key.index().le(query), scores, f32::NEG_INFINITY) } else { scores }
+}
+
+/// Stores fragments 16 bytes at a time, by way of shared memory.
+#[helper]
+fn store_rows(to: Out<4>, [b, h, rows, d]: [Axis; 4], value: Tile) {
+    let result = value.cast(to.dtype()).shared();
+    let [rows, d] = spread([rows, d], 16 / to.dtype().size());
+    to.store((b, h, rows, d), result.with((rows, d)).load());
+}

@@ -1,0 +1,209 @@
+//! Attention and its backward pass, as the harness sees them.
+
+use kdsl::{DType, Target};
+use kdsl_runtime::Queue;
+use rayon::prelude::*;
+
+use super::{
+    Attention, AttentionBackward, Saved, Shape,
+    reference::{Head, Slack},
+    room,
+    schedule::{self, Pass},
+};
+use crate::{
+    Result, Tunables, exact,
+    harness::{Expect, HostTensors, MetricKind, Operator, Param, Plan, Port, Problem},
+    harness::{Signature, Tensors},
+};
+
+pub(crate) struct Forward;
+
+/// It is given no `out` or `lse`, so it runs the forward pass first: a training step's attention.
+pub(crate) struct Backward;
+
+const PARAMS: &[Param] = &[
+    Param::rows("batch"),
+    Param::size("heads"),
+    Param::size("seq"),
+    Param::size("head_dim"),
+    Param::dtype("dtype").or("f16"),
+    Param::flag("causal").or("true"),
+];
+
+const DIMS: &[&str] = &["batch", "heads", "seq", "head_dim"];
+
+const fn input(name: &'static str) -> Port {
+    Port::input(name, "dtype", DIMS)
+}
+
+const fn output(name: &'static str) -> Port {
+    Port::output(name, "dtype", DIMS)
+}
+
+static FORWARD: Signature = Signature {
+    name: "attention",
+    onnx: None,
+    summary: "Scaled dot-product attention, causal or not",
+    params: PARAMS,
+    tensors: &[input("q"), input("k"), input("v"), output("out")],
+    refuses: &[],
+};
+
+static BACKWARD: Signature = Signature {
+    name: "attention-backward",
+    onnx: None,
+    summary: "Attention's gradients, with the forward pass that they need",
+    params: PARAMS,
+    tensors: &[
+        input("q"),
+        input("k"),
+        input("v"),
+        input("dout"),
+        output("dq"),
+        output("dk"),
+        output("dv"),
+    ],
+    refuses: &[],
+};
+
+fn shape(problem: &Problem) -> Shape {
+    let [batch, heads, seq, head_dim] = problem.sizes(["batch", "heads", "seq", "head_dim"]);
+    let (dtype, causal) = (problem.dtype("dtype"), problem.flag("causal"));
+    Shape { batch, heads, seq, head_dim, dtype, causal }
+}
+
+/// The operations in this many products over the scores that are seen.
+fn work(problem: &Problem, products: f64) -> Vec<(MetricKind, f64)> {
+    let shape = shape(problem);
+    let seen = if shape.causal { (shape.seq + 1) as f64 / 2.0 } else { shape.seq as f64 };
+    let elements: f64 = shape.dims().iter().map(|&dim| dim as f64).product();
+    vec![(MetricKind::Gflops, 2.0 * products * elements * seen)]
+}
+
+/// Demands of each output what `judge` gives for each head: the wanted values and their bounds.
+fn by_head<'a, const N: usize>(
+    problem: &Problem,
+    inputs: &HostTensors,
+    outputs: [&'static str; N],
+    judge: impl Fn(Head, &[f64], Slack) -> [[Vec<f64>; N]; 2] + Sync,
+) -> Vec<Expect<'a>> {
+    let Shape { batch, heads, seq, head_dim, dtype, causal } = shape(problem);
+    let head = |at: usize| {
+        let read = |name| inputs.get(name).map(|x| exact::rows(x, at..at + 1, seq * head_dim));
+        let [q, k, v, dout] = &["q", "k", "v", "dout"].map(|name| read(name).unwrap_or_default());
+        judge(Head { q, k, v, head_dim, causal }, dout, Slack::of(dtype))
+    };
+    let heads: Vec<_> = (0..batch * heads).into_par_iter().map(head).collect();
+    let join = |kind: usize, at: usize| heads.iter().flat_map(|h| &h[kind][at]).copied().collect();
+    (0..N).map(|at| Expect::bounded(outputs[at], join(0, at), join(1, at))).collect()
+}
+
+impl Operator for Forward {
+    fn signature(&self) -> &'static Signature {
+        &FORWARD
+    }
+
+    fn tunables(&self) -> &'static [&'static str] {
+        schedule::FORWARD_TUNABLES
+    }
+
+    fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(Attention::new(target, shape(problem), pinned)?))
+    }
+
+    fn candidates(&self, problem: &Problem, target: Target) -> Vec<Tunables> {
+        schedule::candidates(Pass::Forward, target, &shape(problem))
+    }
+
+    fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
+        by_head(problem, inputs, ["out"], |head, _, slack| [[head.out()], [head.out_bound(slack)]])
+    }
+
+    fn validate(&self, problem: &Problem) -> Result<()> {
+        shape(problem).validate()
+    }
+
+    fn work(&self, problem: &Problem) -> Vec<(MetricKind, f64)> {
+        work(problem, 2.0)
+    }
+}
+
+impl Plan for Attention {
+    fn tunables(&self) -> Tunables {
+        self.tunables.clone()
+    }
+
+    fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {
+        self.launch(queue, ["q", "k", "v"].map(|name| &tensors[name]), &tensors["out"], None)
+    }
+}
+
+impl Operator for Backward {
+    fn signature(&self) -> &'static Signature {
+        &BACKWARD
+    }
+
+    fn tunables(&self) -> &'static [&'static str] {
+        schedule::BACKWARD_TUNABLES
+    }
+
+    fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
+        let forward = Attention::new(target, shape(problem), &Tunables::new())?;
+        let backward = AttentionBackward::new(target, shape(problem), pinned)?;
+        Ok(Box::new(BothPasses { forward, backward }))
+    }
+
+    fn candidates(&self, problem: &Problem, target: Target) -> Vec<Tunables> {
+        schedule::candidates(Pass::Backward, target, &shape(problem))
+    }
+
+    fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
+        by_head(problem, inputs, ["dq", "dk", "dv"], |head, dout, slack| {
+            [head.gradients(dout), head.gradient_bounds(dout, slack)]
+        })
+    }
+
+    fn validate(&self, problem: &Problem) -> Result<()> {
+        shape(problem).validate()
+    }
+
+    /// Two products forward, and the five that a backward pass can't do without.
+    fn work(&self, problem: &Problem) -> Vec<(MetricKind, f64)> {
+        work(problem, 7.0)
+    }
+}
+
+struct BothPasses {
+    forward: Attention,
+    backward: AttentionBackward,
+}
+
+impl BothPasses {
+    /// Where `out` and `lse` lie, after the backward pass's own workspace, and where they end.
+    fn offsets(&self) -> [usize; 3] {
+        let (shape, out) = (self.forward.shape, self.backward.workspace_bytes());
+        let lse = out.saturating_add(room(shape.dtype, &shape.dims()));
+        [out, lse, lse.saturating_add(room(DType::F32, &shape.rows()))]
+    }
+}
+
+impl Plan for BothPasses {
+    fn tunables(&self) -> Tunables {
+        self.backward.tunables.clone()
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.offsets()[2]
+    }
+
+    fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {
+        let (shape, workspace, [out, lse, _]) =
+            (self.forward.shape, &tensors.workspace, self.offsets());
+        let out = &workspace.carve(out, shape.dtype, &shape.dims())?;
+        let lse = &workspace.carve(lse, DType::F32, &shape.rows())?;
+        let [qkv, gradients] =
+            [["q", "k", "v"], ["dq", "dk", "dv"]].map(|names| names.map(|name| &tensors[name]));
+        self.forward.launch(queue, qkv, out, Some(lse))?;
+        self.backward.launch(queue, qkv, Saved { out, lse }, &tensors["dout"], gradients, workspace)
+    }
+}

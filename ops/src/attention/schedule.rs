@@ -1,0 +1,114 @@
+//! The schedule and the tunables for a shape, and the others worth timing.
+
+use itertools::iproduct;
+use kdsl::{DType, Target};
+
+use super::{Shape, cpu, gpu};
+use crate::{
+    Error, Result, Tunables,
+    choices::{Choices, Schedule},
+};
+
+pub(super) const FORWARD_TUNABLES: &[&str] =
+    &["schedule", "warps", "rows", "columns", "stages", "unroll"];
+pub(super) const BACKWARD_TUNABLES: &[&str] =
+    &["schedule", "warps", "rows", "columns", "stages", "unroll", "parts"];
+
+/// The rows, and the depth, of a tensor-core fragment.
+const FRAGMENT: usize = 16;
+/// A CPU's backward pass cuts heads into parts until there are this many blocks. The count rests
+/// on the shape alone, so that the bits of `dq` don't depend on the number of threads.
+const CPU_BLOCKS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pass {
+    Forward,
+    Backward,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Tiling {
+    Warps(gpu::Tiling),
+    /// With the parts of each head, going backward.
+    Panels(cpu::Tiling, usize),
+}
+
+pub(super) fn choose(
+    pass: Pass,
+    target: Target,
+    shape: &Shape,
+    pinned: &Tunables,
+) -> Result<(Tiling, Tunables)> {
+    shape.validate()?;
+    let on_gpu = target.is_cuda();
+    let schedules = [
+        Schedule { name: "warps", tunables: &[], lacks: (!on_gpu).then_some("a GPU") },
+        Schedule { name: "panels", tunables: &[], lacks: on_gpu.then_some("a CPU") },
+    ];
+    let mut choices = Choices::new(pinned);
+    let tiling = match choices.schedule(&schedules, "warps")? {
+        "warps" => warps(pass, shape, &mut choices)?,
+        _ => panels(pass, target, shape, &mut choices)?,
+    };
+    Ok((tiling, choices.chosen))
+}
+
+fn warps(pass: Pass, shape: &Shape, choices: &mut Choices) -> Result<Tiling> {
+    let padded_seq = shape.seq.next_multiple_of(FRAGMENT);
+    // As many columns as leave the accumulators in registers.
+    let columns = match (pass, shape.dtype, shape.head_dim) {
+        (_, DType::F32, 65..) => 16,
+        (_, DType::F32, _) | (Pass::Backward, _, 65..) => 32,
+        _ => 64,
+    };
+    let warps = choices.count("warps", (padded_seq / FRAGMENT).min(4).next_power_of_two())?;
+    let rows = multiple(choices, "rows", warps * FRAGMENT, warps * FRAGMENT)?;
+    let columns = multiple(choices, "columns", columns.min(padded_seq), FRAGMENT)?;
+    Ok(Tiling::Warps(gpu::Tiling { warps, rows, columns, stages: choices.count("stages", 2)? }))
+}
+
+fn panels(pass: Pass, target: Target, shape: &Shape, choices: &mut Choices) -> Result<Tiling> {
+    let width = 2 * target.vector_bytes() / size_of::<f32>();
+    let padded_seq = shape.seq.next_multiple_of(width);
+    let rows = multiple(choices, "rows", padded_seq.min(128), width)?;
+    let columns = multiple(choices, "columns", padded_seq.min(64), width)?;
+    let unroll = choices.count("unroll", if width > 16 { 8 } else { 4 })?;
+    if !width.is_multiple_of(unroll) {
+        return Err(Error::Limit(format!("`unroll` is {unroll}, but should divide {width}")));
+    }
+    let tiles = shape.seq.div_ceil(rows);
+    let wanted = CPU_BLOCKS.div_ceil(shape.batch.saturating_mul(shape.heads).max(1));
+    let parts = match pass {
+        Pass::Forward => 1,
+        Pass::Backward => choices.count("parts", wanted.min(tiles))?.min(tiles),
+    };
+    Ok(Tiling::Panels(cpu::Tiling { rows, columns, width, unroll }, parts))
+}
+
+fn multiple(choices: &mut Choices, name: &str, default: usize, of: usize) -> Result<usize> {
+    match choices.count(name, default)? {
+        count if count.is_multiple_of(of) => Ok(count),
+        count => {
+            Err(Error::Limit(format!("`{name}` is {count}, but should be a multiple of {of}")))
+        }
+    }
+}
+
+pub(super) fn candidates(pass: Pass, target: Target, shape: &Shape) -> Vec<Tunables> {
+    let useful = |size: &usize| size / 2 < shape.seq.max(32);
+    let cut = |rows, columns| Tunables::new().with("rows", rows).with("columns", columns);
+    if !target.is_cuda() {
+        let sizes = [32, 64, 128, 256].into_iter().filter(useful);
+        return iproduct!(sizes.clone().skip(1), sizes).map(|(r, c)| cut(r, c)).collect();
+    }
+    // Two fragments a warp halve the reads of shared memory, where their sums fit in registers.
+    let roomy = pass == Pass::Forward && shape.head_dim <= 64 && shape.dtype != DType::F32;
+    let blocks = [(2, 32), (4, 64), (8, 128)].into_iter().chain(roomy.then_some((4, 128)));
+    let most = if shape.head_dim > 64 && pass == Pass::Backward { 32 } else { 64 };
+    let columns = [16, 32, 64].into_iter().filter(|&columns| columns <= most).filter(useful);
+    iproduct!(blocks.filter(|block| useful(&block.1)), columns, [2, 3])
+        .map(|((warps, rows), columns, stages): ((usize, usize), usize, usize)| {
+            cut(rows, columns).with("warps", warps).with("stages", stages)
+        })
+        .collect()
+}
