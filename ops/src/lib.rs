@@ -12,6 +12,7 @@ pub mod model;
 pub mod router;
 pub mod router_topk;
 pub mod skip_rmsnorm;
+mod teams;
 mod tunables;
 mod validate;
 

@@ -1,12 +1,14 @@
 //! The gated relative position bias, as the harness sees it.
 
 use kdsl::Target;
+use kdsl_runtime::Queue;
 
-use super::{Problem, reference::Reference, rival};
+use super::{Shape, Tensors, reference::Reference, rival, schedule};
 use crate::{
-    Error, Result, Tunables,
+    Result, Tunables,
     harness::{self, Distribution, Expect, Fill, HostTensors, Operator},
     harness::{Param, Plan, Port, Rival, Signature},
+    validate,
 };
 
 pub(crate) struct GatedRelPosBias;
@@ -38,13 +40,11 @@ static SIGNATURE: Signature = Signature {
     )],
 };
 
-impl From<&harness::Problem> for Problem {
+impl From<&harness::Problem> for Shape {
     fn from(problem: &harness::Problem) -> Self {
         let [batch, seq, num_heads, head_size, d] =
             problem.sizes(["batch", "seq", "num_heads", "head_size", "d"]);
-        let [dtype, query_bias, bias] =
-            ["query_layer", "query_bias", "bias"].map(|name| problem.inputs[name].dtype);
-        Self { batch, seq, num_heads, head_size, d, dtype, query_bias, bias }
+        Self { batch, seq, num_heads, head_size, d, dtype: problem.dtype("dtype") }
     }
 }
 
@@ -54,15 +54,20 @@ impl Operator for GatedRelPosBias {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        &["schedule", "block"]
+        &schedule::TUNABLES
     }
 
-    fn plan(&self, _: &harness::Problem, _: Target, _: &Tunables) -> Result<Box<dyn Plan>> {
-        Err(Error::Unavailable("gated-rel-pos-bias has no kernel yet".into()))
+    fn plan(
+        &self,
+        problem: &harness::Problem,
+        target: Target,
+        pinned: &Tunables,
+    ) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(super::GatedRelPosBias::new(target, problem.into(), pinned)?))
     }
 
-    fn candidates(&self, _: &harness::Problem, _: Target) -> Vec<Tunables> {
-        Vec::new()
+    fn candidates(&self, _: &harness::Problem, target: Target) -> Vec<Tunables> {
+        schedule::candidates(target)
     }
 
     fn reference<'a>(
@@ -81,7 +86,10 @@ impl Operator for GatedRelPosBias {
     }
 
     fn validate(&self, problem: &harness::Problem) -> Result<()> {
-        Problem::from(problem).validate()
+        Shape::from(problem).validate()?;
+        validate::floats(
+            ["query_bias", "bias"].map(|name| (name, Some(problem.inputs[name].dtype))),
+        )
     }
 
     /// The sigmoids' arguments have about unit variance: saturated ones would pass a swap of the two.
@@ -94,5 +102,24 @@ impl Operator for GatedRelPosBias {
             "bias" => 0.5 / half.sqrt(),
             _ => 1.0,
         }))
+    }
+}
+
+impl Plan for super::GatedRelPosBias {
+    fn tunables(&self) -> Tunables {
+        self.tunables.clone()
+    }
+
+    fn launch(&self, queue: &Queue, named: &harness::Tensors) -> Result<()> {
+        let tensors = Tensors {
+            query_layer: &named["query_layer"],
+            query_bias: &named["query_bias"],
+            rel_pos: &named["rel_pos"],
+            weight: &named["weight"],
+            bias: &named["bias"],
+            eco_a: &named["eco_a"],
+            output: &named["output"],
+        };
+        self.launch(queue, tensors)
     }
 }

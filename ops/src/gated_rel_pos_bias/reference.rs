@@ -2,14 +2,14 @@
 
 use itertools::izip;
 
-use super::Problem;
+use super::Shape;
 use crate::{
     exact::{self, sigmoid},
     harness::HostTensors,
 };
 
 pub(super) struct Reference<'a> {
-    problem: Problem,
+    shape: Shape,
     inputs: &'a HostTensors,
     query_bias: Vec<f64>,
     weight: Vec<f64>,
@@ -18,14 +18,14 @@ pub(super) struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    pub fn new(problem: Problem, inputs: &'a HostTensors) -> Self {
+    pub fn new(shape: Shape, inputs: &'a HostTensors) -> Self {
         let [query_bias, weight, bias, eco_a] =
             ["query_bias", "weight", "bias", "eco_a"].map(|name| inputs[name].to_f64());
-        Self { problem, inputs, query_bias, weight, bias, eco_a }
+        Self { shape, inputs, query_bias, weight, bias, eco_a }
     }
 
     pub fn output(&self, row: usize, want: &mut [f64], bound: &mut [f64]) {
-        let Problem { seq, num_heads, .. } = self.problem;
+        let Shape { seq, num_heads, .. } = self.shape;
         let (batch, head, position) = (row / seq / num_heads, row / seq % num_heads, row % seq);
         let gate = self.gate(batch * seq + position, head);
         let tolerance = 3e-5 * (1.0 + self.eco_a[head].abs());
@@ -37,7 +37,7 @@ impl<'a> Reference<'a> {
     }
 
     fn gate(&self, token: usize, head: usize) -> f64 {
-        let Problem { num_heads, head_size, d, .. } = self.problem;
+        let Shape { num_heads, head_size, d, .. } = self.shape;
         let at = token * num_heads + head;
         let query = exact::rows(&self.inputs["query_layer"], at..at + 1, head_size);
         let shifts = &self.query_bias[head * head_size..];
@@ -64,9 +64,8 @@ mod tests {
         let dim = |name: &str, axis: usize| inputs[name].layout().shape[axis];
         let (batch, num_heads, seq) = (dim("query_layer", 0), dim("rel_pos", 1), dim("rel_pos", 2));
         let (head_size, d) = (dim("weight", 0), dim("weight", 1));
-        let problem =
-            Problem { batch, seq, num_heads, head_size, d, dtype: F32, query_bias: F32, bias: F32 };
-        let reference = Reference::new(problem, inputs);
+        let shape = Shape { batch, seq, num_heads, head_size, d, dtype: F32 };
+        let reference = Reference::new(shape, inputs);
         let [mut want, mut bound] = [(); 2].map(|()| vec![0.0; batch * num_heads * seq * seq]);
         for (row, (want, bound)) in want.chunks_mut(seq).zip(bound.chunks_mut(seq)).enumerate() {
             reference.output(row, want, bound);

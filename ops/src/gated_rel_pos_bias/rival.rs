@@ -3,7 +3,7 @@
 use kdsl::{Role, Target};
 use kdsl_runtime::Device;
 
-use super::Problem;
+use super::Shape;
 use crate::{
     Result, Tunables,
     handwritten::{Kernel, Launches, combinations, each_kind_of_store, require, stores},
@@ -28,11 +28,11 @@ impl Rival for Handwritten {
         device: &Device,
         pinned: &Tunables,
     ) -> Result<Option<Box<dyn Plan>>> {
-        let gated @ Problem { batch, seq, num_heads, head_size, d, .. } = problem.into();
+        let gated @ Shape { batch, seq, num_heads, head_size, d, .. } = problem.into();
         let kernel = Kernel::new(problem, device.target())
             .define("T", gated.dtype)
-            .define("QUERY_BIAS", gated.query_bias)
-            .define("BIAS", gated.bias)
+            .define("QUERY_BIAS", problem.inputs["query_bias"].dtype)
+            .define("BIAS", problem.inputs["bias"].dtype)
             .sizes([("BATCH", batch), ("SEQ", seq), ("HEADS", num_heads)])
             .sizes([("HEAD_SIZE", head_size), ("D", d)])
             .tensors(Role::In, &["query_layer"])
@@ -60,8 +60,8 @@ impl Rival for Handwritten {
     }
 }
 
-fn on_cuda(kernel: Kernel, problem: &Problem, pinned: &Tunables) -> Result<Launches> {
-    let Problem { batch, seq, num_heads, head_size, dtype, .. } = *problem;
+fn on_cuda(kernel: Kernel, problem: &Shape, pinned: &Tunables) -> Result<Launches> {
+    let Shape { batch, seq, num_heads, head_size, dtype, .. } = *problem;
     let (vec, rows) = (16 / dtype.size(), num_heads * seq);
     let fewest = if seq.is_multiple_of(vec) { 1 } else { 16 };
     let lanes = (seq / vec).max(head_size / 2).next_power_of_two().clamp(fewest, 32);

@@ -1,12 +1,16 @@
 //! Skip-RMSNorm, as the harness sees it.
 
 use kdsl::Target;
+use kdsl_runtime::Queue;
 
-use super::{Problem, check_skip, reference::Reference, rival};
+use super::{
+    Problem, Tensors, check_attributes, check_skip, reference::Reference, rival, schedule,
+};
 use crate::{
-    Error, Result, Tunables,
+    Result, Tunables,
     harness::{self, Distribution, Expect, Fill, HostTensors, Layout, Operator},
     harness::{Param, Plan, Port, Rival, Signature},
+    validate,
 };
 
 pub(crate) struct SkipRmsnorm;
@@ -59,15 +63,21 @@ impl Operator for SkipRmsnorm {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        &["schedule", "block"]
+        &schedule::TUNABLES
     }
 
-    fn plan(&self, _: &harness::Problem, _: Target, _: &Tunables) -> Result<Box<dyn Plan>> {
-        Err(Error::Unavailable("skip-rmsnorm has no kernel yet".into()))
+    fn plan(
+        &self,
+        problem: &harness::Problem,
+        target: Target,
+        pinned: &Tunables,
+    ) -> Result<Box<dyn Plan>> {
+        let Problem { hidden, dtype, epsilon, .. } = problem.into();
+        Ok(Box::new(super::SkipRmsnorm::new(target, hidden, dtype, epsilon, pinned)?))
     }
 
-    fn candidates(&self, _: &harness::Problem, _: Target) -> Vec<Tunables> {
-        Vec::new()
+    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
+        schedule::candidates(target, problem.size("hidden"), problem.dtype("dtype"))
     }
 
     fn reference<'a>(
@@ -94,7 +104,9 @@ impl Operator for SkipRmsnorm {
     }
 
     fn validate(&self, problem: &harness::Problem) -> Result<()> {
-        Problem::from(problem).validate()
+        let Problem { hidden, dtype, epsilon, bias, .. } = problem.into();
+        check_attributes(hidden, dtype, epsilon)?;
+        validate::floats([("bias", bias)])
     }
 
     fn adjust(
@@ -117,5 +129,18 @@ impl Operator for SkipRmsnorm {
             "bias" => Distribution::normal(0.25),
             _ => Distribution::normal(1.0),
         })
+    }
+}
+
+impl Plan for super::SkipRmsnorm {
+    fn tunables(&self) -> Tunables {
+        self.tunables.clone()
+    }
+
+    fn launch(&self, queue: &Queue, named: &harness::Tensors) -> Result<()> {
+        let [input, skip, gamma, output] =
+            ["input", "skip", "gamma", "output"].map(|name| &named[name]);
+        let (bias, residual) = (named.get("bias"), named.get("residual"));
+        self.launch(queue, Tensors { input, skip, gamma, bias, output, residual })
     }
 }

@@ -1,0 +1,80 @@
+//! Skip-RMSNorm in the DSL.
+
+use kdsl::prelude::*;
+
+/// Keeps each row in the registers of `lanes` threads, in each of a cluster's blocks, so that every
+/// tensor moves once.
+#[kernel]
+pub(super) fn skip_rmsnorm(
+    input: In<2>,
+    skip: In<2>,
+    gamma: Weights<1>,
+    bias: Option<Weights<1>>,
+    #[in_place(input)] output: Out<2>,
+    #[in_place(skip)] residual: Option<Out<2>>,
+    epsilon: Scalar<f32>,
+    rows: usize,
+    lanes: usize,
+    cluster: usize,
+    repeat_skip: bool,
+) {
+    let [team, lane] = threads([rows, lanes]);
+    let row = input.axis(0).blocks(rows).over(team);
+    let h = input.axis(1).aligned_to(input.view((row, 0))).cluster(cluster);
+    let h = h.over(lane).vector(16 / input.dtype().size());
+    let x = add(input, skip, bias, (row, h), repeat_skip);
+    if let Some(residual) = residual {
+        residual.store((row, h), x);
+    }
+    let scale = ((x * x).sum(h) / input.dim(1) + epsilon).rsqrt();
+    output.store((row, h), x * scale * gamma.load(h));
+}
+
+/// Sweeps a row of any length twice, `step` elements at a time: to measure it, and to write it.
+#[kernel]
+pub(super) fn skip_rmsnorm_two_pass(
+    input: In<2>,
+    skip: In<2>,
+    gamma: Weights<1>,
+    bias: Option<Weights<1>>,
+    #[in_place(input)] output: Out<2>,
+    #[in_place(skip)] residual: Option<Out<2>>,
+    epsilon: Scalar<f32>,
+    lanes: usize,
+    step: usize,
+    repeat_skip: bool,
+) {
+    let ([lane], word) = (threads([lanes]), 16 / input.dtype().size());
+    let row = input.axis(0).blocks(1);
+    let h = input.axis(1).aligned_to(input.view((row, 0))).over(lane).vector(word);
+    let mut squares = Var::zeros((row, h.rest()));
+    for h in h.steps(step) {
+        let x = add(input, skip, bias, (row, h), repeat_skip);
+        squares += (x * x).partial(h);
+    }
+    let scale = (squares.get().sum(h.rest()) / input.dim(1) + epsilon).rsqrt();
+    for h in h.steps(step) {
+        let x = add(input, skip, bias, (row, h), repeat_skip);
+        if let Some(residual) = residual {
+            residual.store((row, h), x);
+        }
+        output.store((row, h), x * scale * gamma.load(h));
+    }
+}
+
+/// `input + skip + bias`. A shorter `skip` begins again after its last row.
+#[helper]
+fn add(
+    input: In<2>,
+    skip: In<2>,
+    bias: Option<Weights<1>>,
+    (row, h): (Axis, Axis),
+    repeat_skip: bool,
+) -> Tile {
+    let both = input.load((row, h))
+        + match repeat_skip {
+            true => skip.load((row % skip.axis(0).extent(), h)),
+            false => skip.load((row, h)),
+        };
+    bias.map_or(both, |bias| both + bias.load(h))
+}

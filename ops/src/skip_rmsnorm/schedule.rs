@@ -1,0 +1,94 @@
+//! Which kernel runs, and how it is cut. Nothing here depends on the number of rows.
+
+use itertools::iproduct;
+use kdsl::{DType, Target};
+
+use crate::{
+    Result, Tunables,
+    choices::{Choices, Schedule},
+    teams::{MAX_BLOCK, Teams, WORD_BYTES, row_words},
+};
+
+pub(super) const TUNABLES: [&str; 4] = ["schedule", "block", "lane_words", "cluster"];
+
+/// The floats that a thread holds without spilling, in a block that leaves it 64 registers.
+const MAX_HELD: usize = 24;
+const MAX_CLUSTER: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Cut {
+    OnePass { teams: Teams, cluster: usize },
+    TwoPass { lanes: usize, step: usize },
+}
+
+/// A row, as a GPU moves it.
+#[derive(Clone, Copy)]
+struct Row {
+    words: usize,
+    /// The elements in a word.
+    word: usize,
+}
+
+impl Row {
+    fn new(hidden: usize, dtype: DType) -> Self {
+        Self { words: row_words(hidden, dtype), word: WORD_BYTES / dtype.size() }
+    }
+
+    /// The fewest blocks of this size whose registers hold it, if the target can cluster so many.
+    fn cluster(self, block: usize, target: Target) -> Option<usize> {
+        let blocks = self.words.div_ceil(block * (MAX_HELD / self.word)).next_power_of_two();
+        (blocks <= if target.has_clusters() { MAX_CLUSTER } else { 1 }).then_some(blocks)
+    }
+}
+
+pub(super) fn choose(
+    target: Target,
+    hidden: usize,
+    dtype: DType,
+    pinned: &Tunables,
+) -> Result<(Cut, Tunables)> {
+    let (mut choices, row) = (Choices::new(pinned), Row::new(hidden, dtype));
+    let block = pinned.count("block").unwrap_or(MAX_BLOCK).clamp(1, MAX_BLOCK);
+    let cluster = row.cluster(block, target);
+    let lacks = match cluster {
+        _ if !target.is_cuda() => Some("a GPU"),
+        None => Some("a row that fits in registers"),
+        Some(_) => None,
+    };
+    let schedules = [
+        Schedule { name: "one-pass", tunables: &TUNABLES[1..], lacks },
+        Schedule { name: "two-pass", tunables: &TUNABLES[1..3], lacks: None },
+    ];
+    let cut = match choices.schedule(&schedules, "one-pass")? {
+        "one-pass" => {
+            let cluster = choices.count("cluster", cluster.unwrap_or(1))?;
+            let words = row.words.div_ceil(cluster);
+            Cut::OnePass { teams: Teams::choose(&mut choices, words, 1, 16 / row.word)?, cluster }
+        }
+        _ if target.is_cuda() => {
+            let lanes = choices.count("block", row.words.next_multiple_of(32).min(MAX_BLOCK))?;
+            let words = choices.count("lane_words", 8 / row.word)?;
+            Cut::TwoPass { lanes, step: lanes * words * row.word }
+        }
+        _ => Cut::TwoPass { lanes: 1, step: target.vector_bytes() },
+    };
+    Ok((cut, choices.chosen))
+}
+
+pub(super) fn candidates(target: Target, hidden: usize, dtype: DType) -> Vec<Tunables> {
+    if !target.is_cuda() {
+        return Vec::new();
+    }
+    let schedule = match Row::new(hidden, dtype).cluster(MAX_BLOCK, target) {
+        Some(_) => "one-pass",
+        None => "two-pass",
+    };
+    iproduct!([128, 256, 512, 1024], [1, 2, 4])
+        .map(|(block, words)| {
+            Tunables::new()
+                .with("schedule", schedule)
+                .with("block", block)
+                .with("lane_words", words)
+        })
+        .collect()
+}

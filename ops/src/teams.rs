@@ -1,0 +1,54 @@
+//! How a GPU's block shares out rows, for operators that move them at memory speed.
+
+use kdsl::DType;
+
+use crate::{Result, choices::Choices};
+
+/// A word is the most that a thread moves at once.
+pub(crate) const WORD_BYTES: usize = 16;
+pub(crate) const MAX_BLOCK: usize = 1024;
+
+const SECTOR_BYTES: usize = 32;
+const WARP: usize = 32;
+/// Short rows share a block until it has this many threads.
+const USUAL_BLOCK: usize = 128;
+
+/// The words that cover a row. One of odd length may begin anywhere in its first sector.
+pub(crate) fn row_words(len: usize, dtype: DType) -> usize {
+    let bytes = len.saturating_mul(dtype.size());
+    let lead = match bytes % WORD_BYTES {
+        0 => 0,
+        odd => SECTOR_BYTES - (1 << odd.trailing_zeros()),
+    };
+    bytes.saturating_add(lead).div_ceil(WORD_BYTES)
+}
+
+/// A block of `rows` teams, each of `lanes` threads that stripe one row.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Teams {
+    pub rows: usize,
+    pub lanes: usize,
+    /// The words that a thread has in flight.
+    pub lane_words: usize,
+}
+
+impl Teams {
+    /// Settles `lane_words` and `block` for rows of `words`. Unless they are pinned, a thread takes
+    /// up to `usual_words`, and a team is large enough for that and has `least_lanes` or a warp.
+    pub fn choose(
+        choices: &mut Choices<'_>,
+        words: usize,
+        least_lanes: usize,
+        usual_words: usize,
+    ) -> Result<Self> {
+        let lane_words = choices.count("lane_words", words.div_ceil(WARP).min(usual_words))?;
+        // Shuffles cross a power of two of lanes, or whole warps.
+        let wanted = match words.div_ceil(lane_words).max(least_lanes.min(WARP)) {
+            few @ ..WARP => few.next_power_of_two(),
+            many => many.next_multiple_of(WARP).min(MAX_BLOCK),
+        };
+        let block = choices.count("block", USUAL_BLOCK.div_ceil(wanted) * wanted)?;
+        let lanes = (wanted..block).find(|&lanes| block.is_multiple_of(lanes)).unwrap_or(block);
+        Ok(Self { rows: block / lanes, lanes, lane_words })
+    }
+}
