@@ -47,6 +47,11 @@ impl Entry {
         self.params.last().map_or(0, |param| param.offset + param.size)
     }
 
+    /// Says what is wrong with a launch's shape or parameters, without running it.
+    pub fn check(&self, launch: &Launch) -> Result<(), Error> {
+        Geometry::new(launch, self).map(drop).map_err(Error::Launch)
+    }
+
     /// Lays out arguments, each given as its little-endian bytes, for [`Launch::params`].
     pub fn pack(&self, args: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, Error> {
         if args.len() != self.params.len() {

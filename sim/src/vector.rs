@@ -197,7 +197,8 @@ kernels! {
     "cvt.s32.s8" => (a: i8) i32::from(a);
     "cvt.u32.u8" => (a: u8) a;
     "cvt.rn.f32.s32" => (a: i32) a as f32;
-    "cvt.rn.f32.u32" | "cvt.rn.f32.u16" => (a: u32) a as f32;
+    "cvt.rn.f32.u32" => (a: u32) a as f32;
+    "cvt.rn.f32.u16" => (a: u16) f32::from(a);
     "cvt.rn.f32.s16" => (a: i16) f32::from(a);
     "cvt.sat.f32.f32" => (a: f32) if a > 0.0 { a.min(1.0) } else { 0.0 };
     "cvt.f32.f16" => (a: u16) f16_to_f32(a);

@@ -1,5 +1,6 @@
 //! The race check: which accesses conflict ([`shadow`]), and which of those are ordered ([`order`]).
 
+pub(crate) mod deferred;
 pub(crate) mod order;
 pub(crate) mod shadow;
 

@@ -58,8 +58,11 @@ impl Decoder<'_, '_> {
         let mut next = || self.modifiers.find(element_type).ok_or("expected four types");
         let [d_type, a_type, b_type, c_type] = [next()?, next()?, next()?, next()?];
 
-        // Four lanes share a row, so a register holds 128 bits of it.
-        let steps = if depth * a_type.bits == 256 { 2 } else { 1 };
+        // Four lanes share a row, and one register of each makes a step along k.
+        let step = 4 * (32 / a_type.bits).max(1);
+        let steps = (depth / step) as usize;
+        let doubles =
+            [d_type, a_type, b_type, c_type].iter().all(|ty| ty.format() == Some(Format::F64));
         let is_accumulator = |ty: Type| match a_type.format() {
             None => ty == Type::S32,
             Some(_) => matches!(ty.format(), Some(Format::F16 | Format::F32)),
@@ -70,23 +73,21 @@ impl Decoder<'_, '_> {
                 !matches!(format, Format::F32 | Format::F64) && a_type.format().is_some()
             }
         };
-        let fits = depth * a_type.bits == 128 * steps as u32 && a_type.bits == b_type.bits;
-        if !(fits
-            && is_factor(a_type)
-            && is_factor(b_type)
-            && is_accumulator(c_type)
-            && is_accumulator(d_type))
-        {
+        let fits = depth % step == 0 && (1..=if doubles { 4 } else { 2 }).contains(&steps);
+        let narrow = a_type.bits == b_type.bits
+            && [a_type, b_type].into_iter().all(is_factor)
+            && [c_type, d_type].into_iter().all(is_accumulator);
+        if !(fits && (narrow || doubles)) {
             return Err("this shape and these types are not supported".into());
         }
         let [d, a, b, c] = self.operands()?;
-        let registers = |ty: Type| row_groups * ty.bits as usize / 16;
-        let carrier = |ty: Type| if ty.bits == 32 { ty } else { Type::U32 };
+        let registers = |ty: Type| row_groups * if ty.bits == 16 { 1 } else { 2 };
+        let carrier = |ty: Type| if ty.bits >= 32 { ty } else { Type::U32 };
         let mma = Mma {
             a: self.values(a, carrier(a_type), row_groups * steps)?,
             b: self.values(b, carrier(b_type), steps)?,
             c: self.values(c, carrier(c_type), registers(c_type))?,
-            d: self.destinations(d, Type::U32, registers(d_type))?,
+            d: self.destinations(d, carrier(d_type), registers(d_type))?,
             row_groups,
             depth,
             a_type,

@@ -3,6 +3,7 @@
 use super::locate::Request;
 use super::transfer::staged;
 use super::{Outcome, Turn};
+use crate::check::deferred::Span;
 use crate::check::shadow::{Kind, Shadow};
 use crate::check::{Epoch, IN_FLIGHT, ThreadId, Time};
 use crate::code::{AsyncCopy, Pc};
@@ -47,6 +48,17 @@ pub(super) struct Copies {
 impl Copies {
     pub fn commit(&mut self, lanes: Lanes) {
         self.committed = lanes::row_of(|lane| self.committed[lane].wrapping_add(lanes >> lane & 1));
+    }
+
+    /// Where in shared memory they land.
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.in_flight.iter().map(|copy| {
+            let offsets =
+                lanes::each(copy.lanes).map(|lane| address::packed_offset(copy.destinations[lane]));
+            let (least, greatest) = offsets
+                .fold((u32::MAX, 0), |(least, greatest), at| (at.min(least), at.max(greatest)));
+            least..=greatest
+        })
     }
 
     pub fn land_all(&mut self, warp: ThreadId, shadow: &mut Shadow, now: Time) {

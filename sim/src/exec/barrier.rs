@@ -182,6 +182,7 @@ impl Cluster {
         }
         if everyone_still {
             block.floor = order.tick();
+            block.deferred.restart(warps.iter().flat_map(|warp| warp.copies.spans()));
         }
         for warp in warps.iter_mut().filter(|warp| lanes::has(gate.waiting, warp.index())) {
             warp.set_knowledge(ALL, knowledge);

@@ -7,6 +7,7 @@ use super::race::Visitor;
 use super::warp::{State, Template, Warp};
 use super::{Job, Machine, Outcome, Stop, Turn};
 use crate::bytes::Bytes;
+use crate::check::deferred::Deferred;
 use crate::check::order::{Knowledge, Witness};
 use crate::check::shadow::Shadow;
 use crate::check::{Epoch, ThreadId, Time};
@@ -19,6 +20,7 @@ const SPINNING_ROUNDS: u32 = 4;
 pub(super) struct Block {
     pub shared: Bytes,
     pub shadow: Shadow,
+    pub deferred: Deferred,
     /// When all its threads last synchronised.
     pub floor: Time,
     pub gates: [Gate; 16],
@@ -80,6 +82,7 @@ impl Cluster {
                 (job.kernel.shared[0].range.start + job.launch.shared_bytes) as usize,
             ),
             shadow: Shadow::default(),
+            deferred: Deferred::default(),
             floor: 0,
             gates: Default::default(),
             live_warps: 0,
@@ -105,6 +108,7 @@ impl Cluster {
             block.shared.mark(0..block.shared.len(), false);
             block.gates = Default::default();
             block.visitors.clear();
+            block.deferred.restart(std::iter::empty());
             block.live_warps = u32::MAX >> (32 - warps.len());
             (block.floor, block.phases_seen, block.exit) = (start, 0, None);
             let position = job.geometry.block(serial, rank);

@@ -2,6 +2,7 @@
 //!
 //! The lanes need not be at the same instruction, only at ones of the same kind.
 
+use multiversion::multiversion;
 use smallvec::SmallVec;
 
 use super::registers::Registers;
@@ -155,6 +156,7 @@ impl Turn<'_, '_> {
     }
 }
 
+#[multiversion(targets("x86_64+avx2+fma"))]
 fn shuffle(
     registers: &Registers,
     mode: Shuffle,
@@ -168,8 +170,8 @@ fn shuffle(
         let (clamp, segment) = (limits[lane] as i32 & 31, (limits[lane] >> 8) as i32 & 31);
         let bound = own & segment | clamp & !segment;
         let source = match mode {
-            Shuffle::Up => own - offset,
-            Shuffle::Down => own + offset,
+            Shuffle::Up => own.wrapping_sub(offset),
+            Shuffle::Down => own.wrapping_add(offset),
             Shuffle::Butterfly => own ^ offset,
             Shuffle::Index => own & segment | offset & !segment,
         };

@@ -4,7 +4,7 @@
 //! A and of column `g` of B, and the same `t`, register step and element mean the same k in both.
 //! Of C and D it holds columns `2t` and `2t + 1` of row `g` (and `g + 8`).
 //!
-//! Products are summed in f32, which is exact for the integer types, and then added to C.
+//! Except for f64, products are summed in f32, which is exact for integers, and then added to C.
 
 use multiversion::multiversion;
 
@@ -38,6 +38,18 @@ fn plane(row: &Row, ty: Type, index: u32) -> Plane {
     }
 }
 
+/// Adds four steps of k to eight rows. `b` has a row of eight columns for each step.
+#[multiversion(targets("x86_64+avx2+fma"))]
+#[inline(never)]
+fn accumulate(sums: &mut Sums, a: &Plane, b: &Plane) {
+    for (sums, a) in sums.iter_mut().zip(a.as_chunks::<4>().0) {
+        for column in 0..8 {
+            sums[column] += (a[0] * b[column] + a[1] * b[8 + column])
+                + (a[2] * b[16 + column] + a[3] * b[24 + column]);
+        }
+    }
+}
+
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn multiply(rows: &[Row], mma: &Mma) -> [Row; 4] {
     let mut sums = [Sums::default(); 2];
@@ -48,15 +60,7 @@ fn multiply(rows: &[Row], mma: &Mma) -> [Row; 4] {
             for (sums, a) in sums.iter_mut().zip(&mma.a[step * mma.row_groups..][..mma.row_groups])
             {
                 let a = plane(&rows[a.low as usize], mma.a_type, element);
-                for (sums, a) in sums.iter_mut().zip(a.as_chunks::<4>().0) {
-                    let mut row = *sums;
-                    for (a, b) in a.iter().zip(b.as_chunks::<8>().0) {
-                        for column in 0..8 {
-                            row[column] += a * b[column];
-                        }
-                    }
-                    *sums = row;
-                }
+                accumulate(sums, &a, &b);
             }
         }
     }
@@ -99,12 +103,32 @@ impl Registers {
                 self.origin(&operands().collect::<Vec<_>>(), ALL),
             ))
         });
-        let d = multiply(&self.rows, mma);
-        for (index, reg) in mma.d.iter().enumerate() {
-            self.write(reg.low, &d[index], ALL);
-            if let Some((unknown, origin)) = spoiled.as_deref() {
-                self.spoil(reg.low, &unknown[index], ALL, *origin);
-            }
+        if mma.d_type.bits == 64 {
+            self.multiply_doubles(mma);
+        } else {
+            let d = multiply(&self.rows, mma);
+            mma.d.iter().zip(&d).for_each(|(reg, row)| self.write(reg.low, row, ALL));
+        }
+        let Some((unknown, origin)) = spoiled.as_deref() else { return };
+        for (reg, unknown) in mma.d.iter().zip(unknown) {
+            (0..mma.d_type.bits.div_ceil(32))
+                .for_each(|word| self.spoil(reg.low + word, unknown, ALL, *origin));
+        }
+    }
+
+    fn multiply_doubles(&mut self, mma: &Mma) {
+        let value = |reg: Reg, lane: usize| f64::from_bits(self.get(reg, lane));
+        let sum = |index: usize, lane: usize| {
+            let (row, column) = (lane / 4, lane % 4 * 2 + index % 2);
+            (0..mma.depth as usize).fold(value(mma.c[index], lane), |sum, k| {
+                let a = value(mma.a[k / 4 * mma.row_groups + index / 2], 4 * row + k % 4);
+                a.mul_add(value(mma.b[k / 4], 4 * column + k % 4), sum)
+            })
+        };
+        let d: Vec<_> =
+            (0..mma.d.len()).map(|index| lanes::row_of(|lane| sum(index, lane))).collect();
+        for (&reg, sums) in mma.d.iter().zip(d) {
+            (0..WARP).for_each(|lane| self.set(reg, lane, sums[lane].to_bits(), 0));
         }
     }
 

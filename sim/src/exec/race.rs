@@ -40,11 +40,13 @@ impl Turn<'_, '_> {
     #[inline]
     pub(super) fn check_races(&mut self, request: Request, addresses: &Addresses, piece: &Piece) {
         let (who, machine) = (self.witness(piece.lanes), &mut *self.machine);
+        let (alone, mut deferred) = (self.blocks.len() == 1, None);
         let (shadow, horizon) = match piece.target {
             Target::Global(position) => (machine.global.regions[position].shadow.as_mut(), 1),
             Target::Shared(rank) => {
                 let block = &mut self.blocks[rank];
                 let private = rank == self.warp.rank() && block.visitors.is_empty();
+                deferred = alone.then_some(&mut block.deferred);
                 (Some(&mut block.shadow), if private { block.floor } else { self.cluster.start })
             }
             Target::Local | Target::Param => return,
@@ -70,6 +72,11 @@ impl Turn<'_, '_> {
             offsets: &piece.offsets,
             len: request.len,
         };
+        if deferred.is_some_and(|deferred| {
+            deferred.absorb(&visit, &(piece.least..=piece.greatest), shadow)
+        }) {
+            return;
+        }
         shadow.visit(&visit, piece.lanes, &mut machine.conflicts);
         if !machine.conflicts.is_empty() {
             let mut conflicts = std::mem::take(&mut machine.conflicts);

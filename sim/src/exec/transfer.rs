@@ -7,7 +7,7 @@ use crate::FaultKind;
 use crate::bytes::Bytes;
 use crate::check::shadow::Kind;
 use crate::code::{Reg, STAGE, STAGE_WORDS, Transfer};
-use crate::lanes::{self, ALL, Lanes, Row, WARP};
+use crate::lanes::{self, ALL, Lanes, Row};
 use crate::types::{Type, low_bits};
 
 impl Turn<'_, '_> {
@@ -179,31 +179,27 @@ fn stage_of(registers: &mut Registers) -> &mut Stage {
     registers.rows[STAGE as usize..].first_chunk_mut().expect("every register file has a stage")
 }
 
-/// Calls `visit` for each lane, with a loop that unrolls when that is all of them.
-#[inline(always)]
-fn for_lanes(lanes: Lanes, mut visit: impl FnMut(usize)) {
-    if lanes == ALL { (0..WARP).for_each(&mut visit) } else { lanes::each(lanes).for_each(visit) }
-}
-
-#[inline(always)]
-fn put(stage: &mut Stage, lane: usize, bytes: &[u8]) {
-    for (row, chunk) in stage.iter_mut().zip(bytes.chunks(4)) {
-        let mut word = [0; 4];
-        word[..chunk.len()].copy_from_slice(chunk);
-        row[lane] = u32::from_le_bytes(word);
+fn gather_exactly<const WIDTH: usize>(data: &[u8], stage: &mut Stage, piece: &Piece) {
+    let (elements, _) = data[piece.base..].as_chunks::<WIDTH>();
+    for lane in lanes::each(piece.lanes) {
+        let element = &elements[piece.offsets[lane] as usize / WIDTH];
+        for index in 0..WIDTH.div_ceil(4) {
+            let mut word = [0; 4];
+            word[..WIDTH.min(4)].copy_from_slice(&element[4 * index..][..WIDTH.min(4)]);
+            stage[index][lane] = u32::from_le_bytes(word);
+        }
     }
 }
 
-fn gather_exactly<const WIDTH: usize>(data: &[u8], stage: &mut Stage, piece: &Piece) {
-    for_lanes(piece.lanes, |lane| put(stage, lane, &data[piece.at(lane)..][..WIDTH]));
-}
-
 fn scatter_exactly<const WIDTH: usize>(data: &mut [u8], stage: &Stage, piece: &Piece) {
-    for_lanes(piece.lanes, |lane| {
-        for (row, chunk) in stage.iter().zip(data[piece.at(lane)..][..WIDTH].chunks_mut(4)) {
-            chunk.copy_from_slice(&row[lane].to_le_bytes()[..WIDTH.min(4)]);
+    let (elements, _) = data[piece.base..].as_chunks_mut::<WIDTH>();
+    for lane in lanes::each(piece.lanes) {
+        let element = &mut elements[piece.offsets[lane] as usize / WIDTH];
+        for index in 0..WIDTH.div_ceil(4) {
+            let word = stage[index][lane].to_le_bytes();
+            element[4 * index..][..WIDTH.min(4)].copy_from_slice(&word[..WIDTH.min(4)]);
         }
-    });
+    }
 }
 
 /// Copies a piece to the stage, padded with zeros. Gives the lanes that read undefined bytes.
@@ -213,8 +209,12 @@ fn gather(bytes: &Bytes, registers: &mut Registers, piece: &Piece, request: Requ
         by_width!(request.width, gather_exactly(&bytes.data, stage, piece));
     } else {
         for lane in lanes::each(piece.lanes) {
-            put(stage, lane, &[0; 16]);
-            put(stage, lane, &bytes.data[piece.at(lane)..][..request.len as usize]);
+            let (mut padded, len) = ([0; 16], request.len as usize);
+            padded[..len].copy_from_slice(&bytes.data[piece.at(lane)..][..len]);
+            stage
+                .iter_mut()
+                .zip(padded.as_chunks().0)
+                .for_each(|(row, &word)| row[lane] = u32::from_le_bytes(word));
         }
     }
     staged(request.width).for_each(|word| registers.define(word.low, piece.lanes));

@@ -1,3 +1,4 @@
 //! Every cross-crate test, in one binary so that it is linked once.
 
 mod runtime;
+mod sim;
