@@ -323,7 +323,7 @@ pub(crate) enum Matrix {
     Load(Fragments),
     Store(Fragments),
     Transpose { result: Reg, source: Reg },
-    Multiply(Mma),
+    Multiply(Box<Mma>),
 }
 
 /// One, two or four 8×8 matrices of 16-bit elements, a register for each.

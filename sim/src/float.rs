@@ -272,3 +272,51 @@ pub(crate) fn f32_to_bf16(value: f32) -> u16 {
         (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Rounding::{Down, NearestEven, Up, Zero};
+    use super::*;
+
+    #[test]
+    fn the_sixteen_bit_formats_decode_as_the_half_crate_does() {
+        for bits in 0..=u16::MAX {
+            let pairs = [
+                (Format::F16, half::f16::from_bits(bits).to_f64()),
+                (Format::BF16, half::bf16::from_bits(bits).to_f64()),
+            ];
+            for (format, want) in pairs {
+                let got = format.decode(bits.into());
+                assert!(
+                    got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan(),
+                    "{format:?} {bits:#x}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn each_gap_of_each_narrow_format_rounds_the_right_way() {
+        for format in [Format::E4M3, Format::E5M2, Format::F16, Format::BF16] {
+            for below in 0..format.largest() {
+                let (above, low) = (below + 1, format.decode(below));
+                let middle = (low + format.decode(above)) / 2.0;
+                let round =
+                    |value: f64, error, mode| format.encode(Exact { nearest: value, error }, mode);
+                assert_eq!(
+                    [Down, Zero, Up].map(|mode| round(middle, 0.0, mode)),
+                    [below, below, above]
+                );
+                assert_eq!(
+                    [Down, Zero].map(|mode| round(-middle, 0.0, mode) ^ format.sign_bit()),
+                    [above, below]
+                );
+                assert_eq!(
+                    [-1.0, 0.0, 1.0].map(|error| round(middle, error, NearestEven)),
+                    [below, above & !1, above]
+                );
+                assert_eq!([0.0, 1.0].map(|error| round(low, error, Up)), [below, above]);
+            }
+        }
+    }
+}

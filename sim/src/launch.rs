@@ -33,7 +33,8 @@ pub struct Launch {
     pub dependent: bool,
     /// Address ranges that the preceding launch is promised not to write.
     pub weights: Vec<Range<u64>>,
-    /// How many warp instructions may pass without a block or cluster ending.
+    /// How many steps may pass without a block or cluster ending. A warp instruction is one step,
+    /// and a memory access ten more.
     pub step_limit: u64,
     /// Runs at most this many blocks (whole clusters, at least one), spread evenly over the grid.
     /// Such a run is for its counters: outputs are incomplete.

@@ -254,3 +254,94 @@ fn fused_down(a: f32, b: f32, c: f32) -> f32 {
     let short = f64::from(nearest) < sum || f64::from(nearest) == sum && error > 0.0;
     -if short { nearest.next_up() } else { nearest }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_pcg::Pcg64Mcg;
+
+    use super::*;
+    use crate::code::{Compute, Op};
+    use crate::decode::{self, Symbols};
+
+    /// The decoder's op for an instruction, found by trying each number of operands.
+    fn decoded(name: &str) -> Compute {
+        let statements = match name.split_once('.') {
+            Some(("join", ty)) => vec![format!("mov.{ty} r, {{r, r}}")],
+            Some(("upper", ty)) => vec![format!("mov.{ty} {{r, r}}, r")],
+            _ => (1..=3).map(|arity| format!("{name} r{}", ", r".repeat(arity))).collect(),
+        };
+        let decode = |statement: &String| {
+            let text = format!(".version 8.0 .entry k {{ .reg .b64 r; {statement}; }}");
+            let source = crate::ptx::parse(&text).unwrap();
+            let code = decode::kernel(&source, &Symbols::of(&source), 0).ok()?.code;
+            code.into_iter()
+                .rev()
+                .find_map(|one| if let Op::Compute(op) = one.op { Some(op) } else { None })
+        };
+        statements.iter().find_map(decode).unwrap_or_else(|| panic!("{name} doesn't decode"))
+    }
+
+    /// Random bits, often at an edge of some type.
+    fn awkward(rng: &mut Pcg64Mcg) -> u64 {
+        const EDGES: [u32; 14] = [
+            0,
+            32,
+            64,
+            0x7c00,
+            0x8000,
+            0x80_0000,
+            0x3300_0000,
+            0x3880_0000,
+            0x3f80_0000,
+            0x3f80_8000,
+            0x42fc_0000,
+            0x477f_f000,
+            0x7f80_0000,
+            0x7fff_ffff,
+        ];
+        let edge =
+            EDGES[rng.random_range(0..EDGES.len())].wrapping_add_signed(rng.random_range(-1..=1));
+        match rng.random_range(0..4) {
+            0 => rng.random(),
+            1 => edge.into(),
+            2 => (edge ^ 1 << 31) as i32 as u64,
+            _ => rng.random_range(-40f32..40.0).to_bits().into(),
+        }
+    }
+
+    #[test]
+    fn every_whole_warp_version_agrees_with_its_formula() {
+        let mut rng = Pcg64Mcg::seed_from_u64(0);
+        let operands = [2, 4, 6, 8].map(|slot| Reg::at(slot, 64));
+        for name in NAMES {
+            let (Compute { formula, operands: written, .. }, vector) =
+                (decoded(name), named(name).unwrap());
+            for _ in 0..200 {
+                let mut rows = [[0; WARP]; 10];
+                let inputs: [[u64; 4]; WARP] = std::array::from_fn(|_| {
+                    std::array::from_fn(|index| match awkward(&mut rng) {
+                        _ if written[index] == Reg::ZERO => 0,
+                        bits if formula.operands[index] == crate::types::Type::PRED => {
+                            u64::from(u32::MAX) * (bits & 1)
+                        }
+                        // Only a conversion may be given a register wider than its type.
+                        bits if name.starts_with("cvt") => bits,
+                        bits => bits & formula.operands[index].mask(),
+                    })
+                });
+                for (lane, values) in inputs.iter().enumerate() {
+                    for (reg, value) in operands.iter().zip(values) {
+                        (rows[reg.low as usize][lane], rows[reg.high as usize][lane]) =
+                            (*value as u32, (value >> 32) as u32);
+                    }
+                }
+                vector(&mut rows, Reg::at(0, 64), &operands);
+                for (lane, values) in inputs.into_iter().enumerate() {
+                    let want = formula.evaluate(values) & formula.result.mask();
+                    assert_eq!(join(rows[0][lane], rows[1][lane]), want, "{name} of {values:x?}");
+                }
+            }
+        }
+    }
+}

@@ -156,6 +156,11 @@ impl Module {
         launch.cluster = Some(grid.cluster).filter(|&cluster| cluster != [1; 3]);
         launch.shared_bytes = grid.shared_bytes as u32;
         launch.dependent = grid.dependent;
+        if let Ok(steps) = std::env::var("KDSL_SIM_STEPS") {
+            let invalid =
+                |_| Error::Invalid(format!("KDSL_SIM_STEPS must be a whole number, not `{steps}`"));
+            launch.step_limit = steps.trim().parse().map_err(invalid)?;
+        }
         for &arg in args {
             if let Some((_, Role::Weights, tensor)) = arg.tensor() {
                 launch.weights.push(value(arg)..value(arg) + tensor.layout.span() as u64);

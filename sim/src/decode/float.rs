@@ -68,7 +68,8 @@ impl Decoder<'_, '_> {
         let (ty, format) = self.modifiers.float_type()?;
         let numbers = self.numbers(format);
         let approximate = self.modifiers.any_of(&["approx", "full"]) == Some("approx");
-        let (arity, exact): (usize, fn([f64; 3], Rounding) -> Exact) = match self.statement.opcode {
+        type Operation = fn([f64; 3], Rounding) -> Exact;
+        let (arity, exact): (usize, Operation) = match self.statement.opcode {
             "add" => (2, |[a, b, _], rounding| Exact::sum(a, b, rounding)),
             "sub" => (2, |[a, b, _], rounding| Exact::sum(a, -b, rounding)),
             "mul" => (2, |[a, b, _], _| Exact::product(a, b)),

@@ -110,6 +110,22 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
+    /// `vabsdiff2` and `vabsdiff4`, the only video instructions that CUDA's intrinsics still use.
+    pub(super) fn differences(&mut self, bits: u32) -> Decoded {
+        let mut part = || self.modifiers.integer_type().map(|ty| Type { bits, ..ty });
+        let (result, left, right) = (part()?, part()?, part()?);
+        let mode = self.modifiers.any_of(&["sat", "add"]);
+        let (saturates, sums) = (mode == Some("sat"), mode == Some("add"));
+        self.formula(Type::U32, &[Type::U32; 3], Flow::Whole, move |[a, b, c, _]| {
+            let term = |at: u32| match (left.integer(a >> at) - right.integer(b >> at)).abs() {
+                difference if sums => difference as u64,
+                difference if saturates => result.saturate(difference) << at,
+                difference => (difference as u64 & result.mask()) << at,
+            };
+            (0..32).step_by(bits as usize).map(term).sum::<u64>() + if sums { c } else { 0 }
+        })
+    }
+
     /// `dp4a` and `dp2a`.
     pub(super) fn dot_product(&mut self) -> Decoded {
         let (terms, skipped) = match self.statement.opcode {

@@ -96,7 +96,7 @@ impl Decoder<'_, '_> {
             d_type,
             saturate,
         };
-        self.emit(Op::Matrix(Box::new(Matrix::Multiply(mma))))
+        self.emit(Op::Matrix(Box::new(Matrix::Multiply(Box::new(mma)))))
     }
 }
 

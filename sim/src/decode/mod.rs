@@ -345,6 +345,8 @@ impl Decoder<'_, '_> {
             }
             "addc" | "subc" | "madc" | "mul24" | "mad24" | "rem" | "sad" => self.integer(),
             "dp4a" | "dp2a" => self.dot_product(),
+            "vabsdiff2" => self.differences(16),
+            "vabsdiff4" => self.differences(8),
             "add" | "sub" | "mul" | "mad" | "fma" | "div" | "rcp" | "sqrt" | "rsqrt" | "sin"
             | "cos" | "lg2" | "ex2" | "tanh" => self.float_arithmetic(),
             "abs" | "neg" | "copysign" => self.float_sign(),

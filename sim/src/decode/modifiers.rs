@@ -100,10 +100,12 @@ impl<'a> Modifiers<'a> {
     /// Takes the cache hints, which change no result. Says whether a cache policy is an operand.
     pub fn cache_hints(&mut self) -> bool {
         let policy = self.take("L2::cache_hint");
-        self.0.retain(|word| {
-            !(word.starts_with("L1::") || word.starts_with("L2::"))
-                && !["nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt"].contains(word)
-        });
+        let is_hint = |word: &str| {
+            word.starts_with("L1::")
+                || word.starts_with("L2::")
+                || ["nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt"].contains(&word)
+        };
+        self.0.retain(|word| !is_hint(word));
         policy
     }
 

@@ -1,5 +1,7 @@
 //! The addresses of variables and functions.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::FxHashMap;
 
 use super::{Decoded, Decoder, Linker};
@@ -36,7 +38,7 @@ impl Linker<'_> {
             variable.name.clone_into(&mut kernel.shared[0].name);
             return Ok(Reg::at(self.constant(Start::DynamicShared), 32));
         }
-        if !self.shared.contains_key(&key) {
+        if let Entry::Vacant(place) = self.shared.entry(key) {
             let start = kernel.entry.static_shared_bytes.next_multiple_of(variable.align);
             let range = start..start + variable.size;
             if range.end > MAX_SHARED_BYTES || kernel.shared.len() == MAX_SHARED_VARIABLES {
@@ -46,7 +48,7 @@ impl Linker<'_> {
                 ));
             }
             kernel.entry.static_shared_bytes = range.end;
-            self.shared.insert(key, address::of_shared(kernel.shared.len(), start));
+            place.insert(address::of_shared(kernel.shared.len(), start));
             kernel
                 .shared
                 .push(SharedVariable { name: source_name(variable.name).to_owned(), range });
@@ -65,10 +67,9 @@ fn source_name(mangled: &str) -> &str {
         (suffix.is_empty() || suffix.starts_with('_')).then_some(name)
     };
     mangled
-        .match_indices('E')
+        .rmatch_indices('E')
         .filter(|_| mangled.starts_with("_ZZ"))
-        .filter_map(after)
-        .last()
+        .find_map(after)
         .unwrap_or(mangled)
 }
 

@@ -10,6 +10,9 @@ use crate::code::{Address, Window};
 use crate::lanes::{self, ALL, Lanes, Row, WARP};
 use crate::{FaultKind, Place, Space};
 
+/// An access takes far longer to simulate than arithmetic, so it uses up more of the step limit.
+const ACCESS_STEPS: u64 = 10;
+
 /// What one instruction asks of memory.
 #[derive(Clone, Copy)]
 pub(super) struct Request {
@@ -158,6 +161,7 @@ impl Turn<'_, '_> {
         addresses: &Addresses,
         lanes: Lanes,
     ) -> Outcome<Piece> {
+        self.machine.deadline = self.machine.deadline.saturating_sub(ACCESS_STEPS);
         let mut piece = first_piece(addresses, lanes);
         let address = addresses.of(lanes::first(lanes));
         let Some((start, end)) = self.aim(&mut piece, request, address) else {

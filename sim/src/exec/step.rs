@@ -146,10 +146,7 @@ impl Turn<'_, '_> {
     pub(super) fn check_deadline(&mut self, lanes: Lanes) -> Outcome {
         let machine = &self.machine;
         let summary = if machine.counters.warp_instructions > machine.deadline {
-            format!(
-                "no block ended within the step limit of {} warp instructions",
-                machine.job.launch.step_limit
-            )
+            format!("no block ended within the limit of {} steps", machine.job.launch.step_limit)
         } else if machine.order.exhausted() {
             "the kernel synchronises more often than the race check can record".to_owned()
         } else {

@@ -41,6 +41,7 @@ Environment:
   KDSL_CACHE_DIR   the kernel cache and tuning results
   KDSL_TUNING      a tuning file to pin
   KDSL_NVRTC       NVRTC's folder
+  KDSL_SIM_STEPS   how many steps sim lets a block run
   KDSL_OFFLINE=1   forbids downloads";
 
 /// Checks, times, tunes and runs kernels written in kdsl.

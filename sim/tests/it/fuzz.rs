@@ -1,0 +1,95 @@
+//! Damaged PTX is an error with a line, or runs to a report. It never panics.
+
+use kdsl_sim::{Error, Launch, Memory, Module};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+const SEED: &str = include_str!("fuzz.ptx");
+
+/// Pieces that the seed lacks.
+const STRANGERS: &str = "0 1 31 32 33 64 255 65536 4294967295 9223372036854775808 18446744073709551615 1e999 _ é \" /* \
+    .pred .b8 .s8 .s16x2 .f64 .f32x2 .bf16 .tf32 .s4 .e5m2 .v8 .wide .sat .rpi .param .m16n8k0 .m16n8k64 .volatile \
+    %clock64 %ctaid abs neg min rem set selp slct prmt lop3 shf bfi szext bmsk brev clz bfind mul24 madc sqrt testp \
+    red redux elect stmatrix isspacep getctarank";
+
+/// Splits text into words, with any dot before them, and single characters.
+fn pieces(text: &str) -> Vec<&str> {
+    let in_word = |c: char| c.is_alphanumeric() || "%_".contains(c);
+    let starts = text
+        .char_indices()
+        .filter(|&(at, c)| !in_word(c) || !text[..at].ends_with(|c| in_word(c) || c == '.'));
+    let starts: Vec<_> = starts.map(|(at, _)| at).chain([text.len()]).collect();
+    starts.windows(2).map(|pair| &text[pair[0]..pair[1]]).collect()
+}
+
+/// Whether two pieces could stand in the same place, which keeps many mutants parsing.
+fn alike(a: &str, b: &str) -> bool {
+    let class = |text: &str| {
+        text.chars().next().map(|c| (c.is_ascii_digit(), c.is_alphabetic(), c == '.', c == '%'))
+    };
+    class(a) == class(b)
+}
+
+/// The number of faults, if the text parses and launches.
+fn attempt(text: &str) -> Option<usize> {
+    let module = match Module::parse(text) {
+        Ok(module) => module,
+        Err(Error::Ptx { line, message }) => {
+            assert!(
+                (1..=text.lines().count().max(1)).contains(&(line as usize)) && !message.is_empty()
+            );
+            return None;
+        }
+        Err(other) => panic!("{other}"),
+    };
+    let mut memory = Memory::new();
+    let [x, y] = ["x", "y"].map(|name| memory.allocate(name, 4096).unwrap());
+    memory.write(x, &[0; 4096]).unwrap();
+    let mut launch =
+        Launch::new([2, 1, 1], [64, 1, 1], [x.to_le_bytes(), y.to_le_bytes()].concat());
+    (launch.cluster, launch.shared_bytes, launch.step_limit) = (Some([2, 1, 1]), 4, 5000);
+    let report = module.launch("k", &launch, &mut memory).ok()?;
+    Some(report.faults.iter().map(ToString::to_string).count())
+}
+
+#[test]
+fn mutants_never_panic() {
+    assert_eq!(attempt(SEED), Some(0));
+    let rounds = std::env::var("KDSL_FUZZ_ROUNDS").map_or(10_000, |text| text.parse().unwrap());
+    let mut rng = Pcg64Mcg::seed_from_u64(0);
+    let original = pieces(SEED);
+    let solid: Vec<_> = (0..original.len()).filter(|&at| !original[at].trim().is_empty()).collect();
+    let pool: Vec<_> = solid
+        .iter()
+        .map(|&at| original[at])
+        .chain(STRANGERS.split_whitespace().flat_map(|word| [word; 3]))
+        .collect();
+    let mut ran = 0;
+    for _ in 0..rounds {
+        let mut mutant = original.clone();
+        for _ in 0..rng.random_range(1..=2) {
+            let (at, how) = (solid[rng.random_range(0..solid.len())], rng.random_range(0..8));
+            let mut others = std::iter::repeat_with(|| pool[rng.random_range(0..pool.len())]);
+            mutant[at] = if how == 0 {
+                ""
+            } else {
+                others.find(|other| how == 1 || alike(other, original[at])).unwrap()
+            };
+        }
+        let text = mutant.concat();
+        let outcome = std::panic::catch_unwind(|| attempt(&text));
+        ran += usize::from(
+            outcome.unwrap_or_else(|_| panic!("this mutant panics:\n{text}")).is_some(),
+        );
+    }
+    assert!(ran > rounds / 20, "only {ran} mutants reached the interpreter");
+}
+
+#[test]
+fn every_truncation_and_deep_nesting_is_an_error() {
+    let body = SEED.find(".visible").unwrap() + 20..SEED.find("\n}\n.file").unwrap();
+    assert!(body.into_iter().all(|end| attempt(&SEED[..end]).is_none()));
+    for opening in [".entry k ", ".entry k { mov.b32 r, ", ".global .b8 v[] = "] {
+        assert_eq!(attempt(&format!(".version 8.0 {opening}{}", "{".repeat(100_000))), None);
+    }
+}
