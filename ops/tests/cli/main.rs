@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod cases;
+mod driver;
+mod launch;
 mod report;
 mod rival;
 mod run;

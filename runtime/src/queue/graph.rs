@@ -56,9 +56,12 @@ impl Graph {
             lock(recorder).steps.extend(self.recording.steps.iter().cloned());
             return Ok(());
         }
-        match &self.exec {
-            Some(exec) => exec.launch(queue.stream),
-            None => self.replay(queue.stream),
+        match (&self.exec, device.backend()) {
+            // The driver won't launch a graph into the caller's capture, but takes its launches.
+            (Some(exec), Backend::Cuda(cuda)) if !cuda.is_capturing(queue.stream)? => {
+                exec.launch(queue.stream)
+            }
+            _ => self.replay(queue.stream),
         }
     }
 

@@ -1,4 +1,5 @@
 //! Every cross-crate test, in one binary so that it is linked once.
 
+mod driver;
 mod runtime;
 mod sim;

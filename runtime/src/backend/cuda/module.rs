@@ -36,6 +36,8 @@ pub(crate) struct Module {
     max_threads: u64,
     static_shared: usize,
     max_dynamic_shared: usize,
+    /// The size of each parameter, where the driver can tell.
+    params: Option<Vec<usize>>,
     /// Whether each default limit has been lifted.
     large_shared: AtomicBool,
     large_clusters: AtomicBool,
@@ -67,6 +69,7 @@ impl Module {
             max_threads: 0,
             static_shared: 0,
             max_dynamic_shared: 0,
+            params: None,
             large_shared: AtomicBool::new(false),
             large_clusters: AtomicBool::new(false),
         };
@@ -85,6 +88,8 @@ impl Module {
         };
         let most = self.context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
         self.function = function;
+        // SAFETY: the function is loaded.
+        self.params = unsafe { param_sizes(function) };
         self.max_threads = get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u64;
         self.static_shared = get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as usize;
         self.max_dynamic_shared = most.saturating_sub(self.static_shared);
@@ -125,6 +130,16 @@ impl Module {
             grid.thread_count(),
             grid.shared_bytes
         );
+        // The driver would read past too few arguments, and take a wrong one for a pointer.
+        if let Some(params) = &self.params {
+            let sizes = || args.iter().map(|arg| arg.size());
+            ensure!(
+                sizes().eq(params.iter().copied()),
+                Invalid,
+                "`{entry}` takes arguments of {params:?} bytes, not {:?}",
+                sizes().collect::<Vec<_>>()
+            );
+        }
         self.opt_in(grid)?;
         // The driver reads as many bytes of each value as the parameter has: the low ones.
         let mut values: SmallVec<[u64; 64]> = args.iter().map(|arg| arg.bits()).collect();
@@ -164,6 +179,25 @@ impl Module {
             sys::cuLaunchKernelEx(&config, self.function, pointers.as_mut_ptr(), ptr::null_mut())
         }
         .during("cuLaunchKernelEx")
+    }
+}
+
+/// Drivers before 12.4 can't describe parameters, and cudarc would panic on asking one.
+///
+/// # Safety
+/// The function must be loaded.
+unsafe fn param_sizes(function: sys::CUfunction) -> Option<Vec<usize>> {
+    super::driver_version().ok().filter(|&version| version >= 12_040)?;
+    let mut sizes = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the caller's promise, and the pointers are to live integers.
+        match unsafe { sys::cuFuncGetParamInfo(function, sizes.len(), &mut offset, &mut size) } {
+            sys::CUresult::CUDA_SUCCESS => sizes.push(size),
+            // This is how the driver says that the index is past the last parameter.
+            sys::CUresult::CUDA_ERROR_INVALID_VALUE if !sizes.is_empty() => return Some(sizes),
+            _ => return None,
+        }
     }
 }
 
