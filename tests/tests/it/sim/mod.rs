@@ -1,5 +1,6 @@
 //! The simulator on CUDA C, as NVRTC compiles it.
 
+mod emitted;
 mod faults;
 mod programs;
 
@@ -19,15 +20,19 @@ const PRELUDE: &str = "typedef unsigned u32; typedef unsigned long long u64; \
     __device__ inline u32* in_block(u32* p, u32 rank) { \
         asm(\"mapa.u64 %0, %0, %1;\" : \"+l\"(p) : \"r\"(rank)); return p; } ";
 
+fn open() -> Result<Device> {
+    Nvrtc::find_or_install(|notice| eprintln!("{notice}"))?;
+    let mut options = DeviceOptions::new(DeviceKind::Sim);
+    options.cache = Some(Cache::disabled());
+    Device::open(&options)
+}
+
 /// Runs `body` as a kernel, after `outside`, and gives what it leaves in `y`.
 ///
 /// `x` holds 0, 1, 2, …, as does `w`, which is weights. `zeros` is zeros and `y` is uninitialised.
 /// `t` is the thread and `b` the block. The body's first line is line 1, if `outside` is empty.
 fn run(grid: Grid, outside: &str, body: &str) -> Result<Vec<u32>> {
-    Nvrtc::find_or_install(|notice| eprintln!("{notice}"))?;
-    let mut options = DeviceOptions::new(DeviceKind::Sim);
-    options.cache = Some(Cache::disabled());
-    let device = Device::open(&options)?;
+    let device = open()?;
     let source = format!(
         "{PRELUDE}{outside} extern \"C\" __global__ void test(u32* x, const u32* w, u32* zeros, u32* y) {{ \
          const u32 t = threadIdx.x, b = blockIdx.x; {body}\n}}"
