@@ -47,7 +47,7 @@ fn attempt(text: &str) -> Option<usize> {
     memory.write(x, &[0; 4096]).unwrap();
     let mut launch =
         Launch::new([2, 1, 1], [64, 1, 1], [x.to_le_bytes(), y.to_le_bytes()].concat());
-    (launch.cluster, launch.shared_bytes, launch.step_limit) = (Some([2, 1, 1]), 4, 5000);
+    (launch.cluster, launch.shared_bytes, launch.step_limit) = (Some([2, 1, 1]), 4, 30_000);
     let report = module.launch("k", &launch, &mut memory).ok()?;
     Some(report.faults.iter().map(ToString::to_string).count())
 }

@@ -1,7 +1,7 @@
 //! The simulator on the compiler's own output.
 
 use kdsl::prelude::*;
-use kdsl_runtime::{Error, Handwritten, Language};
+use kdsl_runtime::{Error, Handwritten, Language, RawArg};
 
 /// The line of the kernel's reduction.
 const SUM_LINE: u32 = line!() + 7;
@@ -29,7 +29,9 @@ fn removing_a_barrier_from_an_emitted_kernel_is_a_race_on_the_line_of_its_reduct
     let run = |source: &str| {
         let kernel = Handwritten::from_file(Language::Cuda, source, &program.entry, "emitted.cu");
         // SAFETY: any launch is safe on the simulator.
-        unsafe { queue.launch_raw(&kernel, launch.grid(), &launch.raw_args()) }
+        unsafe {
+            queue.launch_raw(&kernel, launch.grid(), &[RawArg::In("x", &x), RawArg::Out("y", &y)])
+        }
     };
     run(&program.source).unwrap();
 
