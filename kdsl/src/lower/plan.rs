@@ -3,6 +3,8 @@
 //! A tile that has no name and one use becomes part of its user's expression. The others are
 //! stored: in a scalar if only their own nest reads them, or else in an array.
 
+use itertools::Itertools;
+
 use crate::ir::{Access, Arena, AxisId, BufferId, Function, Kind, Op, Read, Stmt, ValueId, VarId};
 
 /// How deeply expressions nest before a part gets a line of its own.
@@ -54,8 +56,10 @@ pub fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
         _ => kind.target().map_or(Vec::new(), |var| f.vars[var].axes.clone()),
     };
     if let Kind::Update { value, .. } = kind {
-        let folded = f.values[*value].axes.iter().filter(|axis| !axes.contains(axis));
-        axes = [axes.clone(), folded.copied().collect()].concat();
+        // In `acc += a * b` the loops over a's axes are outside, so b is what stays in registers.
+        let (kept, folded): (Vec<_>, Vec<_>) =
+            f.values[*value].axes.iter().partition(|axis| axes.contains(axis));
+        axes = kept.into_iter().chain(axes).chain(folded).unique().collect();
     }
     axes.sort_by_key(|&axis| f.is_cuda() && f.axes[axis].vector > 1);
     shape(f, &axes)

@@ -20,7 +20,7 @@ typedef unsigned short f16;  // its bits
 typedef unsigned short bf16;  // its bits
 
 //: v$T
-typedef $C v$T __attribute__((vector_size($L * sizeof($C)), aligned(1), may_alias));
+typedef $C v$T __attribute__((vector_size($L * sizeof($C)), aligned(1)));
 
 //: vbytes
 typedef signed char vbytes __attribute__((vector_size($L * 4)));

@@ -157,7 +157,7 @@ fn panels(x: In<2>, weight: In<2>, c: Panels) -> Share {
     let tokens = c.tile_m.map_or(x.axis(0), |tile| x.axis(0).blocks(tile));
     let n = weight.axis(0).blocks(c.elems_per_block);
     let (k, lanes) = (x.axis(1).vector(8), target().vector_bytes() / 4);
-    let sums = Var::zeros((tokens, n, k.rest())).get().shared();
+    let sums = View::zeros((tokens, n, k.rest()));
     for chunk in k.steps(c.chunk) {
         for (run, size) in runs(tokens, c) {
             for m in run.steps(size) {

@@ -100,7 +100,7 @@ fn ordered(value: Tile) -> Tile {
 #[helper]
 fn places(key: Tile, id: Tile, along: impl kdsl::Axes + Copy, count: usize) -> Tile {
     let mut left = Var::full((), key);
-    let mut place = Var::full((), key | -1);
+    let mut place = Var::full((), key | -1); // -1, over the axes of `key`
     for rank in axis(count).steps(1) {
         let best = left.get().max(along);
         let winner = select(left.get().eq(best), id, i32::MAX).min(along);
