@@ -52,6 +52,14 @@ impl Builder {
         };
         self.name_uniform(&end, "end");
         let len = fixed.map_or_else(|| end.clone() - axis.origin.clone(), Affine::from);
+        // Ranges lose the tie between `end` and the origin, and with it that the piece bounds the loop.
+        let len = match (axis.span, &axis.end) {
+            (Some(span), Some(end)) if !self.f.at_most(&len, &span.into()) => {
+                self.uniform(Binary::Min, end.clone() - axis.origin.clone(), span.into())?
+            }
+            _ => len,
+        };
+        self.name_uniform(&len, "len");
         let divides = self.f.multiple(&len).is_multiple_of(step as u64);
         let ragged = !divides || (fixed.is_some() && axis.end.is_some());
         let single = len.as_constant().is_some_and(|len| len <= step as i64);
