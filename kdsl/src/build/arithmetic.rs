@@ -168,7 +168,12 @@ impl Builder {
         if shifts && !matches!(right.op, Op::Const(0..32)) && !self.is_constant_in(b, 0..32) {
             b = self.binary(Binary::And, b.into(), Operand::Int(31))?;
         }
+        // A sum of `dot4`s is no index, and lowering looks for it as a tree.
+        let products = |side: ValueId| {
+            matches!(self.f.values[side].op, Op::Dot4(..) | Op::Binary(Binary::Add, ..))
+        };
         if dtype == DType::I32
+            && !(op == Binary::Add && (products(a) || products(b)))
             && let Some(affine) = fold(op, self.f.affine(a), self.f.affine(b))
         {
             let axes = [a, b].map(|side| self.f.values[side].axes.clone()).concat();

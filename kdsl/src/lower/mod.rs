@@ -5,6 +5,7 @@
 //! vector is one more dimension on a GPU, and the elements' type on a CPU.
 
 mod cpu;
+mod dot4;
 mod gpu;
 mod indices;
 mod names;

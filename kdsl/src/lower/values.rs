@@ -98,6 +98,7 @@ impl Lower<'_> {
             // It stays a scalar where it can, so that a constant one folds away.
             Op::Valid(axis) => return self.all(&self.f.validity(axis, self.full)),
             Op::Unary(op, a) => Expr::new(Node::Unary(op, self.value(a)), ty),
+            Op::Binary(..) if ty.vector && self.is_short_sum(id) => self.short_sum(id),
             Op::Binary(op, a, b) => self.value(a).binary(op, self.value(b)),
             Op::Select(condition, a, b) => {
                 self.value(condition).select(self.value(a), self.value(b))
@@ -116,22 +117,6 @@ impl Lower<'_> {
             Op::Reduce { .. } | Op::Dot { .. } => unreachable!("the passes expand these"),
         };
         result.splat_if(ty.vector)
-    }
-
-    fn dot4(&mut self, words: [ValueId; 2], scale: Option<ValueId>, ty: Type) -> Expr {
-        let bytes = self.f.values[words[0]].dtype;
-        let mut args = words.map(|word| self.value(word).splat_if(ty.vector)).to_vec();
-        let scale = scale.map_or(1.into(), |scale| self.value(scale));
-        if !ty.vector {
-            return Expr::call(format!("dot4_{bytes}"), args, ty) * scale;
-        }
-        let pairs = Type { dtype: DType::I32, vector: true };
-        args.push(Expr::call(
-            if scale.ty.vector { "vpairs" } else { "splat_pairs" },
-            [scale],
-            pairs,
-        ));
-        Expr::call(format!("vdot4_{bytes}"), args, ty)
     }
 }
 

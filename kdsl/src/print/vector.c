@@ -298,14 +298,24 @@ static inline vi32 vpairs(vi32 scale) { return (scale & 0xffff) | scale << 16; }
 //: splat_pairs
 static inline vi32 splat_pairs(short scale) { return (vi32)(scale - (vshorts){}); }
 
-//: vdot4_u32 avx2 avx512
-// The sum of four products of bytes, times the scale that both halves of `pairs` hold.
-static inline vi32 vdot4_u32(vu32 a, vi32 b, vi32 pairs) {
-    vi32 halves, sum;
-    asm("vpmaddubsw %2, %1, %0" : "=v"(halves) : "v"(a), "vm"(b));
-    asm("vpmaddwd %2, %1, %0" : "=v"(sum) : "v"(halves), "vm"(pairs));
-    return sum;
+//: pair_products avx2 avx512
+// Products of bytes, with neighbours added.
+static inline vshorts pair_products(vu32 a, vi32 b) { vshorts y; asm("vpmaddubsw %2, %1, %0" : "=v"(y) : "v"(a), "v"(b)); return y; }
+
+//: pair_products
+static inline vshorts pair_products(vu32 a, vi32 b) {
+    return ((vshorts)a & 255) * ((vshorts)b << 8 >> 8) + ((vshorts)a >> 8) * ((vshorts)b >> 8);
 }
+
+//: widen_pairs avx2 avx512
+// The sum of each two shorts, times the scale that both halves of `pairs` hold.
+static inline vi32 widen_pairs(vshorts x, vi32 pairs) { vi32 y; asm("vpmaddwd %2, %1, %0" : "=v"(y) : "v"(x), "v"(pairs)); return y; }
+
+//: widen_pairs
+static inline vi32 widen_pairs(vshorts x, vi32 pairs) { return (((vi32)x << 16 >> 16) + ((vi32)x >> 16)) * (pairs >> 16); }
+
+//: vdot4_u32
+static inline vi32 vdot4_u32(vu32 a, vi32 b, vi32 pairs) { return widen_pairs(pair_products(a, b), pairs); }
 
 //: vdot4_i32 avx2
 static inline vi32 vdot4_i32(vi32 a, vi32 b, vi32 pairs) {
@@ -322,10 +332,10 @@ static inline vi32 vdot4_i32(vi32 a, vi32 b, vi32 pairs) {
     return vdot4_u32((vu32)(((vbytes)a ^ flip) - flip), (vi32)(((vbytes)b ^ flip) - flip), pairs);
 }
 
-//: vdot4_$T
-static inline vi32 vdot4_$T(v$T a, vi32 b, vi32 pairs) {
+//: vdot4_i32
+static inline vi32 vdot4_i32(vi32 a, vi32 b, vi32 pairs) {
     vi32 sum = {};
-    for (int shift = 0; shift < 32; shift += 8) sum += ((vi32)a << shift >> 24) * (b << shift >> 24);
+    for (int shift = 0; shift < 32; shift += 8) sum += (a << shift >> 24) * (b << shift >> 24);
     return sum * (pairs >> 16);
 }
 

@@ -1,0 +1,86 @@
+//! Products of bytes.
+//!
+//! A CPU multiplies bytes into sums of pairs, in 16 bits, and widens those by a second
+//! multiplication. Where masks prove the bytes small, a sum of `dot4`s stays in 16 bits and widens
+//! once, which halves the multiplications.
+
+use super::Lower;
+use crate::{
+    DType,
+    ir::{Binary, Function, Op, ValueId},
+    thread::{Expr, Type},
+};
+
+const WORDS: Type = Type { dtype: DType::I32, vector: true };
+
+/// A sum of `dot4`s of unsigned bytes with one scale.
+struct Sum {
+    pairs: Expr,
+    scale: Option<ValueId>,
+}
+
+/// Bits that cover every byte of an unsigned operand of `dot4`.
+fn byte_mask(f: &Function, id: ValueId) -> u8 {
+    match f.values[id].op {
+        Op::Const(bits) => bits.to_le_bytes().into_iter().fold(0, |all, byte| all | byte),
+        Op::Binary(Binary::And, a, b) => byte_mask(f, a) & byte_mask(f, b),
+        Op::Binary(Binary::Or | Binary::Xor, a, b) => byte_mask(f, a) | byte_mask(f, b),
+        _ => u8::MAX,
+    }
+}
+
+impl Lower<'_> {
+    pub(super) fn dot4(&mut self, words: [ValueId; 2], scale: Option<ValueId>, ty: Type) -> Expr {
+        let bytes = self.f.values[words[0]].dtype;
+        let mut args = words.map(|word| self.value(word).splat_if(ty.vector)).to_vec();
+        if !ty.vector {
+            let scale = scale.map_or(1.into(), |scale| self.value(scale));
+            return Expr::call(format!("dot4_{bytes}"), args, ty) * scale;
+        }
+        args.push(self.scale_pairs(scale));
+        Expr::call(format!("vdot4_{bytes}"), args, ty)
+    }
+
+    /// Whether this vector is a sum of `dot4`s that can stay in 16 bits.
+    pub(super) fn is_short_sum(&self, id: ValueId) -> bool {
+        self.short_bound(id).is_some_and(|(bound, _)| bound <= i16::MAX as usize)
+    }
+
+    pub(super) fn short_sum(&mut self, id: ValueId) -> Expr {
+        let Sum { pairs, scale } = self.pair_sums(id);
+        Expr::call("widen_pairs", [pairs, self.scale_pairs(scale)], WORDS)
+    }
+
+    /// The largest that the sum's pairs can be, and the scale of its terms.
+    fn short_bound(&self, id: ValueId) -> Option<(usize, Option<ValueId>)> {
+        match self.f.values[id].op {
+            Op::Dot4(a, _, scale) if self.f.values[a].dtype == DType::U32 => {
+                Some((2 * 127 * usize::from(byte_mask(self.f, a) & 127), scale))
+            }
+            Op::Binary(Binary::Add, a, b) if self.plan.inlined[a] && self.plan.inlined[b] => {
+                let ((a, scale), (b, other)) = (self.short_bound(a)?, self.short_bound(b)?);
+                (scale == other).then_some((a + b, scale))
+            }
+            _ => None,
+        }
+    }
+
+    fn pair_sums(&mut self, id: ValueId) -> Sum {
+        match self.f.values[id].op {
+            Op::Dot4(a, b, scale) => {
+                let words = [a, b].map(|word| self.value(word).splat_if(true));
+                Sum { pairs: Expr::call("pair_products", words, WORDS), scale }
+            }
+            Op::Binary(_, a, b) => {
+                let (a, b) = (self.pair_sums(a), self.pair_sums(b));
+                Sum { pairs: a.pairs + b.pairs, ..a }
+            }
+            _ => unreachable!("`short_bound` saw only sums and products"),
+        }
+    }
+
+    fn scale_pairs(&mut self, scale: Option<ValueId>) -> Expr {
+        let scale = scale.map_or(1.into(), |scale| self.value(scale));
+        Expr::call(if scale.ty.vector { "vpairs" } else { "splat_pairs" }, [scale], WORDS)
+    }
+}
