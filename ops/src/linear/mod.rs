@@ -1,14 +1,24 @@
 //! A linear layer: `y = activation(x·weightᵀ + bias)`, with a dense or a quantised weight.
 
+mod blocks;
+mod dense_cpu;
+mod dense_gpu;
+mod epilogue;
+pub(crate) mod gemm;
+mod layer;
 pub(crate) mod operator;
+mod plan;
 mod quant;
+mod quantised;
 mod reference;
 mod rival;
 
 use kdsl::DType;
 
-pub use self::quant::Quant;
-use crate::{Result, validate};
+pub use self::{
+    layer::{Layer, Linear},
+    quant::Quant,
+};
 
 /// What a layer applies to its sums.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,12 +35,15 @@ pub enum Activation {
 
 /// How a weight is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Format {
+#[non_exhaustive]
+pub enum Format {
+    /// `[n, k]` floats.
     Dense(DType),
+    /// `[n, bytes of a row]` of `u8`.
     Blocks(Quant),
 }
 
-/// A layer's dimensions, dtypes and attributes.
+/// A layer and a number of rows, as the reference and the rivals see them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Problem {
     pub m: usize,
@@ -45,12 +58,8 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub fn validate(&self) -> Result<()> {
-        validate::positive([("k", self.k), ("n", self.n)])?;
-        validate::floats([("x", Some(self.dtype)), ("bias", self.bias)])?;
-        match self.weight {
-            Format::Dense(dtype) => validate::floats([("weight", Some(dtype))]),
-            Format::Blocks(quant) => quant.row_bytes(self.k).map(drop),
-        }
+    pub fn layer(&self) -> Layer {
+        let Self { k, n, dtype, weight, activation, exact, .. } = *self;
+        Layer { k, n, dtype, weight, activation, exact }
     }
 }

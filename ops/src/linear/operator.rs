@@ -1,16 +1,16 @@
 //! A linear layer, as the harness sees it.
 
 use half::f16;
-use kdsl::Target;
+use kdsl::{DType, Target};
 use kdsl_cases::Dtype;
-use kdsl_runtime::BlasKind;
+use kdsl_runtime::{BlasKind, Queue, Tensor};
 
-use super::{Activation, Format, Problem, Quant, reference, rival};
+use super::{Activation, Format, Problem, Quant, plan, reference, rival};
 use crate::{
-    Error, Result, Tunables,
+    Result, Tunables,
     handwritten::cublas::Cublas,
     harness::{self, Distribution, Expect, Fill, HostTensors, Layout, MetricKind, Operator},
-    harness::{Param, Plan, Port, Rival, Signature},
+    harness::{Param, Plan, Port, Rival, Signature, Tensors},
 };
 
 pub(crate) struct Linear;
@@ -68,15 +68,22 @@ impl Operator for Linear {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        &["schedule", "block"]
+        plan::TUNABLES
     }
 
-    fn plan(&self, _: &harness::Problem, _: Target, _: &Tunables) -> Result<Box<dyn Plan>> {
-        Err(Error::Unavailable("linear has no kernel yet".into()))
+    fn plan(
+        &self,
+        problem: &harness::Problem,
+        target: Target,
+        pinned: &Tunables,
+    ) -> Result<Box<dyn Plan>> {
+        let problem = Problem::from(problem);
+        Ok(Box::new(super::Linear::new(target, problem.layer(), problem.m, pinned)?))
     }
 
-    fn candidates(&self, _: &harness::Problem, _: Target) -> Vec<Tunables> {
-        Vec::new()
+    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
+        let problem = Problem::from(problem);
+        plan::candidates(target, problem.layer(), problem.m)
     }
 
     fn reference<'a>(
@@ -93,7 +100,7 @@ impl Operator for Linear {
     }
 
     fn validate(&self, problem: &harness::Problem) -> Result<()> {
-        Problem::from(problem).validate()
+        Problem::from(problem).layer().validate()
     }
 
     fn adjust(
@@ -123,6 +130,34 @@ impl Operator for Linear {
         let [m, k, n] = problem.sizes(["m", "k", "n"]).map(|size| size as f64);
         vec![(MetricKind::Gflops, 2.0 * m * k * n)]
     }
+}
+
+/// The harness's workspace holds the layer's own, and then the packed weight.
+impl Plan for super::Linear {
+    fn tunables(&self) -> Tunables {
+        self.tunables().clone()
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes() + self.packed_bytes()
+    }
+
+    fn prepare(&self, queue: &Queue, tensors: &Tensors) -> Result<bool> {
+        let Some(packed) = packed(self, tensors)? else { return Ok(false) };
+        self.pack(queue, &tensors["weight"], &packed).map(|()| true)
+    }
+
+    fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {
+        let packed = packed(self, tensors)?;
+        let weight = packed.as_ref().unwrap_or(&tensors["weight"]);
+        let (x, bias, y) = (&tensors["x"], tensors.get("bias"), &tensors["y"]);
+        self.launch(queue, x, weight, bias, y, &tensors.workspace)
+    }
+}
+
+fn packed(linear: &super::Linear, tensors: &Tensors) -> Result<Option<Tensor>> {
+    let (at, bytes) = (linear.workspace_bytes(), linear.packed_bytes());
+    (bytes > 0).then(|| tensors.workspace.carve(at, DType::U8, &[bytes])).transpose()
 }
 
 /// Random bytes, which hide no mistake in unpacking. Only the f16 scales are tamed: they are

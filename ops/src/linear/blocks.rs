@@ -1,0 +1,169 @@
+//! GGML's block formats, decoded in a kernel.
+//!
+//! A weight is packed once into words `[group, block, chunk, row, word]`. A block is 256 weights
+//! (eight of Q8_0's own), and a group is the rows that neighbouring lanes hold. So a lane decodes a
+//! row by itself with constant shifts, and the lanes of a load read adjacent memory.
+
+use kdsl::{Target, prelude::*};
+
+use super::{Quant, dense_cpu::lanes};
+
+/// The weights in a packed block, and the activations that share an int8 step.
+pub(super) const BLOCK: usize = 256;
+
+/// 2²³, in which the last place is 1.
+const WHOLE: f32 = 8_388_608.0;
+
+/// The shape of the packed words of an `[n, k]` weight.
+pub(super) fn packed_shape(target: Target, quant: Quant, n: usize, k: usize) -> [usize; 5] {
+    let (rows, words) = if target.is_cuda() { (16, 4) } else { (lanes(target), 1) };
+    let bytes = quant.block_bytes() * (BLOCK / quant.block_weights());
+    [n.div_ceil(rows), k.div_ceil(BLOCK), bytes.div_ceil(4 * words), rows, words]
+}
+
+/// Packs rows of bytes. What lies past the last row, or past the end of a row, becomes zeros.
+#[kernel]
+pub(super) fn pack_blocks(weight: In<2>, packed: Out<5>, quant: Quant) {
+    let [row, word] = threads([packed.dim(3), packed.dim(4)]);
+    let (group, block) = (packed.axis(0).blocks(1), packed.axis(1).blocks(1));
+    let (row, word) = (packed.axis(3).over(row), packed.axis(4).over(word));
+    for chunk in packed.axis(2).steps(1) {
+        let byte = axis(4);
+        let at = (chunk * word.len() + word) * 4 + byte;
+        let from = match quant {
+            // The eight scales come first, which leaves the quants on word boundaries.
+            Quant::Q8_0 => {
+                let quants = (at + 16) / 32 * 2 + at - 16;
+                block * 272 + select(at.lt(16), at / 2 * 34 + at % 2, quants)
+            }
+            _ => block * quant.block_bytes() + at,
+        };
+        let bytes = weight.load((group * row.len() + row, from)).u32();
+        packed.store((group, block, chunk, row, word), (bytes << (byte * 8).u32()).sum(byte));
+    }
+}
+
+/// The weights in a run, which share their factors.
+pub(super) const fn run_len(quant: Quant) -> usize {
+    if matches!(quant, Quant::Q6K) { 16 } else { 32 }
+}
+
+/// A weight of a run is `unit · scale · quant − offset`.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    pub unit: Tile,
+    /// A small integer, where `unit` is the same for the whole block.
+    pub scale: Option<Tile>,
+    pub offset: Option<Tile>,
+}
+
+/// A packed block of each of some rows.
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub quant: Quant,
+    pub packed: Weights<5>,
+    pub group: Axis,
+    pub block: Axis,
+    pub row: Axis,
+}
+
+impl Block {
+    /// The words that one load fetches for a row.
+    pub fn chunk_len(self) -> usize {
+        self.packed.dim(4)
+    }
+
+    /// The words of the chunk that begins at word `first`.
+    pub fn chunk(self, first: usize, word: Axis) -> Tile {
+        self.packed.load((self.group, self.block, first / self.chunk_len(), self.row, word))
+    }
+
+    fn word(self, at: usize) -> Tile {
+        let len = self.chunk_len();
+        self.packed.load((self.group, self.block, at / len, self.row, at % len))
+    }
+
+    /// The factors of each run, which are computed as they are asked for.
+    #[helper]
+    pub fn runs(self) -> Box<dyn Fn(usize) -> Run> {
+        match self.quant {
+            Quant::Q4K => {
+                let [units, low, middle, high] = [0, 1, 2, 3].map(|at| self.word(at));
+                let (d, dmin) = (half(units, 0), half(units, 1));
+                let top_bits = |word: Tile| word >> 2 & 0x3030_3030;
+                let scales = [low & 0x3f3f_3f3f, high & 0x0f0f_0f0f | top_bits(low)];
+                let minimums = [middle & 0x3f3f_3f3f, high >> 4 & 0x0f0f_0f0f | top_bits(middle)];
+                let pick =
+                    |words: [Tile; 2], run: usize| (words[run / 4] >> (run % 4 * 8) & 63).i32();
+                Box::new(move |run| Run {
+                    unit: d,
+                    scale: Some(pick(scales, run)),
+                    offset: Some(dmin * pick(minimums, run).f32()),
+                })
+            }
+            Quant::Q6K => {
+                let d = half(self.word(52), 0);
+                let middle = 32.0 * d;
+                Box::new(move |run| {
+                    let scale = self.word(48 + run / 4).i32() << (24 - run % 4 * 8) >> 24;
+                    Run { unit: d, scale: Some(scale), offset: Some(middle * scale.f32()) }
+                })
+            }
+            Quant::Q8_0 => Box::new(move |run| Run {
+                unit: half(self.word(run / 2), run % 2),
+                scale: None,
+                offset: None,
+            }),
+        }
+    }
+
+    /// Quants of a run, four to a word as [`dot4`] takes them. A run's quants lie in stretches of
+    /// words, and `words(first)` loads the wanted ones of the stretch that begins at `first`.
+    pub fn quants(self, run: usize, words: impl Fn(usize) -> Tile) -> Tile {
+        let shifted = |word: Tile, by: usize| if by == 0 { word } else { word >> by };
+        match self.quant {
+            Quant::Q4K => shifted(words(4 + run / 2 * 8), run % 2 * 4) & 0x0f0f_0f0f,
+            Quant::Q6K => {
+                let (half, quarter, part) = (run / 8, run / 2 % 4, run % 2);
+                let low = words(16 * half + 4 * (run % 4));
+                let high = words(32 + 8 * half + 4 * part);
+                let high = match quarter {
+                    0 | 1 => high << (4 - 2 * quarter),
+                    _ => shifted(high, 2 * quarter - 4),
+                };
+                shifted(low, quarter / 2 * 4) & 0x0f0f_0f0f | high & 0x3030_3030
+            }
+            Quant::Q8_0 => words(4 + 8 * run).i32(),
+        }
+    }
+
+    /// The weights at positions `k` of a run, in `f32`.
+    #[helper]
+    pub fn weights(self, run: usize, factors: Run, k: Axis) -> Tile {
+        let (word, len) = (k >> 2, self.chunk_len());
+        let quants = self.quants(run, |first| {
+            self.packed.load((
+                self.group,
+                self.block,
+                first / len + word / len,
+                self.row,
+                word % len,
+            ))
+        });
+        // A byte set into the last places of 2²³ needs no conversion, which is slow on a GPU.
+        let (bytes, zero) = match self.quant {
+            Quant::Q8_0 => (quants.u32() ^ 0x8080_8080u32, WHOLE + 128.0),
+            _ => (quants, WHOLE),
+        };
+        let quant =
+            (bytes >> ((k & 3) * 8).u32() & 255 | WHOLE.to_bits()).bitcast(DType::F32) - zero;
+        let scaled = factors.scale.map_or(factors.unit, |scale| factors.unit * scale.f32()) * quant;
+        factors.offset.map_or(scaled, |offset| scaled - offset)
+    }
+}
+
+/// One of a word's two `f16`s.
+fn half(word: Tile, which: usize) -> Tile {
+    let word = if which == 0 { word } else { word >> 16 };
+    word.cast(DType::U16).bitcast(DType::F16).f32()
+}

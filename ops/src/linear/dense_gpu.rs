@@ -1,0 +1,134 @@
+//! Dense products on a GPU.
+
+use kdsl::prelude::*;
+
+use super::{Activation, epilogue::Epilogue};
+
+/// How a GPU's blocks cut a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Tiling {
+    pub block_m: usize,
+    pub block_n: usize,
+    pub block_k: usize,
+    pub warps: usize,
+    pub stages: usize,
+}
+
+/// `y = epilogue(x·wᵀ)`, a tile to a block. The strides say which operands are transposed.
+#[kernel]
+pub(super) fn matmul(
+    x: In<2>,
+    w: In<2>,
+    bias: Option<In<1>>,
+    slope_at: Option<In<2>>,
+    saved: Option<Out<2>>,
+    y: Out<2>,
+    scale: Scalar<f32>,
+    activation: Activation,
+    tiling: Tiling,
+) {
+    let (m, n) = (x.axis(0).blocks(tiling.block_m), w.axis(0).blocks(tiling.block_n));
+    let sums = tile_product(x, w, [m, n, x.axis(1)], tiling);
+    let [m, n] = spread([m, n], 16 / y.dtype().size());
+    Epilogue { bias, activation, saved, slope_at, y }.store(m, n, scale * sums.to((m, n)));
+}
+
+/// [`matmul`] where tiles are too few to fill the card: each block sums a `share` of k, and the
+/// last to finish adds the shares up in order.
+#[kernel]
+pub(super) fn matmul_split_k(
+    x: In<2>,
+    w: In<2>,
+    bias: Option<In<1>>,
+    slope_at: Option<In<2>>,
+    saved: Option<Out<2>>,
+    y: Out<2>,
+    scale: Scalar<f32>,
+    partials: Out<3>,
+    finished: Out<2>,
+    activation: Activation,
+    tiling: Tiling,
+    share: usize,
+) {
+    let (m, n) = (x.axis(0).blocks(tiling.block_m), w.axis(0).blocks(tiling.block_n));
+    let part = partials.axis(0).blocks(1);
+    let k = x.axis(1).range(part * share, (part + 1) * share);
+    let sums = tile_product(x, w, [m, n, k], tiling);
+    let [m, n] = spread([m, n], 4);
+    partials.store((part, m, n), sums.to((m, n)));
+    last_block(part, finished, (m.block(), n.block()), || {
+        let mut total = Var::zeros((m, n));
+        for part in partials.axis(0).steps(1) {
+            total += partials.load((part, m, n));
+        }
+        Epilogue { bias, activation, saved, slope_at, y }.store(m, n, scale * total.get());
+    });
+}
+
+/// Whether tensor cores multiply these types without rounding either.
+pub(super) fn suits_tensor_cores(x: DType, w: DType) -> bool {
+    x == w && x != DType::F32
+}
+
+#[helper]
+fn tile_product(x: In<2>, w: In<2>, axes: [Axis; 3], tiling: Tiling) -> Tile {
+    match suits_tensor_cores(x.dtype(), w.dtype()) {
+        true => on_tensor_cores(x, w, axes, tiling),
+        false => in_f32(x, w, axes, tiling),
+    }
+}
+
+#[helper]
+fn on_tensor_cores(x: In<2>, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> Tile {
+    let down = if tiling.block_m >= 64 && tiling.warps.is_multiple_of(2) { 2 } else { 1 };
+    let [warp_m, warp_n, row, col] = threads([down, tiling.warps / down, 8, 4]);
+    let m = m.over(warp_m).over(row);
+    let n = n.over(warp_n).over(col).vector(2);
+    let mut acc = Var::zeros((m, n));
+    for k in k.steps(tiling.block_k).stages(tiling.stages).over(col).vector(2) {
+        let (xs, ws) = (x.view((m, k)).stage(), w.view((n, k)).stage());
+        acc += dot(xs.load(), ws, k);
+    }
+    acc.get()
+}
+
+#[helper]
+fn in_f32(x: In<2>, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> Tile {
+    let [row, col] = threads([2 * tiling.warps, 16]);
+    let (m, n) = (m.over(row), n.over(col));
+    let mut acc = Var::zeros((m, n));
+    for k in k.steps(tiling.block_k).stages(tiling.stages) {
+        let (xs, ws) = (x.view((m, k)).stage(), w.view((n, k)).stage());
+        for k in k.steps(4).vector(4) {
+            acc += dot(xs.with(k).load(), ws.with(k), k);
+        }
+    }
+    acc.get()
+}
+
+/// A few tokens against weights that are read once: a warp takes `rows` of them, and its lanes
+/// stripe k with `loads` 16-byte loads in flight for each.
+#[kernel]
+pub(super) fn gemv(
+    x: In<2>,
+    w: Weights<2>,
+    bias: Option<Weights<1>>,
+    y: Out<2>,
+    activation: Activation,
+    tokens: usize,
+    rows: usize,
+    warps: usize,
+    loads: usize,
+) {
+    let [warp, lane] = threads([warps, 32]);
+    let n = w.axis(0).blocks(warps * rows).over(warp);
+    let m = x.axis(0).blocks(tokens);
+    let vector = 16 / w.dtype().size();
+    let k = x.axis(1).over(lane).vector(vector);
+    let mut acc = Var::zeros((m, n, k.rest()));
+    for k in k.steps(32 * vector * loads) {
+        let w = w.load((n, k));
+        acc += (x.load((m, k)).f32() * w.f32()).partial(k);
+    }
+    Epilogue::forward(bias, activation, y).store(m, n, acc.get().sum(k.rest()));
+}

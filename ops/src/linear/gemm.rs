@@ -1,0 +1,171 @@
+//! Plans a dense product of any strides, for `linear` and for the operators that train.
+
+use kdsl::{DType, Isa, Target};
+use kdsl_runtime::{Queue, Tensor};
+
+use super::{
+    Activation,
+    dense_cpu::{Blocking, MatmulPacked, lanes},
+    dense_gpu::{Matmul, MatmulSplitK, Tiling, suits_tensor_cores},
+};
+use crate::{Error, Result, Tunables, choices::Choices};
+
+/// Blocks enough for the largest cards.
+const FULL_GRID: usize = 128;
+/// Split-K's counters lead the workspace and always end as zeros, so products that run one after
+/// another can share a workspace.
+const COUNTERS: usize = 1024;
+const COUNTER_BYTES: usize = 4 * COUNTERS;
+
+/// `y[m, n] = epilogue(Σₖ x[m, k] · w[n, k])`, summed in `f32`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gemm {
+    schedule: Schedule,
+    workspace_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Schedule {
+    Packed(Blocking),
+    Tiled(Tiling),
+    SplitK { tiling: Tiling, parts: usize, share: usize },
+}
+
+/// What a product does to its sums before it stores them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fused<'a> {
+    /// Multiplies them first.
+    pub scale: Option<f32>,
+    /// `[n]`, added next.
+    pub bias: Option<&'a Tensor>,
+    pub activation: Activation,
+    /// `[m, n]`, which receives the activation's argument.
+    pub saved: Option<&'a Tensor>,
+    /// `[m, n]`. With it, the sums are multiplied by the activation's slope there instead.
+    pub slope_at: Option<&'a Tensor>,
+}
+
+impl Gemm {
+    /// The default plan for up to `m` rows, given the dtypes of `x` and `w`.
+    #[allow(dead_code)]
+    pub fn new(target: Target, shape: [usize; 3], dtypes: [DType; 2]) -> Result<Self> {
+        let split = Self::prefers_split(target, shape, dtypes);
+        Self::choose(target, shape, dtypes, split, &mut Choices::new(&Tunables::new()))
+    }
+
+    pub(super) fn prefers_split(target: Target, shape: [usize; 3], dtypes: [DType; 2]) -> bool {
+        target.is_cuda() && default_parts(shape, default_tiling(shape, dtypes)) > 1
+    }
+
+    pub(super) fn choose(
+        target: Target,
+        shape @ [m, k, n]: [usize; 3],
+        dtypes: [DType; 2],
+        split: bool,
+        choices: &mut Choices<'_>,
+    ) -> Result<Self> {
+        if !target.is_cuda() {
+            let schedule = Schedule::Packed(blocking(target, shape, choices)?);
+            return Ok(Self { schedule, workspace_bytes: 0 });
+        }
+        let default = default_tiling(shape, dtypes);
+        let tiling = Tiling {
+            block_m: choices.count("block_m", default.block_m)?,
+            block_n: choices.count("block_n", default.block_n)?,
+            block_k: choices.count("block_k", default.block_k)?,
+            warps: choices.count("warps", default.warps)?,
+            stages: choices.count("stages", default.stages)?,
+        };
+        if !split {
+            return Ok(Self { schedule: Schedule::Tiled(tiling), workspace_bytes: 0 });
+        }
+        if tiles(shape, tiling) > COUNTERS {
+            return Err(Error::Limit(format!("schedule `split-k` takes up to {COUNTERS} tiles")));
+        }
+        let parts = choices.count("splits", default_parts(shape, tiling).max(2))?;
+        let share = k.div_ceil(parts).next_multiple_of(tiling.block_k);
+        let parts = k.div_ceil(share);
+        let workspace_bytes = COUNTER_BYTES + 4 * parts * m * n;
+        Ok(Self { schedule: Schedule::SplitK { tiling, parts, share }, workspace_bytes })
+    }
+
+    /// The size of the workspace, which must start as zeros.
+    pub fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes
+    }
+
+    /// `x` is `[m, k]` and `w` is `[n, k]`; either may be a transposed view. `y` has any float type.
+    pub fn launch(
+        &self,
+        queue: &Queue,
+        [x, w, y]: [&Tensor; 3],
+        Fused { scale, bias, activation, saved, slope_at }: Fused<'_>,
+        workspace: &Tensor,
+    ) -> Result<()> {
+        let scale = scale.unwrap_or(1.0);
+        match self.schedule {
+            Schedule::Packed(blocking) => {
+                let x_is_transposed = matches!(x.strides(), &[1, along_k] if along_k > 1);
+                let kernel = MatmulPacked { activation, blocking, x_is_transposed };
+                queue.launch(kernel.bind(x, w, bias, slope_at, saved, y, scale))
+            }
+            Schedule::Tiled(tiling) => queue
+                .launch(Matmul { activation, tiling }.bind(x, w, bias, slope_at, saved, y, scale)),
+            Schedule::SplitK { tiling, parts, share } => {
+                let (m, n) = (y.shape()[0], y.shape()[1]);
+                let across = n.div_ceil(tiling.block_n);
+                let finished = workspace.carve(0, DType::I32, &[COUNTERS / across, across])?;
+                let partials = workspace.carve(COUNTER_BYTES, DType::F32, &[parts, m, n])?;
+                let (partials, kernel) =
+                    (partials.dynamic(1)?, MatmulSplitK { activation, tiling, share });
+                queue.launch(
+                    kernel.bind(x, w, bias, slope_at, saved, y, scale, &partials, &finished),
+                )
+            }
+        }
+    }
+}
+
+fn tiles([m, _, n]: [usize; 3], tiling: Tiling) -> usize {
+    m.div_ceil(tiling.block_m) * n.div_ceil(tiling.block_n)
+}
+
+/// The largest tile that still fills the card. Each fits the 99 KB of the smallest cards.
+fn default_tiling(shape @ [m, ..]: [usize; 3], [x, w]: [DType; 2]) -> Tiling {
+    let tensor_cores = suits_tensor_cores(x, w);
+    let block_k = if tensor_cores { 64 } else { 16 };
+    let tiling =
+        |block_m, block_n, warps, stages| Tiling { block_m, block_n, block_k, warps, stages };
+    let large = [tiling(128, 128, 8, 3), tiling(64, 128, 4, 3)];
+    let fills = |large: &Tiling| m >= large.block_m && tiles(shape, *large) >= FULL_GRID;
+    let small = tiling(m.clamp(16, 64).next_power_of_two(), 64, 4, 4);
+    large.into_iter().find(fills).unwrap_or(small)
+}
+
+/// Shares of k that fill the card, each long enough to repay its trip through memory.
+fn default_parts(shape @ [_, k, _]: [usize; 3], tiling: Tiling) -> usize {
+    (2 * FULL_GRID / tiles(shape, tiling).max(1)).min(k / 512).clamp(1, 16)
+}
+
+/// The length of equal pieces of at most about `most`, each a multiple of `unit`.
+pub(super) fn even_pieces(len: usize, most: usize, unit: usize) -> usize {
+    len.div_ceil(len.div_ceil(most).max(1)).max(1).next_multiple_of(unit)
+}
+
+fn blocking(target: Target, [m, k, n]: [usize; 3], choices: &mut Choices<'_>) -> Result<Blocking> {
+    // The sums fill three quarters of the registers, and the operands the rest.
+    let (tokens, vectors) = match target {
+        Target::Cpu(Isa::Avx512) => (12, 2),
+        Target::Cpu(Isa::Avx2) => (6, 2),
+        _ => (4, 2),
+    };
+    let tokens = choices.count("tokens", tokens)?;
+    let rows = choices.count("rows", vectors * lanes(target))?;
+    Ok(Blocking {
+        block_m: choices.count("block_m", even_pieces(m, 264, tokens))?,
+        block_n: choices.count("block_n", even_pieces(n, (n / 4).clamp(rows, 192), rows))?,
+        block_k: choices.count("block_k", even_pieces(k, 256, lanes(target)))?,
+        tokens,
+        rows,
+    })
+}

@@ -1,0 +1,195 @@
+//! Products with packed block formats. The GEMVs serve both a GPU and a CPU, whose SIMD lanes take
+//! the rows that a GPU's threads do.
+
+use itertools::Itertools;
+use kdsl::prelude::*;
+
+use super::{
+    Activation, Quant,
+    blocks::{BLOCK, Block, run_len},
+    epilogue::Epilogue,
+};
+
+/// How the blocks of a GEMV cut its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Sharing {
+    /// The tokens and the groups of rows that a block takes.
+    pub block_m: usize,
+    pub groups: usize,
+    /// The tokens that share one decoding of the weights.
+    pub tokens: usize,
+    /// The threads that share a row.
+    pub slices: usize,
+}
+
+/// Rounds each block of activations to int8 `quants` with a step of its own, and sums each run of
+/// the rounded values.
+#[kernel]
+pub(super) fn round_activations(
+    x: In<2>,
+    quants: Out<3>,
+    steps: Out<2>,
+    run_sums: Out<3>,
+    tokens: usize,
+    blocks: usize,
+) {
+    let (runs, len) = (run_sums.dim(2), BLOCK / run_sums.dim(2));
+    let [outer, inner] = threads([runs, len / 8]);
+    let (run, k) = (run_sums.axis(2).over(outer), axis(len).over(inner).vector(8));
+    let (m, block) = (x.axis(0).blocks(tokens), steps.axis(1).blocks(blocks));
+    for m in m.steps(1) {
+        for block in block.steps(1) {
+            let x = x.load((m, block * BLOCK + run * len + k)).f32();
+            let step = (x.abs().max((run, k)) / 127.0).maximum(f32::MIN_POSITIVE);
+            let rounded = (x * (1.0 / step)).round();
+            let sums = rounded.sum(k);
+            quants.store((m, block, run * len + k), rounded.i32());
+            run_sums.store((m, block, run), step * sums);
+            // An integer can't be NaN, so the step carries it to the row's outputs.
+            steps.store((m, block), step + 0.0 * sums.sum(run));
+        }
+    }
+}
+
+/// Multiplies in integers, by the outputs of [`round_activations`].
+#[kernel]
+pub(super) fn gemv_int8(
+    quants: In<3>,
+    steps: In<2>,
+    run_sums: In<3>,
+    packed: Weights<5>,
+    bias: Option<Weights<1>>,
+    y: Out<2>,
+    quant: Quant,
+    activation: Activation,
+    sharing: Sharing,
+) {
+    let epilogue = Epilogue::forward(bias, activation, y);
+    let quants = quants.bitcast(DType::I32);
+    each_block(quant, packed, epilogue, sharing, |m, w| {
+        let (runs, words) = (w.runs(), run_len(quant) / 4);
+        let word = packed.axis(4).vector(w.chunk_len());
+        let mut whole = Var::full((m, w.block, w.row), 0);
+        let mut scaled = Var::zeros((m, w.block, w.row));
+        let factors = (0..BLOCK / run_len(quant)).map(|run| {
+            let factors = runs(run);
+            let firsts = (0..words).step_by(w.chunk_len());
+            let ws = firsts.clone().map(|at| w.quants(run, |first| w.chunk(first + at, word)));
+            let ws = ws.collect_vec();
+            let xs = firsts.map(|at| quants.load((m, w.block, run * words + at + word)));
+            let product = dot_run(ws.into_iter().zip(xs), word, factors.scale);
+            match factors.scale {
+                Some(_) => whole += product,
+                None => scaled += factors.unit * product.f32(),
+            }
+            factors
+        });
+        let Some(last) = factors.last().filter(|last| last.scale.is_some()) else {
+            return steps.load((m, w.block)) * scaled.get();
+        };
+        let offsets = (0..BLOCK / run_len(quant)).filter_map(|run| Some((run, runs(run).offset?)));
+        let offsets = offsets.collect_vec();
+        let product = steps.load((m, w.block)) * last.unit * whole.get().f32();
+        offsets
+            .into_iter()
+            .fold(product, |sum, (run, offset)| sum - offset * run_sums.load((m, w.block, run)))
+    });
+}
+
+/// Σ `w · x` over the bytes of some words, times the run's scale.
+fn dot_run(words: impl Iterator<Item = (Tile, Tile)>, word: Axis, scale: Option<Tile>) -> Tile {
+    // A CPU widens its products by a multiplication anyway, and a GPU has none to spare.
+    let (each, once) = if target().is_cuda() { (None, scale) } else { (scale, None) };
+    let products = words.map(|(w, x)| each.map_or_else(|| dot4(w, x), |by| dot4_scaled(w, x, by)));
+    let sum = products.tree_reduce(|a, b| a + b).expect("a run has words").sum(word);
+    once.map_or(sum, |scale| sum * scale)
+}
+
+/// Multiplies in `f32`, with the activations as they are.
+#[kernel]
+pub(super) fn gemv_exact(
+    x: In<2>,
+    packed: Weights<5>,
+    bias: Option<Weights<1>>,
+    y: Out<2>,
+    quant: Quant,
+    activation: Activation,
+    sharing: Sharing,
+) {
+    each_block(quant, packed, Epilogue::forward(bias, activation, y), sharing, |m, w| {
+        let (runs, len) = (w.runs(), run_len(quant));
+        let mut sums = Var::zeros((m, w.block, w.row));
+        for run in 0..BLOCK / len {
+            let factors = runs(run);
+            for k in axis(len).steps(4).vector(w.chunk_len()) {
+                let weights = w.weights(run, factors, k);
+                sums += (x.load((m, w.block * BLOCK + run * len + k)).f32() * weights).sum(k);
+            }
+        }
+        sums.get()
+    });
+}
+
+/// Sums `product(tokens, block)` over the blocks of each row, and stores that.
+#[helper]
+fn each_block(
+    quant: Quant,
+    packed: Weights<5>,
+    epilogue: Epilogue,
+    sharing: Sharing,
+    product: impl Fn(Axis, Block) -> Tile,
+) {
+    let rows = packed.dim(3);
+    let [slice, row] = threads([sharing.slices, rows]);
+    let m = epilogue.y.axis(0).blocks(sharing.block_m);
+    let group = packed.axis(0).blocks(sharing.groups);
+    let row = packed.axis(3).over(row).vector(if target().is_cuda() { 1 } else { rows });
+    let block = packed.axis(1).over(slice);
+    for group in group.steps(1) {
+        for m in m.steps(sharing.tokens) {
+            let mut acc = Var::zeros((m, block.rest(), row));
+            for block in block.steps(sharing.slices) {
+                acc += product(m, Block { quant, packed, group, block, row }).partial(block);
+            }
+            epilogue.store(m, group * rows + row, acc.get().sum(block.rest()));
+        }
+    }
+}
+
+/// Rounds activations to `bf16`, which errs less than int8 does, and pads them to whole blocks.
+#[kernel]
+pub(super) fn narrow_activations(x: In<2>, narrow: Out<2>) {
+    let [lane] = threads([128]);
+    let (m, k) = (x.axis(0).blocks(1), narrow.axis(1).blocks(1024).over(lane).vector(8));
+    narrow.store((m, k), x.load((m, k.index())));
+}
+
+/// Many tokens on tensor cores. Each warp decodes a group of rows straight into its fragments.
+#[kernel]
+pub(super) fn matmul_blocks(
+    x: In<2>,
+    packed: Weights<5>,
+    bias: Option<Weights<1>>,
+    y: Out<2>,
+    quant: Quant,
+    activation: Activation,
+    block_m: usize,
+    warps: usize,
+    stages: usize,
+) {
+    let [warp, row, col] = threads([warps, 8, 4]);
+    let group = packed.axis(0).blocks(warps).over(warp);
+    let m = x.axis(0).blocks(block_m).over(col).vector(2);
+    let (row, len) = (packed.axis(3).over(row), run_len(quant));
+    let k = axis(len).over(col).vector(2);
+    let mut acc = Var::zeros((group, row, m));
+    for block in packed.axis(1).steps(1).stages(stages) {
+        let w = Block { quant, packed, group, block, row };
+        let runs = w.runs();
+        for run in 0..BLOCK / len {
+            let xs = x.view((m, block * BLOCK + run * len + k)).stage();
+            acc += dot(w.weights(run, runs(run), k).bf16(), xs, k);
+        }
+    }
+    Epilogue::forward(bias, activation, y).store(m, group * row.len() + row, acc.get());
+}
