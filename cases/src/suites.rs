@@ -17,6 +17,8 @@ const SUITES: &[(&str, &str)] = embed![
     "linear",
     "attention",
     "attention-backward",
+    "grkan",
+    "grkan-backward",
     "minimax-m3",
     "glm-5.2",
     "minimax-m2.5",

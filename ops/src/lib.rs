@@ -4,6 +4,7 @@ pub mod attention;
 mod choices;
 mod exact;
 pub mod gated_rel_pos_bias;
+pub mod grkan;
 mod handwritten;
 #[doc(hidden)]
 pub mod harness;
@@ -13,6 +14,7 @@ pub mod router;
 pub mod router_topk;
 pub mod skip_rmsnorm;
 mod teams;
+mod sums;
 mod tunables;
 mod validate;
 

@@ -1,6 +1,8 @@
 //! f64 arithmetic that the references share.
 
 #[cfg(test)]
+pub(crate) mod slopes;
+#[cfg(test)]
 pub(crate) mod testing;
 
 use std::ops::Range;

@@ -77,6 +77,12 @@ impl<'a> Kernel<'a> {
         self
     }
 
+    /// Passes the workspace, of which the kernel uses this many bytes.
+    pub fn workspace(mut self, bytes: usize) -> Self {
+        self.arguments.push(Argument::Workspace(bytes));
+        self
+    }
+
     /// The function `entry` of `source`, on `blocks` blocks of `threads` threads.
     ///
     /// # Safety
@@ -185,6 +191,15 @@ impl Launches {
 impl Plan for Launches {
     fn tunables(&self) -> Tunables {
         self.tunables.clone()
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        let arguments = self.launches.iter().flat_map(|launch| &launch.arguments);
+        let bytes = |argument: &Argument| match *argument {
+            Argument::Workspace(bytes) => bytes,
+            _ => 0,
+        };
+        arguments.map(bytes).max().unwrap_or(0)
     }
 
     fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {

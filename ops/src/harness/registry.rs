@@ -13,6 +13,8 @@ pub static OPERATORS: &[&dyn Operator] = &[
     &crate::linear::operator::Linear,
     &crate::attention::operator::Forward,
     &crate::attention::operator::Backward,
+    &crate::grkan::operator::Direction::Forward,
+    &crate::grkan::operator::Direction::Backward,
 ];
 
 /// The operator of this name or ONNX name.

@@ -1,0 +1,54 @@
+//! How both directions choose their tiles. Only the shape decides, so a card's bits are any card's.
+
+use kdsl::Target;
+
+use super::{Shape, kernels::Tiling};
+use crate::{
+    Error, Result, Tunables,
+    choices::{Choices, Schedule},
+    handwritten::combinations,
+};
+
+pub(super) const TUNABLES: &[&str] = &["schedule", "block", "rows_per_block"];
+
+/// About this many elements are worth handing to another CPU thread.
+const CPU_BLOCK_ELEMENTS: usize = 8192;
+/// The most 16-byte vectors of a tensor that a GPU thread has in flight.
+const HELD: usize = 4;
+
+pub(super) fn choose(
+    target: Target,
+    shape: &Shape,
+    pinned: &Tunables,
+    most_blocks: usize,
+) -> Result<(Tiling, Tunables)> {
+    shape.validate()?;
+    let mut choices = Choices::new(pinned);
+    choices.schedule(&[Schedule { name: "tiled", tunables: TUNABLES, lacks: None }], "tiled")?;
+    let channels = shape.channels();
+    let mut tiling = if target.is_cuda() {
+        let block = choices.count("block", 128)?;
+        if !block.is_multiple_of(32) {
+            return Err(Error::Limit(format!("`block` is {block}, but should be whole warps")));
+        }
+        let vector = 1 << (channels | (16 / shape.dtype.size())).trailing_zeros();
+        let lanes = (channels / vector).div_ceil(HELD - 1).next_power_of_two().min(32);
+        let step = channels.min(HELD * lanes * vector);
+        Tiling { block, lanes, vector, step, rows_per_block: block / lanes }
+    } else {
+        let (vector, rows) = (target.vector_bytes() / 4, CPU_BLOCK_ELEMENTS.div_ceil(channels));
+        Tiling { block: 32, lanes: 32, vector, step: vector, rows_per_block: rows }
+    };
+    let fewest_rows = shape.rows.div_ceil(most_blocks.div_ceil(shape.groups)).max(1);
+    let rows = fewest_rows.next_multiple_of(tiling.rows_per_block).min(1 << 20);
+    tiling.rows_per_block = choices.count("rows_per_block", rows)?;
+    Ok((tiling, choices.chosen))
+}
+
+pub(super) fn candidates(target: Target) -> Vec<Tunables> {
+    let rows = ("rows_per_block", &[8, 16, 32, 64, 128][..]);
+    match target.is_cuda() {
+        true => combinations(&[("block", &[64, 128, 256]), rows]),
+        false => combinations(&[rows]),
+    }
+}
