@@ -90,8 +90,9 @@ pub(crate) fn grkan_backward(
     tiling: Tiling,
 ) {
     let [row, lane] = threads([tiling.block / tiling.lanes, tiling.lanes]);
-    let (r, g) = (x.axis(0).blocks(tiling.rows_per_block), x.axis(1).blocks(1));
-    let (r, c) = (r.over(row), x.axis(2).over(lane).vector(tiling.vector));
+    let (part, g) = (parts_b.axis(0).blocks(1), x.axis(1).blocks(1));
+    let r = axis(tiling.rows_per_block).over(row);
+    let c = x.axis(2).over(lane).vector(tiling.vector);
     let rational = Rational::load(a, b, g);
     let a_slope: [_; 5] = from_fn(|i| rational.a[i + 1] * (i + 1) as f32);
     let b_slope: [_; 4] = from_fn(|j| rational.b[j] * (j + 1) as f32);
@@ -99,12 +100,14 @@ pub(crate) fn grkan_backward(
 
     for r in r.steps(row.len()) {
         for c in c.steps(tiling.step) {
-            let (x, dy) = (x.load((r, g, c)).f32(), dy.load((r, g, c)).f32());
+            // Past the last row `dy` loads as 0, and so adds nothing.
+            let at = (part * tiling.rows_per_block + r, g, c);
+            let (x, dy) = (x.load(at).f32(), dy.load(at).f32());
             let (size, (y, over_q)) = (x.abs(), rational.at(x));
             let weight = dy * over_q;
             if let Some(dx) = dx {
                 let (p_slope, q_slope) = (horner(&a_slope, x), sign(x) * horner(&b_slope, size));
-                dx.store((r, g, c), weight * (p_slope - y * q_slope));
+                dx.store(at, weight * (p_slope - y * q_slope));
             }
             let (mut a_term, mut b_term) = (weight, -weight * y);
             for sum in &mut sum[..6] {
@@ -121,9 +124,9 @@ pub(crate) fn grkan_backward(
     let (i, j, sums) = (axis(6), axis(4), sum.each_ref().map(Var::get));
     let block_a = stack(&sums[..6], i).sum((r.rest(), c.rest()));
     let block_b = stack(&sums[6..], j).sum((r.rest(), c.rest()));
-    parts_a.store((r.block() * x.dim(1) + g, i), block_a);
-    parts_b.store((r.block(), g * 4 + j), block_b * sign(b.load((g, j))));
-    last_block((r, g), arrived, 0, || {
+    parts_a.store((part * x.dim(1) + g, i), block_a);
+    parts_b.store((part, g * 4 + j), block_b * sign(b.load((g, j))));
+    last_block((part, g), arrived, 0, || {
         add_rows(*parts_a, da, scale, tiling.block);
         add_rows(*parts_b, db, scale, tiling.block);
     });

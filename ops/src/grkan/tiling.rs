@@ -36,7 +36,8 @@ pub(super) fn choose(
         let step = channels.min(HELD * lanes * vector);
         Tiling { block, lanes, vector, step, rows_per_block: block / lanes }
     } else {
-        let (vector, rows) = (target.vector_bytes() / 4, CPU_BLOCK_ELEMENTS.div_ceil(channels));
+        let vector = target.vector_bytes() / 4;
+        let rows = CPU_BLOCK_ELEMENTS.div_ceil(channels).next_power_of_two().min(shape.rows.max(1));
         Tiling { block: 32, lanes: 32, vector, step: vector, rows_per_block: rows }
     };
     let fewest_rows = shape.rows.div_ceil(most_blocks.div_ceil(shape.groups)).max(1);
