@@ -96,6 +96,9 @@ fn header<K: Kernel>(kernel: &K, args: &[Arg<TensorSpec>], f: &Function) -> Vec<
     lines.push(format!("  {}", tensors.format(", ")));
     let counts = f.grid.iter().map(|(_, (cut, _))| match cut.extent {
         Size::Static(extent) => extent.div_ceil(cut.piece).to_string(),
+        Size::Dim { param, axis } if cut.piece == 1 => {
+            format!("{}.dim({axis})", K::PARAMS[param].name)
+        }
         Size::Dim { param, axis } => {
             format!("ceil({}.dim({axis}) / {})", K::PARAMS[param].name, cut.piece)
         }

@@ -1,4 +1,5 @@
-//! How a GPU's block shares out rows, for operators that move them at memory speed.
+//! What operators that move rows at memory speed share: how a GPU's block deals them out, and when
+//! a CPU streams them.
 
 use kdsl::DType;
 
@@ -7,6 +8,11 @@ use crate::{Result, choices::Choices};
 /// A word is the most that a thread moves at once.
 pub(crate) const WORD_BYTES: usize = 16;
 pub(crate) const MAX_BLOCK: usize = 1024;
+
+/// A CPU streams an output of this many KiB: with its inputs it would crowd a shared cache.
+pub(crate) const STREAM_KB: usize = 8 << 10;
+/// Always, and as good as never.
+pub(crate) const STREAM_CANDIDATES: [usize; 2] = [1, 1 << 20];
 
 const SECTOR_BYTES: usize = 32;
 const WARP: usize = 32;

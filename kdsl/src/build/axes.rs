@@ -16,6 +16,8 @@ const MAX_CUTS: usize = 8;
 const MAX_PIECE: usize = (i32::MAX as usize - MAX_DIM) / 4;
 /// Bytes in the pieces by which a GPU moves memory.
 const SECTOR: usize = 32;
+/// On a CPU, a shorter row loses more at its two masked ends than it gains by being aligned.
+const MIN_SHIFTED_VECTORS: usize = 32;
 
 impl Builder {
     /// Factors the thread index, the last digit varying fastest. `declared` is the thread count of
@@ -259,18 +261,19 @@ impl Builder {
         Ok(self.f.affine(bound))
     }
 
-    /// Moves the origin back to the sector in which `row` begins, where that helps.
+    /// Moves the origin back to the sector, or a CPU's vector, in which `row` begins, where that helps.
     pub fn aligned_to(&mut self, id: AxisId, row: &Access) -> Result<AxisId> {
         self.require_whole(id, "aligned_to")?;
         let buffer = &self.f.buffers[row.buffer];
-        let (size, aligned) = (buffer.dtype.size(), buffer.align == 16);
-        let modulus = SECTOR / size;
+        let (size, aligned, lanes) = (buffer.dtype.size(), buffer.align == 16, self.f.lanes());
+        let (modulus, vector, shortest) = match self.f.is_cuda() {
+            true => (SECTOR / size, 16 / size, 1),
+            false => (lanes, lanes, MIN_SHIFTED_VECTORS * lanes),
+        };
         let (offset, dynamic) = self.f.offset(row);
         let known = gcd(self.f.multiple(&offset), modulus as u64) as usize;
-        let span = self.f.axes[id].span;
-        let Some(span) =
-            span.filter(|_| self.f.is_cuda() && aligned && dynamic == 0 && known * size < 16)
-        else {
+        let helps = |&span: &usize| aligned && dynamic == 0 && known < vector && span >= shortest;
+        let Some(span) = self.f.axes[id].span.filter(helps) else {
             return Ok(self.derive(id, |_| {}));
         };
         let offset = self.affine(offset.map(|n| n.rem_euclid(modulus as i64)), &[])?;

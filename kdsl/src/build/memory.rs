@@ -193,6 +193,7 @@ impl Builder {
             dims: dims.iter().copied().map(Size::Static).collect(),
             align: 16,
             wide: false,
+            streams_from: None,
         });
         let index = axes.iter().map(|&axis| Atom::Local(axis).into()).collect();
         Ok(Access { buffer, index, trusted: 0, axes, peer: None })

@@ -12,6 +12,13 @@ pub struct Less {
     pub edge_of: Option<AxisId>,
 }
 
+impl Less {
+    /// `high - low`, which is positive where it holds.
+    pub fn slack(&self) -> Affine {
+        self.high.clone() - self.low.clone()
+    }
+}
+
 /// A load from shared memory seen as 8×8 matrices of 16-bit elements, for `ldmatrix`.
 #[derive(Clone, Copy)]
 pub struct Matrices {
@@ -70,7 +77,7 @@ impl Function {
     /// The length, a power of two, of the aligned runs along a vector in which `less` holds for all
     /// elements or for none.
     pub fn uniform_run(&self, less: &Less, axis: AxisId) -> usize {
-        let (slack, vector) = (less.high.clone() - less.low.clone(), self.axes[axis].vector);
+        let (slack, vector) = (less.slack(), self.axes[axis].vector);
         let edge = match self.slope(&slack, axis) {
             Some(0) => return vector,
             Some(-1) => slack,

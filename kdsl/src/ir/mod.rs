@@ -179,6 +179,8 @@ pub struct Buffer {
     /// The power of two that divides the address.
     pub align: usize,
     pub wide: bool,
+    /// The size in bytes from which a CPU's stores go round its caches.
+    pub streams_from: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -155,8 +155,9 @@ impl Axis {
     }
 
     /// Begins the piece at the aligned address before `row`, a view of a row's first element, and
-    /// masks what precedes the row. Rows of odd length then move 16 bytes at a time, in every
-    /// tensor whose rows begin alike. It changes nothing where rows are aligned, or on a CPU.
+    /// masks what precedes the row. Rows of odd length then move 16 bytes at a time (on a CPU, in
+    /// aligned vectors), in every tensor whose rows begin alike. It changes nothing where rows are
+    /// aligned, or too short to gain.
     #[track_caller]
     pub fn aligned_to(self, row: View) -> Self {
         self.then(|t, axis| {

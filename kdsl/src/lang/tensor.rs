@@ -7,7 +7,7 @@ use super::{
     trace::{Handle, Trace, make, with},
 };
 use crate::{
-    Arg, DType, Error, Extent, Param, Role, Size, TensorSpec,
+    Arg, DType, Error, Extent, Isa, Param, Role, Size, Target, TensorSpec,
     build::{self, Result},
     ir::{Access, Buffer, BufferId, Home, Op, Stride, ViewId},
 };
@@ -125,6 +125,23 @@ impl<const N: usize> Out<N> {
     #[track_caller]
     pub fn bitcast(self, dtype: DType) -> Self {
         Self(self.0.bitcast(dtype))
+    }
+
+    /// The same tensor, whose stores go round a CPU's caches when it has at least `bytes` bytes.
+    /// That spares reading each cache line before it is filled, and is a loss for a tensor that
+    /// could have stayed in cache. A dynamic size is tested at the launch.
+    ///
+    /// Only aligned vectors in a row's whole cache lines stream, so give rows of odd length
+    /// [`aligned_to`](Axis::aligned_to). It changes no result, and nothing on a GPU.
+    #[track_caller]
+    pub fn streaming(self, bytes: usize) -> Self {
+        Self(In(make(|t| {
+            let mut buffer = t.f.buffers[t.get::<BufferId>(self.0.0)?].clone();
+            let has_instruction =
+                matches!(t.f.options.target, Target::Cpu(Isa::Avx2 | Isa::Avx512));
+            buffer.streams_from = has_instruction.then_some(bytes);
+            Ok(t.f.buffers.push(buffer))
+        })))
     }
 
     pub(super) fn element(self, t: &mut Trace, at: impl Indices<N>) -> Result<Access> {
@@ -281,5 +298,6 @@ fn buffer(name: &'static str, param: usize, spec: &TensorSpec) -> Buffer {
         strides: spec.strides().iter().map(stride).collect(),
         align: spec.align(),
         wide: spec.is_wide(),
+        streams_from: None,
     }
 }

@@ -1,39 +1,25 @@
-//! A CPU's loads and stores: whole vectors, the first lanes of one at an edge, or lane by lane.
+//! A CPU's loads and stores: whole vectors, some lanes of one at an edge, or lane by lane.
 
-use super::{Lower, Place};
+use super::{
+    Lower, Place,
+    runs::{Edges, are_edges},
+};
 use crate::{
-    ir::{Access, Affine, Atom, Binary, Function, Less, ValueId},
+    ir::{Access, Atom, Binary, Function, Less, ValueId},
     thread::{Expr, Kind, Storage, Type},
 };
 
-fn slack(less: &Less) -> Affine {
-    less.high.clone() - less.low.clone()
-}
-
-/// Whether the access has no vector, or a contiguous one of which only the last lanes can be invalid.
+/// Whether the access has no vector, or a contiguous one of which only the ends can be invalid.
 pub(super) fn moves_whole_vectors(f: &Function, access: &Access) -> bool {
     f.vector_axis(&access.axes).is_none_or(|axis| {
-        let simple = |less: &Less| matches!(f.slope(&slack(less), axis), Some(0 | -1));
-        f.pitch(access, axis) == Some(1) && f.guards(access, None).iter().all(simple)
+        f.pitch(access, axis) == Some(1) && are_edges(f, &f.guards(access, None), axis)
     })
 }
 
 impl Lower<'_> {
-    /// Whether the vector may be touched at all, and how many of its lanes if not all.
-    fn extent(&mut self, access: &Access, guards: &[Less]) -> (Expr, Option<Expr>) {
-        let (f, vector) = (self.f, self.f.vector_axis(&access.axes));
-        let by_lane =
-            |less: &&Less| vector.is_some_and(|axis| f.slope(&slack(less), axis) != Some(0));
-        let counts: Vec<_> =
-            guards.iter().filter(by_lane).map(|less| self.affine(&slack(less))).collect();
-        let others: Vec<_> = guards.iter().filter(|less| !by_lane(less)).cloned().collect();
-        let valid = self.at_lane(0.into(), |this| this.all(&others));
-        (valid, counts.into_iter().reduce(|a, b| a.binary(Binary::Min, b)))
-    }
-
     pub(super) fn cpu_load(&mut self, access: &Access) -> Expr {
         let f = self.f;
-        let (mut guards, mut indices) = (f.guards(access, self.full), Vec::new());
+        let (mut guards, mut indices) = (self.guards(access), Vec::new());
         // Past an edge, reading the last row again costs nothing in an inner loop; a branch would.
         for (at, index) in access.index.iter().enumerate() {
             let mut position = self.affine(index);
@@ -49,22 +35,25 @@ impl Lower<'_> {
             }
             indices.push(position);
         }
-        let (from, (valid, count)) =
-            (self.pointer_to(access, indices), self.extent(access, &guards));
+        let from = self.pointer_to(access, indices);
         let ty = self.tile_type(from.ty.dtype, &access.axes);
-        match count {
-            None if valid.is_true() || !ty.vector => {
+        match self.edges(&guards, f.vector_axis(&access.axes)) {
+            Edges { valid, before: None, after: None } if valid.is_true() || !ty.vector => {
                 valid.select(from.deref(ty.vector), Expr::number(0, ty.dtype))
             }
-            count => {
-                let count = valid.select(count.unwrap_or_else(|| f.lanes().into()), 0.into());
+            edges @ Edges { before: None, .. } => {
+                let [_, count] = edges.bounds(f.lanes());
                 Expr::call(format!("load_first_{}", ty.dtype), [count, from], ty)
+            }
+            edges => {
+                let [before, after] = edges.bounds(f.lanes());
+                Expr::call(format!("load_run_{}", ty.dtype), [from, before, after], ty)
             }
         }
     }
 
     pub(super) fn gather(&mut self, id: ValueId, access: &Access) {
-        let (dtype, guards) = (self.f.values[id].dtype, self.f.guards(access, self.full));
+        let (dtype, guards) = (self.f.values[id].dtype, self.guards(access));
         if self.values[id].is_none() {
             let (name, ty) = (self.tile_name(&self.value_name(id)), Type { dtype, vector: true });
             self.emit(Kind::Declare {
@@ -88,16 +77,29 @@ impl Lower<'_> {
     }
 
     pub(super) fn cpu_store(&mut self, access: &Access, value: ValueId) {
-        let (f, guards) = (self.f, self.f.guards(access, self.full));
-        let vector = f.vector_axis(&access.axes).is_some();
-        let value = self.value(value).splat_if(vector);
+        let (f, guards) = (self.f, self.guards(access));
+        let axis = f.vector_axis(&access.axes);
+        let value = self.value(value).splat_if(axis.is_some());
         if !moves_whole_vectors(f, access) {
             return self.scatter(access, &guards, value);
         }
-        let (to, (valid, count)) = (self.pointer(access), self.extent(access, &guards));
-        self.when(valid, |this| match count {
-            Some(count) => this.call(format!("store_first_{}", value.ty.dtype), [count, to, value]),
-            None => this.emit(Kind::Assign(to.deref(vector), None, value)),
+        let (to, dtype) = (self.pointer(access), value.ty.dtype);
+        // No instruction streams a vector of bytes.
+        if let Some(axis) = axis.filter(|_| dtype.size() > 1)
+            && let Some(wanted) = self.is_streamed(access.buffer)
+        {
+            let [before, after] = self.row_edges(access, axis);
+            self.streams = true;
+            return self.call(format!("stream_{dtype}"), [wanted, to, value, before, after]);
+        }
+        let Edges { valid, before, after } = self.edges(&guards, axis);
+        self.when(valid, |this| match (before, after) {
+            (None, None) => this.emit(Kind::Assign(to.deref(axis.is_some()), None, value)),
+            (None, Some(count)) => this.call(format!("store_first_{dtype}"), [count, to, value]),
+            (Some(before), after) => {
+                let after = after.unwrap_or_else(|| f.lanes().into());
+                this.call(format!("store_run_{dtype}"), [to, value, before, after]);
+            }
         });
     }
 

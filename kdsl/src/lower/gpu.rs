@@ -1,23 +1,45 @@
 //! A GPU's loads, stores and copies, as wide as alignment and the masks allow, and its shuffles.
 
-use super::{Lower, values::reduction};
+use super::{Lower, runs::are_edges, values::reduction};
 use crate::{
     ir::{Access, Binary, Digit, Less, ValueId, VarId},
     thread::{Expr, Kind, Storage},
 };
 
+/// What is left to the code that moves a run.
+enum Mask {
+    /// The guards, which hold for all of it or for none.
+    Guards,
+    /// Nothing: it is valid.
+    None,
+    /// The valid elements before its first, and from there on.
+    Edges([Expr; 2]),
+}
+
+/// The type that moves this many bytes at once.
+fn word(bytes: usize) -> &'static str {
+    match bytes {
+        16 => "uint4",
+        8 => "uint2",
+        4 => "unsigned",
+        _ => "short",
+    }
+}
+
 impl Lower<'_> {
     /// Cuts the current vector into the widest runs that all `accesses` can move, and lowers
-    /// `transfer` for each. That is given the run's length, and whether `guards` are left to it.
+    /// `transfer` for each, with its length. Only a lone access is given [`Mask::Edges`].
     fn each_run(
         &mut self,
         accesses: &[&Access],
         guards: &[Less],
-        transfer: &dyn Fn(&mut Self, usize, bool),
+        transfer: &dyn Fn(&mut Self, usize, Mask),
     ) {
         let f = self.f;
-        let Some(axis) = f.vector_axis(&accesses[0].axes) else { return transfer(self, 1, true) };
-        let slope = |less: &Less| f.slope(&(less.high.clone() - less.low.clone()), axis);
+        let Some(axis) = f.vector_axis(&accesses[0].axes) else {
+            return transfer(self, 1, Mask::Guards);
+        };
+        let slope = |less: &Less| f.slope(&less.slack(), axis);
         let len = f.axes[axis].vector;
         let linear = guards.iter().all(|less| slope(less).is_some());
         let width = accesses
@@ -26,20 +48,28 @@ impl Lower<'_> {
             .fold(if linear { len } else { 1 }, usize::min);
         self.each_lane(len, width, |this| {
             if guards.iter().all(|less| f.uniform_run(less, axis) >= width) {
-                return transfer(this, width, true);
+                return transfer(this, width, Mask::Guards);
             }
             // An edge may cross this run, which then moves an element at a time.
+            if accesses.len() == 1 && are_edges(f, guards, axis) {
+                let bounds = this.edges(guards, Some(axis)).bounds(width);
+                return transfer(this, width, Mask::Edges(bounds));
+            }
             let first = this.lane.clone().expect("a run is chosen");
             let whole = guards.iter().fold(Expr::truth(), |all, less| {
                 let tightest =
                     if slope(less) < Some(0) { first.clone() + (width - 1) } else { first.clone() };
                 all.and(this.at_lane(tightest, |this| this.less(less)))
             });
-            let wide = this.scope(|this| transfer(this, width, false));
+            let wide = this.scope(|this| transfer(this, width, Mask::None));
             let narrow =
-                this.scope(|this| this.each_lane(width, 1, |this| transfer(this, 1, true)));
+                this.scope(|this| this.each_lane(width, 1, |this| transfer(this, 1, Mask::Guards)));
             this.emit(Kind::If(whole, wide, narrow));
         });
+    }
+
+    fn passes(&mut self, guards: &[Less], mask: &Mask) -> Expr {
+        self.all(if matches!(mask, Mask::Guards) { guards } else { &[] })
     }
 
     /// Whether a load leaves some of its tile unwritten, which must then start as zero.
@@ -54,13 +84,18 @@ impl Lower<'_> {
 
     pub(super) fn gpu_load(&mut self, id: ValueId, access: &Access) {
         let (buffer, guards) = (&self.f.buffers[access.buffer], self.f.guards(access, None));
-        self.each_run(&[access], &guards, &|this, width, guarded| {
-            let valid = this.all(if guarded { &guards } else { &[] });
-            let (to, from, bytes) =
-                (this.value(id), this.pointer(access), width * buffer.dtype.size());
+        self.each_run(&[access], &guards, &|this, width, mask| {
+            let (valid, from) = (this.passes(&guards, &mask), this.pointer(access));
             if width == 1 {
                 let zero = Expr::number(0, buffer.dtype);
-                this.emit(Kind::Assign(to, None, valid.select(from.deref(false), zero)));
+                return this.assign(id, valid.select(from.deref(false), zero));
+            }
+            let (to, bytes) = (this.value(id), width * buffer.dtype.size());
+            if let Mask::Edges([before, after]) = mask {
+                this.call(
+                    format!("load_run<{}>", word(bytes)),
+                    [to.address(), from, before, after],
+                );
             } else if valid.is_true() || buffer.shared().is_some() {
                 this.when(valid, |this| this.call(format!("copy{bytes}"), [to.address(), from]));
             } else {
@@ -80,14 +115,14 @@ impl Lower<'_> {
         let writes = self.elected(&access.axes, buffer.shared().is_none());
         let writes = writes.and(self.at_lane(0.into(), |this| this.all(&outer)));
         self.when(writes, |this| {
-            this.each_run(&[access], &guards, &|this, width, guarded| {
-                let valid = this.all(if guarded { &guards } else { &[] });
-                this.when(valid, |this| this.store_run(access, value, width));
+            this.each_run(&[access], &guards, &|this, width, mask| {
+                let valid = this.passes(&guards, &mask);
+                this.when(valid, |this| this.store_run(access, value, width, mask));
             });
         });
     }
 
-    fn store_run(&mut self, access: &Access, value: ValueId, width: usize) {
+    fn store_run(&mut self, access: &Access, value: ValueId, width: usize, mask: Mask) {
         let (to, dtype) = (self.pointer(access), self.f.values[value].dtype);
         if width == 1 {
             let element = self.value(value);
@@ -113,7 +148,13 @@ impl Lower<'_> {
             });
             run
         };
-        self.call(format!("copy{}", width * dtype.size()), [to, from]);
+        let bytes = width * dtype.size();
+        match mask {
+            Mask::Edges([before, after]) => {
+                self.call(format!("store_run<{}>", word(bytes)), [to, from, before, after]);
+            }
+            _ => self.call(format!("copy{bytes}"), [to, from]),
+        }
     }
 
     pub(super) fn copy(&mut self, to: &Access, from: &Access) {
@@ -123,9 +164,8 @@ impl Lower<'_> {
         let copies = self.elected(&to.axes, false);
         self.when(copies, |this| {
             this.each_register(&to.axes, &mut |this| {
-                this.each_run(&[to, from], &guards, &|this, width, guarded| {
-                    let [room, valid] =
-                        [&room, &valid].map(|guards| this.all(if guarded { guards } else { &[] }));
+                this.each_run(&[to, from], &guards, &|this, width, mask| {
+                    let [room, valid] = [&room, &valid].map(|guards| this.passes(guards, &mask));
                     let mut args = vec![this.pointer(to), this.pointer(from)];
                     args.extend(Some(valid).filter(|valid| !valid.is_true()));
                     this.when(room, |this| this.call(format!("stage{}", width * size), args));

@@ -14,6 +14,7 @@ pub enum Global {
     Digit(std::cmp::Reverse<Digit>),
     Rank,
     Origin(CutId),
+    Streamed(BufferId),
 }
 
 impl Lower<'_> {
@@ -22,7 +23,7 @@ impl Lower<'_> {
         if self.f.is_cuda() { DType::I32 } else { DType::I64 }
     }
 
-    fn global(
+    pub(super) fn global(
         &mut self,
         key: Global,
         name: &str,
@@ -132,7 +133,7 @@ impl Lower<'_> {
 
     /// The value at the current element; for a whole vector, at its first lane.
     pub(super) fn affine(&mut self, affine: &Affine) -> Expr {
-        let affine = self.f.localize(affine);
+        let affine = self.shortened(self.f.localize(affine));
         let (added, subtracted): (Vec<_>, Vec<_>) =
             affine.terms.iter().partition(|term| term.1 > 0);
         // A constant leads only where nothing else can: `4095 - k0`, but `k0 - 4095`.
@@ -148,9 +149,34 @@ impl Lower<'_> {
         sum + Expr::int(trail)
     }
 
+    /// Lowers something in which a shifted axis's index, which masks and addresses repeat, is `at`.
+    pub(super) fn naming_index(&mut self, axis: Option<AxisId>, lower: impl FnOnce(&mut Self)) {
+        let Some(axis) = axis.filter(|&axis| self.f.axes[axis].shifted) else { return lower(self) };
+        let (index, position) = (self.affine(&Atom::Index(axis).into()), self.out.len());
+        let name = self.names.local("at");
+        self.named_index = Some((axis, Expr::name(&name, index.ty), false));
+        lower(self);
+        if let Some((.., true)) = self.named_index.take() {
+            self.out.insert(position, Stmt { kind: Kind::Let(name, index), at: self.at });
+        }
+    }
+
+    /// Puts the named index in place of its terms, where that leaves fewer.
+    fn shortened(&self, affine: Affine) -> Affine {
+        let Some((axis, ..)) = self.named_index else { return affine };
+        let index = Affine::from(Atom::Index(axis)) * affine.coefficient(Atom::Local(axis));
+        let short = affine.clone() - self.f.localize(&index) + index;
+        if short.terms.len() < affine.terms.len() { short } else { affine }
+    }
+
     fn atom(&mut self, atom: Atom) -> Expr {
         match atom {
-            Atom::Index(_) => self.affine(&atom.into()),
+            Atom::Index(axis) => {
+                let lane = self.lane.clone().filter(|_| self.f.axes[axis].vector > 1);
+                let (_, name, used) = self.named_index.as_mut().expect("others are localized");
+                *used = true;
+                name.clone() + lane.unwrap_or_else(|| 0.into())
+            }
             Atom::Local(axis) => self.local(axis),
             Atom::Block(cut) => self.origin(cut),
             Atom::Step(id) => self.steps[id].clone(),

@@ -10,6 +10,8 @@ mod gpu;
 mod indices;
 mod names;
 mod plan;
+mod runs;
+mod sweep;
 mod tensor_cores;
 mod values;
 
@@ -63,6 +65,11 @@ struct Lower<'a> {
     lane: Option<Expr>,
     /// The loop of which only full trips are being lowered.
     full: Option<LoopId>,
+    /// The axis of which only unmasked vectors are being lowered.
+    interior: Option<AxisId>,
+    /// The shifted axis whose index has a name here, that name, and whether it was used.
+    named_index: Option<(AxisId, Expr, bool)>,
+    streams: bool,
     in_last_block: bool,
     /// A CPU's scratch memory in use here, and the most so far.
     scratch: usize,
@@ -89,6 +96,9 @@ pub fn lower(f: &Function) -> Result<Routine, Error> {
         locals: Vec::new(),
         lane: None,
         full: None,
+        interior: None,
+        named_index: None,
+        streams: false,
         in_last_block: false,
         scratch: shared_bytes,
         shared_bytes,
@@ -108,6 +118,7 @@ pub fn lower(f: &Function) -> Result<Routine, Error> {
         cluster: f.cluster,
         params: lower.params.into_values().collect(),
         shared_bytes: bytes,
+        streams: lower.streams,
         body: lower.prologue.into_iter().map(|global| global.2).chain(lower.out).collect(),
     })
 }
@@ -294,13 +305,12 @@ impl<'a> Lower<'a> {
     }
 
     fn nest(&mut self, nest: &Nest<'a>) {
-        let f = self.f;
         for stmt in &nest.stmts {
             self.at = Some(stmt.at);
             match stmt.kind {
                 ir::Kind::Def(id)
-                    if nest.class == Class::Load
-                        || !(nest.shape.is_empty() || self.plan.stays_in(id, nest)) =>
+                    if !nest.shape.is_empty()
+                        && (nest.class == Class::Load || !self.plan.stays_in(id, nest)) =>
                 {
                     self.allocate_value(id);
                 }
@@ -309,10 +319,17 @@ impl<'a> Lower<'a> {
                 _ => {}
             }
         }
-        let by_element = f.is_cuda() && nest.class == Class::Arithmetic;
-        self.each_register(&nest.shape, &mut |this| {
-            let all = |this: &mut Self| nest.stmts.iter().for_each(|stmt| this.element(stmt));
-            if by_element {
+        match self.long_axis(nest) {
+            Some((axis, outer)) => self.each_register(outer, &mut |this| this.sweep(nest, axis)),
+            None => self.each_register(&nest.shape, &mut |this| this.elements(nest)),
+        }
+    }
+
+    /// A nest's statements, at the registers that its loops have chosen.
+    fn elements(&mut self, nest: &Nest<'a>) {
+        let all = |this: &mut Self| nest.stmts.iter().for_each(|stmt| this.element(stmt));
+        self.naming_index(nest.shape.last().copied(), |this| {
+            if this.f.is_cuda() && nest.class == Class::Arithmetic {
                 this.each_lane(this.vector_len(&nest.shape), 1, all)
             } else {
                 all(this)
@@ -350,6 +367,9 @@ impl<'a> Lower<'a> {
             ir::Kind::LastBlock { counter, blocks, body, .. } => {
                 let args = [self.pointer(counter), self.affine(blocks) * self.f.cluster];
                 let inside = self.all(&self.f.guards(counter, None));
+                if self.f.buffers.iter().any(|(_, buffer)| buffer.streams_from.is_some()) {
+                    self.call("finish_streaming", []);
+                }
                 self.in_last_block = true;
                 self.when(inside.and(Expr::call("is_last_block", args, DType::Bool)), |this| {
                     this.block(body)

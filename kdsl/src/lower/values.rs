@@ -58,6 +58,10 @@ impl Lower<'_> {
     /// Stores the current element of a tile: in its array, or else in a new constant.
     pub(super) fn define(&mut self, id: ValueId) {
         let element = self.compute(id);
+        self.assign(id, element);
+    }
+
+    pub(super) fn assign(&mut self, id: ValueId, element: Expr) {
         match &self.values[id] {
             Some(place) => self.emit(Kind::Assign(self.element_of(place), None, element)),
             None => {
@@ -96,7 +100,7 @@ impl Lower<'_> {
             Op::Affine(ref affine) => self.affine_lanes(affine),
             Op::Scalar(param) => self.param(Slot::Scalar { param }, dtype),
             // It stays a scalar where it can, so that a constant one folds away.
-            Op::Valid(axis) => return self.all(&self.f.validity(axis, self.full)),
+            Op::Valid(axis) => return self.all(&self.in_doubt(self.f.validity(axis, self.full))),
             Op::Unary(op, a) => Expr::new(Node::Unary(op, self.value(a)), ty),
             Op::Binary(..) if ty.vector && self.is_short_sum(id) => self.short_sum(id),
             Op::Binary(op, a, b) => self.value(a).binary(op, self.value(b)),

@@ -112,6 +112,35 @@ __device__ __forceinline__ void load2_if(bool valid, void *to, const void *from)
     *(short *)to = v;
 }
 
+//: load_run
+// One load, unless the row's edge crosses it: the row has `before` elements before `from`, and
+// `after` from there on. Past an edge are zeros.
+template <typename Word, typename T>
+__device__ __forceinline__ void load_run(T *to, const T *from, int before, int after) {
+    constexpr int N = sizeof(Word) / sizeof(T);
+    if (before >= 0 && after >= N) {
+        *(Word *)to = *(const Word *)from;
+    } else {
+        #pragma unroll
+        for (int i = 0; i < N; i++) to[i] = before + i >= 0 && i < after ? from[i] : 0;
+    }
+}
+
+//: store_run
+// One store, unless the row's edge crosses it: the row has `before` elements before `to`, and
+// `after` from there on.
+template <typename Word, typename T>
+__device__ __forceinline__ void store_run(T *to, const T *from, int before, int after) {
+    constexpr int N = sizeof(Word) / sizeof(T);
+    if (before >= 0 && after >= N) {
+        *(Word *)to = *(const Word *)from;
+    } else {
+        #pragma unroll
+        for (int i = 0; i < N; i++)
+            if (before + i >= 0 && i < after) to[i] = from[i];
+    }
+}
+
 //: shared_address
 __device__ __forceinline__ unsigned shared_address(const void *p) { return __cvta_generic_to_shared(p); }
 

@@ -130,6 +130,9 @@ impl Printer {
         self.indent = 2;
         self.list(&format!("{entry}_block"), &args.collect_vec(), ";");
         self.indent = 0;
+        if routine.streams {
+            self.line("    finish_streaming();");
+        }
         self.line("}");
         routine.shared_bytes
     }

@@ -163,6 +163,64 @@ static inline void store_first_$T(long count, $C *to, v$T x) {
             if (lane < count) to[lane] = x[lane];
 }
 
+//: lanes_of_run
+static inline vi32 lanes_of_run(long before, long after) {
+    return (lane_numbers + (int)before >= 0) & (lane_numbers < (int)after);
+}
+
+//: load_run_f32 avx2
+// The lanes within a row that has `before` elements before `from`, and `after` from there on.
+static inline vf32 load_run_f32(const float *from, long before, long after) {
+    if (__builtin_expect(before >= 0 && after >= $L, 1)) return *(const vf32 *)from;
+    vf32 x;
+    asm("vmaskmovps %2, %1, %0" : "=x"(x) : "x"(lanes_of_run(before, after)), "m"(*(const vf32 *)from));
+    return x;
+}
+
+//: load_run_$T
+// The lanes within a row that has `before` elements before `from`, and `after` from there on.
+static inline v$T load_run_$T(const $C *from, long before, long after) {
+    if (__builtin_expect(before >= 0 && after >= $L, 1)) return *(const v$T *)from;
+    v$T x = {};
+    for (int lane = 0; lane < $L; lane++)
+        if (before + lane >= 0 && lane < after) x[lane] = from[lane];
+    return x;
+}
+
+//: store_run_f32 avx2
+static inline void store_run_f32(float *to, vf32 x, long before, long after) {
+    if (__builtin_expect(before >= 0 && after >= $L, 1))
+        *(vf32 *)to = x;
+    else
+        asm volatile("vmaskmovps %1, %2, %0" : "+m"(*(vf32 *)to) : "x"(x), "x"(lanes_of_run(before, after)));
+}
+
+//: store_run_$T
+static inline void store_run_$T($C *to, v$T x, long before, long after) {
+    if (__builtin_expect(before >= 0 && after >= $L, 1))
+        *(v$T *)to = x;
+    else
+        for (int lane = 0; lane < $L; lane++)
+            if (before + lane >= 0 && lane < after) to[lane] = x[lane];
+}
+
+//: stream_$T
+// Goes round the caches if it is `wanted`, and the row has the whole cache line: a line that gets
+// both kinds of store makes a trip to memory for each.
+static inline __attribute__((always_inline))
+void stream_$T(int wanted, $C *to, v$T x, long before, long after) {
+    const long line = 64 / sizeof *to, place = (unsigned long)to % 64 / sizeof *to;
+    const int whole = (before >= line && after >= line) || (before >= place && after >= line - place);
+    if (wanted && whole && (unsigned long)to % sizeof x == 0)
+        asm("vmovntdq %1, %0" : "=m"(*(v$T *)to) : "v"(x));
+    else
+        store_run_$T(to, x, before, after);
+}
+
+//: finish_streaming
+// Other threads see streamed stores only after a fence.
+static inline void finish_streaming(void) { asm volatile("sfence" ::: "memory"); }
+
 //: vu8_to_i32 avx2 avx512
 static inline vi32 vu8_to_i32(vu8 x) { vi32 y; asm("vpmovzxbd %1, %0" : "=v"(y) : "vm"(x)); return y; }
 

@@ -16,6 +16,8 @@ pub struct Routine {
     pub params: Vec<Parameter>,
     /// Bytes of shared memory, or of a CPU's scratch memory.
     pub shared_bytes: usize,
+    /// Whether it makes streaming stores, which only a fence orders.
+    pub streams: bool,
     pub body: Vec<Stmt>,
 }
 

@@ -50,6 +50,7 @@ pub(super) fn gated_rel_pos_bias_simd(
     output: Out<4>,
     rows: usize,
     sequences: usize,
+    stream_bytes: usize,
 ) {
     let lanes = target().vector_bytes() / 4;
     let (head, i) = (rel_pos.axis(0).blocks(1), rel_pos.axis(1).blocks(rows));
@@ -59,9 +60,10 @@ pub(super) fn gated_rel_pos_bias_simd(
     for i in i.steps(1) {
         for b in b.steps(1) {
             let gate = gates.with((b, i)).load();
-            for j in rel_pos.axis(2).steps(4 * lanes).vector(lanes) {
-                output.store((b, head, i, j), gate * rel_pos.load((head, i, j)));
-            }
+            let j = rel_pos.axis(2).aligned_to(output.view((b, head, i, 0))).vector(lanes);
+            output
+                .streaming(stream_bytes)
+                .store((b, head, i, j), gate * rel_pos.load((head, i, j)));
         }
     }
 }
@@ -79,7 +81,7 @@ fn project(
     for h in h.steps(step.min(h.len())) {
         // Summing the columns first leaves two dot products a row. The whole block does it, once.
         let [k] = spread([h], 1);
-        let w = sum_columns(weight.axis(2), (k, half), |c| weight.load((k, half, c))).to(h);
+        let w = sum_columns(weight.axis(2), (half, k), |c| weight.load((k, half, c))).to(h);
         dots += ((query.load((b, i, head, h)) + query_bias.load((head, h))) * w).partial(h);
     }
     dots.get().sum(h.rest())

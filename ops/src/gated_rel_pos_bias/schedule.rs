@@ -10,10 +10,11 @@ use super::{
 use crate::{
     Result, Tunables,
     choices::{Choices, Schedule},
-    teams::{Teams, WORD_BYTES, row_words},
+    teams::{STREAM_CANDIDATES, STREAM_KB, Teams, WORD_BYTES, row_words},
 };
 
-pub(super) const TUNABLES: [&str; 5] = ["schedule", "block", "lane_words", "sequences", "rows"];
+pub(super) const TUNABLES: [&str; 6] =
+    ["schedule", "block", "lane_words", "sequences", "rows_per_block", "stream_kb"];
 
 /// About this many rows at once keep a GPU busy.
 const BUSY_ROWS: usize = 2048;
@@ -33,8 +34,9 @@ pub(super) fn choose(target: Target, shape: &Shape, pinned: &Tunables) -> Result
     let cut = match choices.schedule(&schedules, "teams")? {
         "teams" => Cut::Teams(teams(shape, &mut choices)?),
         _ => Cut::Simd(GatedRelPosBiasSimd {
-            rows: choices.count("rows", shape.seq.clamp(1, 32))?,
+            rows: choices.count("rows_per_block", shape.seq.clamp(1, 32))?,
             sequences: choices.count("sequences", shape.batch.clamp(1, 4))?,
+            stream_bytes: choices.count("stream_kb", STREAM_KB)? << 10,
         }),
     };
     Ok((cut, choices.chosen))
@@ -59,7 +61,9 @@ fn teams(shape: &Shape, choices: &mut Choices<'_>) -> Result<GatedRelPosBias> {
 
 pub(super) fn candidates(target: Target) -> Vec<Tunables> {
     if !target.is_cuda() {
-        return [8, 16, 32, 64].map(|rows| Tunables::new().with("rows", rows)).into();
+        let both = iproduct!([8, 32, 64], STREAM_CANDIDATES);
+        let pins = |(rows, kb)| Tunables::new().with("rows_per_block", rows).with("stream_kb", kb);
+        return both.map(pins).collect();
     }
     iproduct!([64, 128, 256, 512], [2, 4, 8])
         .map(|(block, words)| Tunables::new().with("block", block).with("lane_words", words))

@@ -1,9 +1,11 @@
 //! Skip-RMSNorm in the DSL.
 
+use std::ops::Add;
+
 use kdsl::prelude::*;
 
 /// Keeps each row in the registers of `lanes` threads, in each of a cluster's blocks, so that every
-/// tensor moves once.
+/// tensor moves once. A CPU keeps it in cache, and streams outputs of `stream_bytes` or more.
 #[kernel]
 pub(super) fn skip_rmsnorm(
     input: In<2>,
@@ -16,6 +18,7 @@ pub(super) fn skip_rmsnorm(
     rows: usize,
     lanes: usize,
     cluster: usize,
+    stream_bytes: usize,
     repeat_skip: bool,
 ) {
     let [team, lane] = threads([rows, lanes]);
@@ -24,10 +27,10 @@ pub(super) fn skip_rmsnorm(
     let h = h.over(lane).vector(16 / input.dtype().size());
     let x = add(input, skip, bias, (row, h), repeat_skip);
     if let Some(residual) = residual {
-        residual.store((row, h), x);
+        residual.streaming(stream_bytes).store((row, h), x);
     }
     let scale = ((x * x).sum(h) / input.dim(1) + epsilon).rsqrt();
-    output.store((row, h), x * scale * gamma.load(h));
+    output.streaming(stream_bytes).store((row, h), x * scale * gamma.load(h));
 }
 
 /// Sweeps a row of any length twice, `step` elements at a time: to measure it, and to write it.
@@ -71,10 +74,10 @@ fn add(
     (row, h): (Axis, Axis),
     repeat_skip: bool,
 ) -> Tile {
-    let both = input.load((row, h))
-        + match repeat_skip {
-            true => skip.load((row % skip.axis(0).extent(), h)),
-            false => skip.load((row, h)),
-        };
-    bias.map_or(both, |bias| both + bias.load(h))
+    let bias = bias.map(|bias| bias.load(h));
+    let input_plus = |skip: Tile| bias.into_iter().fold(input.load((row, h)) + skip, Add::add);
+    match repeat_skip {
+        true => input_plus(skip.load((row % skip.axis(0).extent(), h))),
+        false => input_plus(skip.load((row, h))),
+    }
 }

@@ -25,8 +25,8 @@ use crate::{Error, Result, Tunables, validate};
 ///
 /// let device = kdsl_runtime::Device::cpu()?;
 /// let norm = SkipRmsnorm::new(device.target(), 2, F32, 7.0, &Tunables::new())?;
-/// let (x, stream) = (device.upload(&[1f32, -5.], &[1, 2])?, device.upload(&[2f32, 2.], &[1, 2])?);
-/// let gamma = device.upload(&[1f32, 2.], &[2])?;
+/// let (x, stream) = (device.upload(&[1, 2], &[1f32, -5.])?, device.upload(&[1, 2], &[2f32, 2.])?);
+/// let gamma = device.upload(&[2], &[1f32, 2.])?;
 /// // In place: `x` is normalised, and `stream` takes the sum.
 /// let (output, residual) = (&x, Some(&stream));
 /// let tensors = Tensors { input: &x, skip: &stream, gamma: &gamma, bias: None, output, residual };
@@ -92,9 +92,9 @@ impl SkipRmsnorm {
         let (residual, epsilon) = (residual.transpose()?, self.epsilon);
         let (residual, repeat_skip) = (residual.as_ref(), skip.len() != input.len());
         match self.cut {
-            Cut::OnePass { teams, cluster } => {
-                let (rows, lanes) = (teams.rows, teams.lanes);
-                let kernel = kernels::SkipRmsnorm { rows, lanes, cluster, repeat_skip };
+            Cut::OnePass { rows, lanes, cluster, stream_bytes } => {
+                let kernel =
+                    kernels::SkipRmsnorm { rows, lanes, cluster, stream_bytes, repeat_skip };
                 queue.launch(kernel.bind(input, skip, gamma, bias, output, residual, epsilon))
             }
             Cut::TwoPass { lanes, step } => {

@@ -6,18 +6,23 @@ use kdsl::{DType, Target};
 use crate::{
     Result, Tunables,
     choices::{Choices, Schedule},
-    teams::{MAX_BLOCK, Teams, WORD_BYTES, row_words},
+    teams::{MAX_BLOCK, STREAM_CANDIDATES, STREAM_KB, Teams, WORD_BYTES, row_words},
 };
 
-pub(super) const TUNABLES: [&str; 4] = ["schedule", "block", "lane_words", "cluster"];
+pub(super) const TUNABLES: [&str; 6] =
+    ["schedule", "block", "lane_words", "cluster", "rows_per_block", "stream_kb"];
 
 /// The floats that a thread holds without spilling, in a block that leaves it 64 registers.
 const MAX_HELD: usize = 24;
 const MAX_CLUSTER: usize = 8;
+/// The longest row that a CPU keeps, as f32, between its two sweeps.
+const MAX_CACHED: usize = 1 << 22;
+/// Short rows share a CPU's block, where the latency of one's sum hides behind the others.
+const BLOCK_ELEMENTS: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Cut {
-    OnePass { teams: Teams, cluster: usize },
+    OnePass { rows: usize, lanes: usize, cluster: usize, stream_bytes: usize },
     TwoPass { lanes: usize, step: usize },
 }
 
@@ -51,7 +56,7 @@ pub(super) fn choose(
     let block = pinned.count("block").unwrap_or(MAX_BLOCK).clamp(1, MAX_BLOCK);
     let cluster = row.cluster(block, target);
     let lacks = match cluster {
-        _ if !target.is_cuda() => Some("a GPU"),
+        _ if !target.is_cuda() => (hidden > MAX_CACHED).then_some("a row that fits in cache"),
         None => Some("a row that fits in registers"),
         Some(_) => None,
     };
@@ -60,10 +65,16 @@ pub(super) fn choose(
         Schedule { name: "two-pass", tunables: &TUNABLES[1..3], lacks: None },
     ];
     let cut = match choices.schedule(&schedules, "one-pass")? {
-        "one-pass" => {
+        "one-pass" if target.is_cuda() => {
             let cluster = choices.count("cluster", cluster.unwrap_or(1))?;
             let words = row.words.div_ceil(cluster);
-            Cut::OnePass { teams: Teams::choose(&mut choices, words, 1, 16 / row.word)?, cluster }
+            let Teams { rows, lanes, .. } = Teams::choose(&mut choices, words, 1, 16 / row.word)?;
+            Cut::OnePass { rows, lanes, cluster, stream_bytes: 0 }
+        }
+        "one-pass" => {
+            let rows = choices.count("rows_per_block", (BLOCK_ELEMENTS / hidden).clamp(1, 8))?;
+            let stream_bytes = choices.count("stream_kb", STREAM_KB)? << 10;
+            Cut::OnePass { rows, lanes: 1, cluster: 1, stream_bytes }
         }
         _ if target.is_cuda() => {
             let lanes = choices.count("block", row.words.next_multiple_of(32).min(MAX_BLOCK))?;
@@ -77,7 +88,9 @@ pub(super) fn choose(
 
 pub(super) fn candidates(target: Target, hidden: usize, dtype: DType) -> Vec<Tunables> {
     if !target.is_cuda() {
-        return Vec::new();
+        let both = iproduct!([1, 4, 16], STREAM_CANDIDATES);
+        let pins = |(rows, kb)| Tunables::new().with("rows_per_block", rows).with("stream_kb", kb);
+        return both.map(pins).collect();
     }
     let schedule = match Row::new(hidden, dtype).cluster(MAX_BLOCK, target) {
         Some(_) => "one-pass",
