@@ -19,6 +19,7 @@ const SUITES: &[(&str, &str)] = embed![
     "attention-backward",
     "grkan",
     "grkan-backward",
+    "ladder",
     "minimax-m3",
     "glm-5.2",
     "minimax-m2.5",

@@ -8,13 +8,14 @@ pub mod grkan;
 mod handwritten;
 #[doc(hidden)]
 pub mod harness;
+mod ladder;
 pub mod linear;
 pub mod model;
 pub mod router;
 pub mod router_topk;
 pub mod skip_rmsnorm;
-mod teams;
 mod sums;
+mod teams;
 mod tunables;
 mod validate;
 

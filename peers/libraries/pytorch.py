@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from peers import timing
+from peers import arrays, timing
 from peers.arrays import Array, Arrays
 from peers.cases import Case, Machine
 from peers.libraries import Contender
@@ -40,6 +40,8 @@ def prepare(
         # Past a few shapes of one function, PyTorch would silently run it eagerly.
         torch.compiler.reset()
         function = torch.compile(function, fullgraph=True, dynamic=False)
+    if machine.kind == "cpu" and getattr(operator, "F32_ON_CPU", False):
+        inputs = arrays.widen(inputs)
     tensors = {name: to_torch(array).to(machine.kind) for name, array in inputs.items()}
 
     def outputs() -> Arrays:

@@ -25,20 +25,31 @@ struct Rational {
 }
 
 impl Rational {
+    #[helper]
     fn load(a: In<1>, b: In<2>, group: Axis) -> Self {
-        Self { a: from_fn(|i| a.load(i)), b: from_fn(|j| b.load((group, j)).abs()) }
+        let coeff_a = from_fn(|i| a.load(i));
+        let coeff_b = from_fn(|j| b.load((group, j)).abs());
+        Self { a: coeff_a, b: coeff_b }
     }
 
-    /// P(x) / Q(x), and 1 / Q(x).
-    fn at(&self, x: Tile) -> (Tile, Tile) {
-        quotient(horner(&self.a, x), horner(&self.b, x.abs()) * x.abs() + 1.0)
+    /// P(x) / Q(x) and 1 / Q(x), given |x| too.
+    #[helper]
+    fn at(&self, x: Tile, size: Tile) -> (Tile, Tile) {
+        let (p, q) = (horner(&self.a, x), horner(&self.b, size) * size + 1.0);
+        let over_q = reciprocal(q);
+        (p * over_q, over_q)
     }
 }
 
+/// 1 / q for a positive q, within a few units in the last place.
 #[helper]
-fn quotient(p: Tile, q: Tile) -> (Tile, Tile) {
-    let over_q = 1.0 / q;
-    (p * over_q, over_q)
+fn reciprocal(q: Tile) -> Tile {
+    if !target().is_cuda() {
+        return 1.0 / q;
+    }
+    // A GPU's exact division branches, which keeps neighbouring elements from overlapping.
+    let root = q.rsqrt();
+    root * root
 }
 
 /// Σ cᵢ·xⁱ.
@@ -65,7 +76,8 @@ pub(crate) fn grkan(x: In<3>, a: In<1>, b: In<2>, #[in_place(x)] y: Out<3>, tili
     for r in r.steps(row.len()).over(row) {
         for c in x.axis(2).steps(tiling.step).over(lane).vector(tiling.vector) {
             let x = x.load((r, g, c)).f32();
-            y.store((r, g, c), rational.at(x).0);
+            let size = x.abs();
+            y.store((r, g, c), rational.at(x, size).0);
         }
     }
 }
@@ -103,7 +115,8 @@ pub(crate) fn grkan_backward(
             // Past the last row `dy` loads as 0, and so adds nothing.
             let at = (part * tiling.rows_per_block + r, g, c);
             let (x, dy) = (x.load(at).f32(), dy.load(at).f32());
-            let (size, (y, over_q)) = (x.abs(), rational.at(x));
+            let size = x.abs();
+            let (y, over_q) = rational.at(x, size);
             let weight = dy * over_q;
             if let Some(dx) = dx {
                 let (p_slope, q_slope) = (horner(&a_slope, x), sign(x) * horner(&b_slope, size));

@@ -27,7 +27,6 @@ fn total(terms: impl Iterator<Item = f64>) -> Sized {
     terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()))
 }
 
-#[allow(dead_code)]
 impl Reference {
     /// Where the coefficients of the element at this row-major index begin in `b`.
     fn first_b(&self, index: usize) -> usize {

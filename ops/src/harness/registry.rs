@@ -15,6 +15,7 @@ pub static OPERATORS: &[&dyn Operator] = &[
     &crate::attention::operator::Backward,
     &crate::grkan::operator::Direction::Forward,
     &crate::grkan::operator::Direction::Backward,
+    &crate::ladder::operator::Ladder,
 ];
 
 /// The operator of this name or ONNX name.

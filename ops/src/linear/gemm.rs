@@ -47,7 +47,6 @@ pub(crate) struct Fused<'a> {
 
 impl Gemm {
     /// The default plan for up to `m` rows, given the dtypes of `x` and `w`.
-    #[allow(dead_code)]
     pub fn new(target: Target, shape: [usize; 3], dtypes: [DType; 2]) -> Result<Self> {
         let split = Self::prefers_split(target, shape, dtypes);
         Self::choose(target, shape, dtypes, split, &mut Choices::new(&Tunables::new()))

@@ -3,3 +3,4 @@
 mod driver;
 mod runtime;
 mod sim;
+mod training;

@@ -1,0 +1,78 @@
+//! The throughput ladder: six rungs from an empty launch to a training step of self-attention.
+//!
+//! A rung is a fixed sequence of launches over one workspace, so it can be replayed as a graph.
+
+mod buffers;
+mod kernels;
+mod layers;
+pub(crate) mod operator;
+mod reference;
+mod rungs;
+
+use kdsl::DType;
+
+use crate::{attention, grkan};
+
+/// How many times wider an MLP's hidden layer is.
+const EXPANSION: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rung {
+    Noop,
+    Grkan,
+    Linear,
+    GrkanMlp,
+    GeluMlp,
+    SelfAttention,
+}
+
+impl Rung {
+    const ALL: [Self; 6] =
+        [Self::Noop, Self::Grkan, Self::Linear, Self::GrkanMlp, Self::GeluMlp, Self::SelfAttention];
+    const NAMES: &[&str] = &["noop", "grkan", "linear", "grkan-mlp", "gelu-mlp", "self-attention"];
+}
+
+/// A rung and its sizes.
+#[derive(Clone, Copy, Debug)]
+struct Model {
+    rung: Rung,
+    batch: usize,
+    seq: usize,
+    width: usize,
+    groups: usize,
+    heads: usize,
+    dtype: DType,
+}
+
+impl Model {
+    fn tokens(&self) -> usize {
+        self.batch.saturating_mul(self.seq)
+    }
+
+    /// The outputs of the first linear layer, and the inputs of the second.
+    fn hidden(&self) -> [usize; 2] {
+        match self.rung {
+            Rung::SelfAttention => [3 * self.width, self.width],
+            _ => [EXPANSION * self.width; 2],
+        }
+    }
+
+    /// GR-KAN on tokens of `d` channels. On a rung of its own it is f32.
+    fn grkan(&self, d: usize) -> grkan::Shape {
+        let dtype = if self.rung == Rung::Grkan { DType::F32 } else { self.dtype };
+        grkan::Shape::new(self.tokens(), d, self.groups, dtype)
+    }
+
+    fn attention(&self) -> attention::Shape {
+        let Self { batch, heads, seq, width, dtype, .. } = *self;
+        attention::Shape { batch, heads, seq, head_dim: width / heads, dtype, causal: true }
+    }
+}
+
+/// Twelve where that suits the width, and otherwise the fewest heads of up to 64 channels.
+fn usual_heads(width: usize) -> usize {
+    if width.is_multiple_of(12) && width <= 12 * 128 {
+        return 12;
+    }
+    width / (1..=64).rev().find(|&channels| width.is_multiple_of(channels)).unwrap_or(1)
+}
