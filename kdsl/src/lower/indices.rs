@@ -62,14 +62,20 @@ impl Lower<'_> {
 
     pub(super) fn digit(&mut self, digit: Digit) -> Expr {
         let named = self.f.digit_names.iter().find(|named| named.0 == digit);
-        let name = named.map(|named| named.1).unwrap_or(match (digit.stride, digit.size) {
-            (1, size) if size == self.f.threads => "thread",
-            (1, 32) => "warp_lane",
-            (32, _) => "warp",
-            (1, _) => "inner",
-            _ => "outer",
-        });
-        self.global(Global::Digit(std::cmp::Reverse(digit)), name, DType::I32, |this, name| {
+        let serves = self
+            .f
+            .axes
+            .iter()
+            .filter(|(_, axis)| axis.digits == [digit])
+            .find_map(|(_, axis)| axis.name);
+        let name = match (named, digit.stride, digit.size) {
+            (Some(named), ..) => named.1.into(),
+            (_, 1, size) if size == self.f.threads => "thread".into(),
+            (_, 1, 32) => "warp_lane".into(),
+            (_, 32, _) if serves.is_none_or(|axis| axis == "part") => "warp".into(),
+            _ => serves.map_or("replica".into(), |axis| format!("{axis}_thread")),
+        };
+        self.global(Global::Digit(std::cmp::Reverse(digit)), &name, DType::I32, |this, name| {
             let above = Expr::new(Node::Builtin(Builtin::Thread), DType::I32) / digit.stride;
             Kind::Let(
                 name,

@@ -80,14 +80,13 @@ fn preferred(p: &Problem, target: Target) -> &'static str {
     // A block of stripes reads all of x for an expert or two, which passes while x is small.
     let x_is_small = m * p.x_dtype.size() <= 2 * p.w_dtype.size();
     let tiles_fill_the_card = p.n.div_ceil(16) * m.div_ceil(32) * MAX_SPLIT >= ENOUGH_BLOCKS / 2;
+    let few_blocks = p.n * m.div_ceil(MAX_STATIC_TOKENS) < ENOUGH_BLOCKS;
     match () {
         () if !target.is_cuda() => "panels",
         () if !x_is_small && tiles_fill_the_card && schedules(p, target)[2].lacks.is_none() => {
             "tensor-core"
         }
-        () if p.k >= 1024 && m <= MAX_STATIC_TOKENS && (p.n < ENOUGH_BLOCKS || !x_is_small) => {
-            "split-k"
-        }
+        () if p.k >= 1024 && (few_blocks || (m <= MAX_STATIC_TOKENS && !x_is_small)) => "split-k",
         () => "stripes",
     }
 }

@@ -1,10 +1,12 @@
 //! The router's schedules. Each returns a block's share of the logits, so the router and the fused
 //! top-k use them all.
 
+use std::fmt;
+
 use kdsl::prelude::*;
 
 /// How a launch divides the product.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Schedule {
     Stripes(Stripes),
     TensorCores(TensorCores),
@@ -81,6 +83,17 @@ pub(crate) fn biased(value: Tile, bias: Option<In<1>>, at: impl kdsl::Operand) -
     match bias {
         Some(bias) => value + bias.load(at),
         None => value,
+    }
+}
+
+/// What the emitted source's header shows.
+impl fmt::Debug for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stripes(config) => config.fmt(f),
+            Self::TensorCores(config) => config.fmt(f),
+            Self::Panels(config) => config.fmt(f),
+        }
     }
 }
 

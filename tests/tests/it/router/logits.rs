@@ -1,0 +1,125 @@
+//! Every schedule gives the right logits, and keeps the router's promises.
+
+use kdsl::DType::{BF16, F16, F32};
+use kdsl_ops::{
+    Tunables,
+    router::{Problem, Router},
+};
+use kdsl_runtime::{Device, Error, MissPolicy, Result, Tensor, compare_with};
+use rayon::prelude::*;
+
+use super::{logits, rehearse, schedules, sim};
+
+/// Holds `logits` to the dot bound.
+fn check(logits: &Tensor, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<f64> {
+    let (n, k) = (weight.shape()[0], weight.shape()[1]);
+    let (x, weight, bias) = (x.to_f64()?, weight.to_f64()?, bias.map(Tensor::to_f64).transpose()?);
+    let wanted = |at: usize| {
+        let products = (0..k).map(|i| x[at / n * k + i] * weight[at % n * k + i]);
+        let terms = products.chain(bias.as_ref().map(|bias| bias[at % n]));
+        let (sum, size) =
+            terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
+        (sum, (32.0 * size + 4.0 * (k as f64).sqrt() * sum.abs()) / f64::from(1 << 24))
+    };
+    compare_with("logits", logits, wanted)?.into_result()
+}
+
+#[test]
+fn ragged_shapes_with_x_strided_and_unaligned() {
+    let shapes = [(1, 1, 1, F16, F16), (7, 200, 19, BF16, F16), (37, 333, 5, BF16, F32)];
+    schedules().into_par_iter().for_each(|(device, pinned)| {
+        for (m, k, n, x_dtype, w_dtype) in shapes {
+            let x = device.random(x_dtype, &[m, k + 3], 1).unwrap().narrow(1, 1, k).unwrap();
+            let (weight, bias) =
+                (device.random(w_dtype, &[n, k], 2).unwrap(), device.random(F16, &[n], 3).unwrap());
+            let problem = Problem::new(m, k, n).dtypes(x_dtype, w_dtype);
+            let router = Router::new(device.target(), &problem, &pinned).unwrap();
+            logits(&device.queue().dependent(true), &router, &x, &weight, Some(&bias))
+                .and_then(|logits| check(&logits, &x, &weight, Some(&bias)))
+                .unwrap_or_else(|error| panic!("{device}, {pinned}, {problem:?}: {error}"));
+        }
+    });
+}
+
+#[test]
+fn a_nan_stays_in_its_row() -> Result<()> {
+    for (device, pinned) in schedules() {
+        let mut values = vec![1.0; 3 * 40];
+        values[40 + 39] = f32::NAN;
+        let (x, weight) =
+            (device.upload_as(BF16, &[3, 40], &values)?, device.upload(&[2, 40], &[0.5f32; 80])?);
+        let router = Router::new(device.target(), &Problem::new(3, 40, 2), &pinned)?;
+        let logits = logits(&device.queue(), &router, &x, &weight, None)?.to_vec::<f32>()?;
+        assert_eq!(
+            format!("{logits:?}"),
+            "[20.0, 20.0, NaN, NaN, 20.0, 20.0]",
+            "{device}, {pinned}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn batch_invariant_rows_have_the_same_bits_at_any_m() -> Result<()> {
+    let k = 1100;
+    // On a GPU the first takes tensor cores and the second split-k.
+    for (device, x_dtype, n) in
+        [(sim(90), BF16, 128), (sim(80), F32, 12), (Device::cpu()?, BF16, 6)]
+    {
+        let (x, weight) = (device.random(x_dtype, &[40, k], 1)?, device.random(F32, &[n, k], 2)?);
+        let first_row = |m: usize| {
+            let problem = Problem::new(m, k, n).dtypes(x_dtype, F32).batch_invariant(true);
+            let router = Router::new(device.target(), &problem, &Tunables::new())?;
+            logits(&device.queue(), &router, &x.narrow(0, 0, m)?, &weight, None)?
+                .select(0, 0)?
+                .to_bytes()
+        };
+        assert_eq!(first_row(1)?, first_row(13)?, "{device}");
+        assert_eq!(first_row(1)?, first_row(40)?, "{device}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_warmed_dynamic_kernel_serves_every_batch() -> Result<()> {
+    let device = Device::cpu()?;
+    let (problem, queue) = (Problem::new(100, 48, 6), device.queue());
+    device.warm_up([&queue.record(|queue| rehearse(queue, &problem, &Tunables::new()))?])?;
+    device.set_miss_policy(MissPolicy::Error);
+    let (router, weight) = (
+        Router::new(device.target(), &problem, &Tunables::new())?,
+        device.random(F32, &[6, 48], 2)?,
+    );
+    for m in [0, 1, 33, 100] {
+        let x = device.random(BF16, &[m, 48], 1)?;
+        check(&logits(&queue, &router, &x, &weight, None)?, &x, &weight, None)?;
+    }
+    let cold = Router::new(device.target(), &Problem::new(2, 48, 6), &Tunables::new())?;
+    let missed = logits(&queue, &cold, &device.random(BF16, &[2, 48], 1)?, &weight, None);
+    assert!(matches!(missed, Err(Error::Miss { .. })));
+    Ok(())
+}
+
+#[test]
+fn a_tensor_that_does_not_fit_is_named() -> Result<()> {
+    let device = Device::cpu()?;
+    let router = Router::new(device.target(), &Problem::new(2, 48, 6), &Tunables::new())?;
+    let (x, weight) = (device.zeros(BF16, &[2, 48])?, device.zeros(F32, &[6, 47])?);
+    let error = logits(&device.queue(), &router, &x, &weight, None).err().unwrap();
+    assert_eq!(error.to_string(), "`weight` is f32[6, 47], but should be f32[6, 48]");
+    Ok(())
+}
+
+#[test]
+fn the_default_schedule_reads_its_inputs_little_more_than_once() -> Result<()> {
+    let (device, (m, k, n)) = (sim(90), (32, 6144, 256));
+    let (x, weight) = (device.random(BF16, &[m, k], 1)?, device.random(F32, &[n, k], 2)?);
+    let router = Router::new(device.target(), &Problem::new(m, k, n), &Tunables::new())?;
+    check(&logits(&device.queue(), &router, &x, &weight, None)?, &x, &weight, None)?;
+    let (loaded, inputs) = (
+        device.take_counters().unwrap().1.global_load_bytes,
+        x.size_in_bytes() + weight.size_in_bytes(),
+    );
+    assert!(loaded as f64 <= 2.5 * inputs as f64, "{loaded} bytes loaded of {inputs}");
+    Ok(())
+}
