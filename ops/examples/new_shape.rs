@@ -32,7 +32,7 @@ fn main() -> Result<()> {
     // The same function compiles and launches, so nothing can be left out of the warm-up.
     let queue = device.queue();
     device.warm_up([&queue.record(|queue| (1..=32).try_for_each(|m| route(queue, m)))?])?;
-    device.set_miss_policy(MissPolicy::Error);
+    device.set_miss_policy(MissPolicy::Deny);
 
     route(&queue, 5)?;
     println!("{device}, {}", routers[4].tunables());

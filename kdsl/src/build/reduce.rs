@@ -38,6 +38,7 @@ impl Builder {
         for &new in to {
             self.replace_axis(&mut axes, new, &over)?;
         }
+        axes.sort_by_key(|axis| to.iter().position(|new| new == axis));
         if partial {
             for &axis in &over {
                 axes.push(self.rest(axis)?);

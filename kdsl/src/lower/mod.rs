@@ -210,13 +210,13 @@ impl<'a> Lower<'a> {
     }
 
     fn block(&mut self, body: &'a [ir::Stmt]) {
-        let mut pending = Nest::default();
+        let (mut pending, mut constants) = (Nest::default(), Vec::new());
         for stmt in body {
             let arithmetic = match stmt.kind {
                 ir::Kind::Def(value) if self.plan.inlined[value] => continue,
                 // It reads nothing, so it can go ahead of the pending nest and leave that whole.
                 ir::Kind::Declare(var, value) if self.is_constant(value) => {
-                    self.declare_constant(stmt, var, value);
+                    constants.push((stmt, var, value));
                     continue;
                 }
                 ir::Kind::Def(value) => self.matrices(value).is_none(),
@@ -227,6 +227,9 @@ impl<'a> Lower<'a> {
             let next = if arithmetic { Nest::of(self.f, self.plan, stmt) } else { Nest::default() };
             if let Some(next) = pending.fuse(self.f, next) {
                 self.nest(&std::mem::replace(&mut pending, next));
+            }
+            for (stmt, var, value) in constants.drain(..) {
+                self.declare_constant(stmt, var, value);
             }
             if !arithmetic {
                 self.at = Some(stmt.at);

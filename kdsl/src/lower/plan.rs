@@ -79,6 +79,7 @@ struct Planner<'a> {
     all: Vec<Position<'a>>,
     var_writes: Arena<VarId, Vec<usize>>,
     buffer_writes: Vec<(usize, BufferId)>,
+    syncs: Vec<usize>,
 }
 
 impl Planner<'_> {
@@ -111,17 +112,29 @@ impl Planner<'_> {
                     at > last || (at == last && !folds(f, &self.all[at].stmt.kind))
                 })
             }
-            // A GPU's loads stay where they were written, so that they are in flight together.
+            // A GPU's global loads stay where they were written, so that they are in flight together.
             Op::Load(access) => {
                 let from = self.buffer_writes.partition_point(|write| write.0 < def);
                 let mut between =
                     self.buffer_writes[from..].iter().take_while(|write| write.0 <= last);
+                let is_expression = if f.is_cuda() {
+                    let next_sync = self.syncs.get(self.syncs.partition_point(|&at| at < def));
+                    f.buffers[access.buffer].shared().is_some()
+                        && f.vector_axis(&access.axes).is_none()
+                        && next_sync.is_none_or(|&at| at > last)
+                } else {
+                    super::cpu::moves_whole_vectors(f, access)
+                };
                 only_use.is_some()
-                    && !f.is_cuda()
-                    && super::cpu::moves_whole_vectors(f, access)
+                    && is_expression
                     && !between.any(|write| f.may_alias(write.1, access.buffer))
             }
             Op::Cast(_) | Op::Bitcast(_) => only_use.is_some(),
+            Op::Binary(_, a, b)
+                if [a, b].iter().all(|&&side| matches!(f.values[side].op, Op::Affine(_))) =>
+            {
+                only_use.is_some()
+            }
             _ => {
                 only_use.is_some_and(|user| same_axes(&shape(f, &value.axes), &nest_shape(f, user)))
             }
@@ -132,10 +145,14 @@ impl Planner<'_> {
 impl Plan {
     pub fn new(f: &Function) -> Self {
         let (var_writes, buffer_writes) = (f.vars.table(Vec::new()), Vec::new());
-        let mut planner = Planner { f, all: Vec::new(), var_writes, buffer_writes };
+        let mut planner =
+            Planner { f, all: Vec::new(), var_writes, buffer_writes, syncs: Vec::new() };
         flatten(&f.body, None, &mut planner.all);
         for (at, Position { stmt, .. }) in planner.all.iter().enumerate() {
             stmt.kind.target().into_iter().for_each(|var| planner.var_writes[var].push(at));
+            planner
+                .syncs
+                .extend(matches!(stmt.kind, Kind::Sync(_) | Kind::LastBlock { .. }).then_some(at));
             let written = f.accesses(&stmt.kind).into_iter().filter(|access| access.1);
             planner.buffer_writes.extend(written.map(|access| (at, access.0.buffer)));
         }
@@ -223,7 +240,9 @@ impl<'a> Nest<'a> {
             Kind::Def(value) if f.is_cuda() && matches!(f.values[value].op, Op::Load(_)) => {
                 Class::Load
             }
-            Kind::Store(..) if f.is_cuda() => Class::Store,
+            Kind::Store(ref to, _) if f.is_cuda() && f.vector_axis(&to.axes).is_some() => {
+                Class::Store
+            }
             _ => Class::Arithmetic,
         };
         let mut effects = Effects::default();

@@ -88,6 +88,15 @@ impl Lower<'_> {
         }
     }
 
+    /// Whether this is a GPU's vector of bf16, each of which widens straight from its 32-bit word.
+    fn is_loaded_in_pairs(&self, id: ValueId) -> bool {
+        let value = &self.f.values[id];
+        self.f.is_cuda()
+            && value.dtype == DType::BF16
+            && matches!(value.op, Op::Load(_))
+            && self.vector_len(&value.axes) > 1
+    }
+
     fn compute(&mut self, id: ValueId) -> Expr {
         let value = &self.f.values[id];
         let (dtype, tile) = (value.dtype, self.tile_type(value.dtype, &value.axes));
@@ -110,9 +119,21 @@ impl Lower<'_> {
             Op::Cast(a) if self.f.values[a].dtype == DType::Bool => {
                 self.value(a).select(Expr::number(1, dtype), Expr::number(0, dtype))
             }
+            Op::Cast(a) if self.is_loaded_in_pairs(a) => {
+                let element = self.value(a);
+                Expr::call(
+                    "bf16_at",
+                    element.node.children().into_iter().cloned().collect::<Vec<_>>(),
+                    dtype,
+                )
+            }
             Op::Cast(a) => self.value(a).cast(dtype),
             Op::Bitcast(a) => Expr::new(Node::Bitcast(self.value(a)), ty),
             Op::Dot4(a, b, scale) => self.dot4([a, b], scale, ty),
+            Op::Load(ref access) if self.f.is_cuda() => {
+                let valid = self.all(&self.f.guards(access, None));
+                valid.select(self.pointer(access).deref(false), Expr::number(0, dtype))
+            }
             Op::Load(ref access) => self.cpu_load(access),
             Op::Get(var) => self.var(var),
             Op::AcrossLanes(op, a) => {

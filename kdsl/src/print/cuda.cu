@@ -43,6 +43,13 @@ __device__ __forceinline__ float $T_as_f32($C bits) { return __int_as_float(bits
 //: bf16_to_f32
 __device__ __forceinline__ float bf16_to_f32(bf16 x) { return __uint_as_float((unsigned)x << 16); }
 
+//: bf16_at
+// An element as a float, in one instruction for either half of a word.
+__device__ __forceinline__ float bf16_at(const bf16 *vector, int at) {
+    const unsigned pair = ((const unsigned *)vector)[at / 2];
+    return __uint_as_float(at % 2 ? pair & 0xffff0000u : pair << 16);
+}
+
 //: f16_to_f32
 __device__ __forceinline__ float f16_to_f32(f16 x) {
     float wide;

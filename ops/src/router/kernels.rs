@@ -153,16 +153,19 @@ fn tensor_cores(x: In<2>, weight: In<2>, c: TensorCores) -> Share {
     Share { part, m, n, sums: acc.get().sum_to(slice, (m, n)) }
 }
 
-/// `w` as a sum of terms of `dtype`, along a new axis. Three bf16 hold all 24 bits of an f32.
+/// `w` as a sum of terms of x's `dtype`, along a new axis. Three bf16 hold all 24 bits of an f32.
 #[helper]
 fn exact_terms(w: Tile, dtype: DType) -> (Axis, Tile) {
     if w.dtype() == dtype {
         return (axis(1), w);
     }
     let term = axis(if w.dtype() == DType::F32 { 3 } else { 2 });
-    let middle = w - w.cast(dtype);
-    let low = middle - middle.cast(dtype);
-    (term, select(term.index().eq(0), w, select(term.index().eq(1), middle, low)).cast(dtype))
+    // Masking, unlike rounding, can't overflow and needs no conversion.
+    let leading = |x: Tile| (x.f32().bitcast(DType::U32) & 0xffff_0000u32).bitcast(DType::F32);
+    let high = leading(w);
+    let middle = leading(w - high);
+    let low = w - high - middle;
+    (term, select(term.index().eq(0), high, select(term.index().eq(1), middle, low)).bf16())
 }
 
 #[helper]

@@ -85,7 +85,7 @@ fn a_warmed_dynamic_kernel_serves_every_batch() -> Result<()> {
     let device = Device::cpu()?;
     let (problem, queue) = (Problem::new(100, 48, 6), device.queue());
     device.warm_up([&queue.record(|queue| rehearse(queue, &problem, &Tunables::new()))?])?;
-    device.set_miss_policy(MissPolicy::Error);
+    device.set_miss_policy(MissPolicy::Deny);
     let (router, weight) = (
         Router::new(device.target(), &problem, &Tunables::new())?,
         device.random(F32, &[6, 48], 2)?,
