@@ -68,10 +68,10 @@ fn schedules(p: &Problem, target: Target) -> [choices::Schedule; 4] {
 fn nominal_tokens(p: &Problem) -> usize {
     match p.m {
         _ if p.batch_invariant => 16,
-        ..=MAX_STATIC_TOKENS => p.m.max(1),
-        ..=128 => 64,
-        ..=1024 => 512,
-        _ => 4096,
+        m if m > 1024 => 4096,
+        m if m > 128 => 512,
+        m if m > MAX_STATIC_TOKENS => 64,
+        m => m.max(1),
     }
 }
 

@@ -1,0 +1,113 @@
+//! What the SASS of each case's kernels shows, beside the handwritten rival's, with no GPU.
+//!
+//! `cargo run --release --example sass -- router m=1..32 k=6144 n=128`
+//!
+//! It compiles for `sm_90` as a dependent launch, and needs `nvdisasm` on `PATH` (the PyPI package
+//! `nvidia-cuda-nvdisasm` has it). It also times kdsl's own compiler, from the call to the source.
+
+use std::{ops::Range, process::Command, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use kdsl::{Options, Target};
+use kdsl_ops::harness::{Job, Plan, Selection, Settings};
+use kdsl_runtime::{Device, Nvrtc, Recording};
+use rayon::prelude::*;
+
+const TARGET: Target = Target::Cuda(90);
+
+#[derive(Default)]
+struct Summary {
+    loads: usize,
+    wide_loads: usize,
+    /// The loads that precede the wait for the previous launch.
+    early_loads: usize,
+    /// The most loads issued whose results no instruction has read yet.
+    in_flight: usize,
+    spill_bytes: usize,
+}
+
+impl Summary {
+    fn read(&mut self, sass: &str) {
+        let mut pending: Vec<Range<usize>> = Vec::new();
+        for line in sass.lines().filter_map(|line| line.split_once("*/")) {
+            let mut words = line
+                .1
+                .split(|c: char| " ,;[]+-|~".contains(c))
+                .filter(|word| !word.is_empty() && !word.starts_with('@'));
+            let opcode = words.next().unwrap_or_default();
+            let registers: Vec<usize> = words
+                .filter_map(|word| word.strip_prefix('R')?.split('.').next()?.parse().ok())
+                .collect();
+            pending.retain(|result| !registers.iter().any(|register| result.contains(register)));
+            if opcode == "ACQBULK" {
+                self.early_loads = self.loads;
+            } else if let (true, Some(&first)) = (opcode.starts_with("LDG."), registers.first()) {
+                let words = if opcode.contains(".128") {
+                    4
+                } else {
+                    1 + usize::from(opcode.contains(".64"))
+                };
+                pending.push(first..first + words);
+                self.loads += 1;
+                self.wide_loads += words / 4;
+                self.in_flight = self.in_flight.max(pending.len());
+            }
+        }
+    }
+
+    fn of(job: &Job, plan: &dyn Plan, device: &Device) -> Result<String> {
+        let mut all = Self::default();
+        for launch in record(job, plan)?.launches() {
+            let cubin = tempfile::NamedTempFile::new()?;
+            std::fs::write(&cubin, device.cache().binary(launch, TARGET)?)?;
+            let sass = Command::new("nvdisasm")
+                .arg("-c")
+                .arg(cubin.path())
+                .output()
+                .context("nvdisasm")?;
+            ensure!(sass.status.success(), "nvdisasm: {}", String::from_utf8_lossy(&sass.stderr));
+            all.read(&String::from_utf8(sass.stdout)?);
+            all.spill_bytes +=
+                device.cache().resources(launch, TARGET)?.map_or(0, |used| used.spill_bytes);
+        }
+        let Self { loads, wide_loads, early_loads, in_flight, spill_bytes } = all;
+        Ok(format!("{loads:5} {wide_loads:7} {early_loads:5} {in_flight:9} {spill_bytes:6}"))
+    }
+}
+
+fn record(job: &Job, plan: &dyn Plan) -> Result<Recording> {
+    Ok(Recording::of(Options::from(TARGET).dependent(true), |queue| job.rehearse(plan, queue))?)
+}
+
+fn main() -> Result<()> {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let (settings, targets): (Vec<_>, Vec<_>) =
+        words.iter().cloned().partition(|word| word.contains('='));
+    let settings = Settings::parse(settings.iter().map(String::as_str))?;
+    let jobs = Selection { targets, settings, ..Selection::default() }.jobs()?;
+    Nvrtc::find_or_install(|notice| eprintln!("{notice}"))?;
+    let device = Device::sim(TARGET)?;
+
+    let plan = |job: &Job| job.operator.plan(&job.problem, TARGET, &job.pinned);
+    let mut slowest = 0.0f64;
+    for job in &jobs {
+        let start = Instant::now();
+        record(job, &*plan(job)?)?;
+        slowest = slowest.max(start.elapsed().as_secs_f64());
+    }
+    let row = |job: &Job| {
+        let mut row = Summary::of(job, &*plan(job)?, &device)?;
+        let rival = job.operator.rivals().iter().find(|rival| rival.name() == "handwritten");
+        if let Some(rival) =
+            rival.map(|rival| rival.plan(&job.problem, &device, &job.pinned)).transpose()?.flatten()
+        {
+            row += &format!(" | {}", Summary::of(job, &*rival, &device)?);
+        }
+        Ok(format!("{row}  {}", job.name))
+    };
+    let rows = jobs.par_iter().map(row).collect::<Result<Vec<_>>>()?;
+    let columns = "loads 128-bit early in flight spills";
+    println!("{:36} | handwritten\n{columns} | {columns}\n{}", "kdsl", rows.join("\n"));
+    println!("The slowest case took {:.1} ms from the call to the source.", slowest * 1e3);
+    Ok(())
+}
