@@ -138,6 +138,13 @@ impl Builder {
         }))
     }
 
+    pub fn blocks_reversed(&mut self, id: AxisId, piece: usize) -> Result<AxisId> {
+        let forwards = self.blocks(id, piece)?;
+        let last_index = Affine::from(self.f.axes[id].extent) - 1i64;
+        let last = self.uniform(Binary::Div, last_index, piece.into())? * piece as i64;
+        Ok(self.derive(forwards, |axis| axis.origin = last - axis.origin.clone()))
+    }
+
     /// The position of this block among those that `axis` was cut for.
     pub fn block_number(&mut self, axis: AxisId) -> Result<Affine> {
         let cuts = self.f.axes[axis].cuts;

@@ -98,6 +98,13 @@ impl Axis {
         self.then(|t, axis| t.blocks(axis, piece))
     }
 
+    /// As [`blocks`](Self::blocks), but the first blocks of the grid take the last pieces. Where
+    /// those cost the most, no long block is left to run alone at the end.
+    #[track_caller]
+    pub fn blocks_reversed(self, piece: usize) -> Self {
+        self.then(|t, axis| t.blocks_reversed(axis, piece))
+    }
+
     /// Shares the piece among the `blocks` blocks of a cluster, which reductions cross. More than
     /// one needs `sm_90`. On a CPU one block keeps it all.
     #[track_caller]
@@ -196,7 +203,7 @@ impl Axis {
         self.number(|t, axis| t.end(axis))
     }
 
-    /// Which of the pieces that [`blocks`](Self::blocks) cut this block has.
+    /// This block's number, in the grid's order, among those that [`blocks`](Self::blocks) made.
     #[track_caller]
     pub fn block(self) -> Tile {
         self.number(|t, axis| t.block_number(axis))

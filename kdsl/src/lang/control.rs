@@ -7,7 +7,7 @@ use super::{
 use crate::{
     DType, Location,
     build::Result,
-    ir::{AxisId, Binary, Entities, Kind, LoopId, Stmt},
+    ir::{Affine, AxisId, Binary, Entities, Kind, LoopId, Op, Stmt, ValueId},
 };
 
 /// A tile that a loop can change, with `set`, `+=`, `-=` and `*=`.
@@ -196,6 +196,42 @@ impl Drop for Steps {
             });
         }
     }
+}
+
+/// Runs `body` only if `condition` holds, which is a single comparison that is the same for the
+/// whole block. What the body computes leaves it through a [`Var`] or a store.
+#[track_caller]
+pub fn when(condition: Tile, body: impl FnOnce()) {
+    let sides = with(|t| {
+        let condition = t.get::<ValueId>(condition.0)?;
+        if t.dtype(condition) != DType::Bool || !t.f.values[condition].axes.is_empty() {
+            return t.invalid(
+                "`when` takes a single comparison, the same for the whole block; \
+                 `select` chooses by element",
+            );
+        }
+        let sides = match t.f.values[condition].op {
+            Op::Binary(Binary::Lt, a, b) if t.dtype(a) == DType::I32 => {
+                (t.f.affine(a), t.f.affine(b))
+            }
+            _ => {
+                let truth = t.cast(condition, DType::I32)?;
+                (Affine::default(), t.f.affine(truth))
+            }
+        };
+        t.enter(None);
+        Ok(sides)
+    });
+    let Some((low, high)) = sides else { return };
+    body();
+    with(|t| {
+        let body = t.leave();
+        if t.f.cluster > 1 {
+            return t.invalid("a cluster's blocks wait for each other, so they can't use `when`");
+        }
+        t.push(Kind::IfLess(low, high, body));
+        Ok(())
+    });
 }
 
 /// Runs `body` once, in whichever block gets here last of those that differ only along `along`

@@ -10,7 +10,7 @@ mod tile;
 mod trace;
 
 pub use axis::{Axes, Axis, Digit, axis, spread, target, threads};
-pub use control::{Steps, Var, last_block};
+pub use control::{Steps, Var, last_block, when};
 pub use naming::{NameIt, NameNothing, Naming};
 pub use tensor::{In, Indices, Inputs, Out, Scalar, View, Weights};
 pub use tile::{Operand, Tile, dot, dot4, dot4_scaled, full, select};

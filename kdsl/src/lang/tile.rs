@@ -199,7 +199,7 @@ impl Tile {
         abs Unary::Abs,
         /// eˣ.
         exp Unary::Exp,
-        /// 2ˣ.
+        /// 2ˣ, which may be 0 below 2⁻¹²⁵.
         exp2 Unary::Exp2,
         /// The natural logarithm.
         ln Unary::Ln,

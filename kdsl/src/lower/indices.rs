@@ -260,8 +260,11 @@ impl Lower<'_> {
         self.pointer_to(access, indices)
     }
 
-    pub(super) fn pointer_to(&mut self, access: &Access, indices: Vec<Expr>) -> Expr {
+    pub(super) fn pointer_to(&mut self, access: &Access, mut indices: Vec<Expr>) -> Expr {
         let buffer = &self.f.buffers[access.buffer];
+        // A swizzle changes only the column, so that constant rows become an immediate offset.
+        let swizzle = buffer.shared().and_then(|shared| shared.swizzle);
+        let column = swizzle.and_then(|_| indices.pop());
         let mut offset = Expr::int(0);
         for (axis, (index, stride)) in indices.into_iter().zip(&buffer.strides).enumerate() {
             let widens = (buffer.wide || !self.f.is_cuda()) && index.as_int().is_none();
@@ -279,8 +282,8 @@ impl Lower<'_> {
                     }
                 };
         }
-        if let Some((shift, mask)) = buffer.shared().and_then(|shared| shared.swizzle) {
-            offset = Expr::call(format!("swizzle<{shift}, {mask}>"), [offset], DType::I32);
+        if let Some(((shift, mask), column)) = swizzle.zip(column) {
+            offset = Expr::call(format!("swizzle<{shift}, {mask}>"), [offset, column], DType::I32);
         }
         let base = self.base(access.buffer);
         let pointer = if offset.as_int() == Some(0) {

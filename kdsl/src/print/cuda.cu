@@ -154,7 +154,14 @@ __device__ __forceinline__ unsigned shared_address(const void *p) { return __cvt
 //: swizzle
 // Permutes the 16-byte pieces of each row, so that a column's pieces lie in different banks.
 template <int SHIFT, int MASK>
-__device__ __forceinline__ int swizzle(int at) { return at ^ (at >> SHIFT & MASK); }
+__device__ __forceinline__ int swizzle(int row, int column) { return row + (column ^ (row >> SHIFT & MASK)); }
+
+//: exp2_ftz
+// One instruction, where exp2f takes four. A subnormal result is 0.
+__device__ __forceinline__ float exp2_ftz(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
 
 //: stage16
 // Starts a copy to shared memory, of zeros unless valid.

@@ -141,6 +141,7 @@ impl Printer {
             Unary::Not => return self.prefix("~", a),
             Unary::Abs => "fabsf",
             Unary::Exp => "expf",
+            Unary::Exp2 if self.target.is_cuda() => "exp2_ftz",
             Unary::Exp2 => "exp2f",
             Unary::Ln => "logf",
             Unary::Ln1p => "log1pf",
