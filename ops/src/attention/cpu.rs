@@ -35,7 +35,7 @@ pub(super) fn attention_panels(
 ) {
     let head = Head::of(q, causal, tiling);
     let Head { b, h, d, panels, lane, width, .. } = head;
-    let (own, j) = (q.axis(2).blocks(tiling.rows), axis(tiling.columns));
+    let (own, j) = (q.axis(2).blocks_reversed(tiling.rows), axis(tiling.columns));
     let (i, scale) = (lane.piece(), exponent_scale(head.dim));
 
     let queries = head.pack_transposed(q, own.start());

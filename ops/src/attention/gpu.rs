@@ -26,17 +26,14 @@ pub(super) fn attention(
     causal: bool,
     tiling: Tiling,
 ) {
-    let [warp, row, col] = threads([tiling.warps, 8, 4]);
-    let (b, h) = (q.axis(0).blocks(1), q.axis(1).blocks(1));
-    let i = q.axis(2).blocks(tiling.rows).over(warp).over(row);
-    let d = q.axis(3).padded(16).over(col).vector(2);
+    let ([b, h, i, d], col, run) = lay_out(q, tiling, Axis::blocks_reversed);
     let scale = exponent_scale(q.dim(3));
 
     let queries = q.view((b, h, i, d)).stage().load();
     let mut top = Var::full(i, f32::NEG_INFINITY);
     let (mut total, mut acc) = (Var::zeros(i), Var::zeros((i, d)));
     let seen = if causal { k.axis(2).range(0, i.end()) } else { k.axis(2) };
-    for j in seen.steps(tiling.columns).stages(tiling.stages).over(col).vector(2) {
+    for j in seen.steps(tiling.columns).stages(tiling.stages).over(col).vector(run) {
         let (keys, values) = (k.view((b, h, j, d)).stage(), v.view((b, h, j, d)).stage());
         let scores = hide_future(dot(queries, keys, d), causal, i, j);
         let new_top = top.get().maximum(scores.max(j));
@@ -67,10 +64,7 @@ pub(super) fn attention_dq(
     causal: bool,
     tiling: Tiling,
 ) {
-    let [warp, row, col] = threads([tiling.warps, 8, 4]);
-    let (b, h) = (q.axis(0).blocks(1), q.axis(1).blocks(1));
-    let i = q.axis(2).blocks(tiling.rows).over(warp).over(row);
-    let d = q.axis(3).padded(16).over(col).vector(2);
+    let ([b, h, i, d], col, run) = lay_out(q, tiling, Axis::blocks_reversed);
 
     let (queries, grads) = (q.view((b, h, i, d)).stage(), dout.view((b, h, i, d)).stage());
     let level = lse.load((b, h, i));
@@ -78,7 +72,7 @@ pub(super) fn attention_dq(
     delta.store((b, h, i), mean);
     let mut acc = Var::zeros((i, d));
     let seen = if causal { k.axis(2).range(0, i.end()) } else { k.axis(2) };
-    for j in seen.steps(tiling.columns).stages(tiling.stages).over(col).vector(2) {
+    for j in seen.steps(tiling.columns).stages(tiling.stages).over(col).vector(run) {
         let (keys, values) = (k.view((b, h, j, d)).stage(), v.view((b, h, j, d)).stage());
         let scores = hide_future(dot(queries.load(), keys, d), causal, i, j);
         let p = ((scores - level) * exponent_scale(q.dim(3))).exp2();
@@ -102,15 +96,12 @@ pub(super) fn attention_dkv(
     causal: bool,
     tiling: Tiling,
 ) {
-    let [warp, row, col] = threads([tiling.warps, 8, 4]);
-    let (b, h) = (k.axis(0).blocks(1), k.axis(1).blocks(1));
-    let j = k.axis(2).blocks(tiling.rows).over(warp).over(row);
-    let d = k.axis(3).padded(16).over(col).vector(2);
+    let ([b, h, j, d], col, run) = lay_out(k, tiling, Axis::blocks);
 
     let (keys, values) = (k.view((b, h, j, d)).stage(), v.view((b, h, j, d)).stage());
     let (mut key_acc, mut value_acc) = (Var::zeros((j, d)), Var::zeros((j, d)));
     let seeing = if causal { q.axis(2).range(j.start(), j.extent()) } else { q.axis(2) };
-    for i in seeing.steps(tiling.columns).stages(tiling.stages).over(col).vector(2) {
+    for i in seeing.steps(tiling.columns).stages(tiling.stages).over(col).vector(run) {
         let (queries, grads) = (q.view((b, h, i, d)).stage(), dout.view((b, h, i, d)).stage());
         let (level, mean) = (lse.load((b, h, i)), delta.load((b, h, i)));
         let scores = hide_future(dot(keys.load(), queries, d), causal, i, j);
@@ -123,8 +114,33 @@ pub(super) fn attention_dkv(
     store_rows(dv, [b, h, j, d], value_acc.get());
 }
 
-fn hide_future(scores: Tile, causal: bool, query: Axis, key: Axis) -> Tile {
-    if causal { select(key.index().le(query), scores, f32::NEG_INFINITY) } else { scores }
+/// A block's `[batch, head, rows, head_dim]`, and the digit and the vector for its columns.
+///
+/// `cut` must put the rows that see the most first. They vary more slowly than heads, so the
+/// shortest blocks run last.
+#[helper]
+fn lay_out(x: In<4>, tiling: Tiling, cut: fn(Axis, usize) -> Axis) -> ([Axis; 4], Digit, usize) {
+    // In f32 a squarer share of the tile needs fewer reads of shared memory for each product.
+    let (lanes, vector, run) = if x.dtype() == DType::F32 { (8, 4, 1) } else { (4, 2, 2) };
+    let [warp, row, col] = threads([tiling.warps, 32 / lanes, lanes]);
+    let b = x.axis(0).blocks(1);
+    let i = cut(x.axis(2), tiling.rows).over(warp).over(row);
+    let h = x.axis(1).blocks(1);
+    let d = x.axis(3).padded(4 * lanes).over(col).vector(vector);
+    ([b, h, i, d], col, run)
+}
+
+/// −∞ for the keys after each query. Only tiles that cross the diagonal have any.
+#[helper]
+fn hide_future(products: Tile, causal: bool, query: Axis, key: Axis) -> Tile {
+    if !causal {
+        return products;
+    }
+    let mut scores = Var::full((), products);
+    when(query.start().lt(key.end() - 1), || {
+        scores.set(select(key.index().le(query), scores.get(), f32::NEG_INFINITY));
+    });
+    scores.get()
 }
 
 /// Stores fragments 16 bytes at a time, by way of shared memory.
