@@ -1,11 +1,12 @@
-//! Check, bench, tune, explain and emit for one kernel of the user's own.
+//! Check, bench, tune, explain, emit and export for one kernel of the user's own.
 
 use itertools::Itertools;
 use kdsl::{Arg, Call, Kernel, Options, Role, Target};
 
 use crate::{
-    Card, Config, Contender, Error, Explanation, Queue, Recording, Result, Tensor, Timer, Timing,
-    Tuned, Tuner, TuningKey, TuningStore, compare_with, error::ensure, explain, tune::Scratch,
+    Card, Config, Contender, Error, Explanation, Export, Queue, Recording, Result, Tensor, Timer,
+    Timing, Tuned, Tuner, TuningKey, TuningStore, compare_with, error::ensure, explain,
+    tune::Scratch,
 };
 
 /// The `(wanted, bound)` of each row-major index of an output.
@@ -106,6 +107,31 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
         explain(&self.record(options)?, self.queue.require_device()?.cache(), card, None)
     }
 
+    /// The kernel as source for a project that doesn't use kdsl, for row-major tensors of the
+    /// call's shapes. [`Export::write`] writes it.
+    pub fn export(&self, target: Target) -> Result<Export> {
+        let phantoms = |tensors: &[Tensor]| -> Result<Vec<_>> {
+            tensors.iter().map(|tensor| Tensor::phantom(tensor.dtype(), tensor.shape())).collect()
+        };
+        let (inputs, outputs) = (phantoms(&self.inputs)?, phantoms(&self.outputs)?);
+        let options = Options::from(target).dependent(self.queue.options().dependent);
+        let recording =
+            Recording::of(options, |queue| self.launch(queue, self.kernel(), &inputs, &outputs))?;
+        let inputs: Vec<_> = self.names(false).zip(&inputs).collect();
+        let outputs: Vec<_> = self.names(true).zip(&outputs).collect();
+        let mut export = Export::new(K::NAME, None)?;
+        export.add(0, &inputs, &outputs, None, recording)?;
+        Ok(export)
+    }
+
+    /// The names of the call's outputs, or of its inputs.
+    fn names(&self, outputs: bool) -> impl Iterator<Item = &'static str> {
+        let given = K::PARAMS.iter().zip(&self.call.args).filter(|(_, arg)| arg.tensor().is_some());
+        given
+            .filter(move |(param, _)| (param.role == Role::Out) == outputs)
+            .map(|(param, _)| param.name)
+    }
+
     fn record(&self, options: Options) -> Result<Recording> {
         Recording::of(options, |queue| queue.launch(self.call.clone()))
     }
@@ -128,9 +154,7 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
     }
 
     fn judge(&self, outputs: &[Tensor]) -> Result<f64> {
-        let given = K::PARAMS.iter().zip(&self.call.args).filter(|(_, arg)| arg.tensor().is_some());
-        let names = given.filter(|(param, _)| param.role == Role::Out).map(|(param, _)| param.name);
-        let names: Vec<_> = names.collect();
+        let names: Vec<_> = self.names(true).collect();
         let known = names.join(", ");
         ensure!(!self.references.is_empty(), Invalid, "call `expect` for an output first: {known}");
         self.references.iter().try_fold(0.0, |worst: f64, (name, reference)| {

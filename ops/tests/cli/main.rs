@@ -3,6 +3,7 @@
 mod bad_input;
 mod cases;
 mod driver;
+mod export;
 mod launch;
 mod report;
 mod rival;

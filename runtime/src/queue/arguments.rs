@@ -8,14 +8,14 @@ use crate::{Device, Error, Grid, RawArg, Result, Tensor, error::ensure};
 /// The arguments of an entry. Ten tensors with dynamic strides still stay off the heap.
 pub(super) type RawArgs<'a> = SmallVec<[RawArg<'a>; 64]>;
 
-/// What the compiler may know of an argument.
+/// Overwrites an absent `spec` with what the compiler may know of an argument.
 #[inline]
-pub(super) fn spec(arg: &Arg<&Tensor>) -> Arg<TensorSpec> {
+pub(super) fn describe(arg: &Arg<&Tensor>, spec: &mut Arg<TensorSpec>) {
     match arg {
-        Arg::Tensor(tensor) => Arg::Tensor(tensor.spec()),
-        Arg::F32(_) => Arg::F32(0.0),
-        Arg::I32(_) => Arg::I32(0),
-        _ => Arg::Absent,
+        Arg::Tensor(tensor) => *spec = Arg::Tensor(tensor.spec()),
+        Arg::F32(_) => *spec = Arg::F32(0.0),
+        Arg::I32(_) => *spec = Arg::I32(0),
+        _ => {}
     }
 }
 

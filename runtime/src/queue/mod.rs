@@ -92,7 +92,11 @@ impl Queue {
         if !arguments::check(K::NAME, K::PARAMS, &call.args, device)? {
             return Ok(());
         }
-        let specs = call.args.each_ref().map(arguments::spec);
+        // Filled in place: a spec is large, and `map` would move each several times.
+        let mut specs = [Arg::Absent; N];
+        for (spec, arg) in specs.iter_mut().zip(&call.args) {
+            arguments::describe(arg, spec);
+        }
         self.dispatch(CompileKey::new(&call.kernel, &specs, self.options), &call.args)
     }
 

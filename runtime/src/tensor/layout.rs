@@ -83,8 +83,8 @@ impl Layout {
 
     /// The dimension and the stride in bytes of each axis that has more than one element.
     fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> + Clone {
-        let axes = self.shape().iter().zip(self.strides());
-        axes.filter(|&(&dim, _)| dim > 1).map(|(&dim, &stride)| (dim, stride * self.dtype.size()))
+        let (axes, size) = (self.shape().iter().zip(self.strides()), self.dtype.size());
+        axes.filter(|&(&dim, _)| dim > 1).map(move |(&dim, &stride)| (dim, stride * size))
     }
 
     pub fn same_elements(&self, other: &Self) -> bool {
@@ -95,6 +95,12 @@ impl Layout {
 
     /// Whether two indices may name one element: no, if each axis steps over all the finer ones.
     pub fn may_overlap_itself(&self) -> bool {
+        // The usual tensor has its axes in order, and one pass shows it.
+        let step =
+            |reach: usize, (dim, by): (usize, usize)| (by >= reach).then(|| reach + (dim - 1) * by);
+        if self.axes().rev().try_fold(self.dtype.size(), step).is_some() {
+            return false;
+        }
         self.axes().enumerate().any(|(axis, (_, stride))| {
             let finer = self.axes().enumerate().filter(|&(i, (_, by))| i != axis && by <= stride);
             let reach: usize = finer.map(|(_, (dim, by))| (dim - 1) * by).sum();

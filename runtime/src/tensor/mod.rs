@@ -83,21 +83,25 @@ impl Tensor {
     }
 
     /// The element type.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.layout.dtype
     }
 
     /// The dimensions, outermost first.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         self.layout.shape()
     }
 
     /// The strides, in elements.
+    #[inline]
     pub fn strides(&self) -> &[usize] {
         self.layout.strides()
     }
 
     /// The number of dimensions.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape().len()
     }
@@ -108,6 +112,7 @@ impl Tensor {
     }
 
     /// Whether a dimension is 0.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.shape().contains(&0)
     }
@@ -123,11 +128,13 @@ impl Tensor {
     }
 
     /// The device that holds the data; `None` for a phantom.
+    #[inline]
     pub fn device(&self) -> Option<&Device> {
         self.storage.device.as_ref()
     }
 
     /// The address of the first element, on `cuda` and `cpu`.
+    #[inline]
     pub fn address(&self) -> u64 {
         self.storage.address + self.layout.offset as u64
     }
@@ -151,8 +158,12 @@ impl Tensor {
     }
 
     /// Whether the two may have a byte in common. It errs towards yes.
+    #[inline]
     pub(crate) fn may_overlap(&self, other: &Self) -> bool {
-        self.same_address_space(other)
+        let end = |tensor: &Self| tensor.storage.address + tensor.storage.bytes as u64;
+        self.storage.address < end(other)
+            && other.storage.address < end(self)
+            && self.same_address_space(other)
             && self.layout.may_overlap(self.address(), &other.layout, other.address())
     }
 

@@ -8,6 +8,7 @@ mod console;
 mod doctor;
 mod emit;
 mod explain;
+mod export;
 mod files;
 mod interrupt;
 mod launch;
@@ -80,6 +81,9 @@ enum Command {
     /// Run any .cu or .ptx kernel from a manifest; on sim, with every check
     #[command(after_help = launch::EXAMPLES)]
     Launch(launch::Args),
+    /// Write kernels, a C launcher and a PyTorch op for a project that doesn't use kdsl
+    #[command(after_help = export::EXAMPLES)]
+    Export(export::Args),
     /// Show and compare saved --json results
     #[command(after_help = report::EXAMPLES)]
     Report(report::Args),
@@ -127,6 +131,7 @@ fn dispatch(command: Command) -> anyhow::Result<bool> {
         Command::Tuning(args) => tuning::run(args).map(done),
         Command::Explain(args) => explain::run(args),
         Command::Launch(args) => launch::run(args),
+        Command::Export(args) => export::run(args),
         Command::Report(args) => report::run(args),
         Command::Cache(args) => cache::run(args).map(done),
         Command::Doctor => doctor::run().map(done),

@@ -1,0 +1,54 @@
+//! `ops export`: its launcher is built with make and checked against the reference.
+
+use std::{fs, process::Command};
+
+use crate::{Ran, Shell};
+
+const ROUTING: &str = "router-topk m=1,2,33..36 k=96 n=16 top_k=2 scale=2.5";
+
+#[test]
+fn the_c_export_is_right_at_every_size() {
+    let shell = Shell::new();
+    let ran = shell.ops(&format!("export {ROUTING} --device cpu --out routing --check")).exits(0);
+    assert!(ran.stdout.contains("6 of 6 sizes passed"), "{}", ran.stdout);
+
+    shell.ops("export skip-rmsnorm rows=2..9 hidden=70 --arch generic --out norm --check").exits(0);
+    shell.write(
+        "main.c",
+        r#"#include "norm/skip_rmsnorm.h"
+        int main(void) {
+            static _Alignas(16) char t[5][4096];
+            void *all[] = {t[0], t[1], t[2], t[3], t[4], 0}, *odd[] = {t[0] + 2, t[1], t[2], t[3], t[4], 0};
+            return skip_rmsnorm_launch_packed(9, all, 0) != 0
+                || skip_rmsnorm_launch_packed(10, all, 0) != SKIP_RMSNORM_BAD_SIZE
+                || skip_rmsnorm_launch_packed(9, odd, 0) != SKIP_RMSNORM_BAD_POINTER;
+        }"#,
+    );
+    let script = "cc -Wall -Werror main.c ./norm/libskip_rmsnorm.so && ./a.out";
+    Ran::from(Command::new("sh").args(["-c", script]).current_dir(&shell.0).output().unwrap())
+        .exits(0);
+}
+
+#[test]
+fn the_cuda_export_is_right_and_breaks_no_rule_of_the_driver() {
+    let shell = Shell::new();
+    let line =
+        "export router-topk m=1,9 k=2048 n=16 top_k=2 --dependent --arch sm_90 --device cuda";
+    let mut command = shell.command(&format!("{line} --out routing --check"));
+    let ran = Ran::from(kdsl_stand_in::install(&mut command).unwrap().output().unwrap()).exits(0);
+    assert!(ran.stdout.contains("2 of 2 sizes passed on cuda"), "{}", ran.stdout);
+}
+
+#[test]
+fn an_edited_file_is_kept_and_a_range_has_one_size() {
+    let shell = Shell::new();
+    let export = "export router m=3 k=64 n=5 --arch generic --out out";
+    shell.ops(export).exits(0);
+    shell.ops(export).exits(0);
+    shell.write("out/router.h", "mine");
+    shell.ops(export).refuses("--force");
+    assert_eq!(fs::read_to_string(shell.path("out/router.h")).unwrap(), "mine");
+    shell.ops(&format!("{export} --force")).exits(0);
+    shell.ops("export router m=1,2 k=64 n=5,6 --out two").refuses("differ in m, n");
+    assert!(!shell.path("two").exists());
+}

@@ -1,0 +1,185 @@
+//! Recorded plans as source for a project that doesn't use kdsl.
+
+mod built;
+mod dispatch;
+mod files;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use kdsl::{DType, Options};
+
+pub use built::Exported;
+
+use crate::{Cache, Error, Recording, Result, Tensor, error::ensure};
+
+/// A plan to export, for one shape or for a range of one size, such as a router's `m`.
+///
+/// It becomes readable kernels, a plain C launcher, a makefile and a PyTorch custom op. Run-time
+/// scalars keep the values that were recorded.
+pub struct Export {
+    name: String,
+    size_name: Option<String>,
+    variants: BTreeMap<usize, Variant>,
+}
+
+/// The plan at one size.
+struct Variant {
+    /// The inputs, then the outputs.
+    tensors: Vec<(String, Tensor)>,
+    inputs: usize,
+    workspace: Option<Tensor>,
+    recording: Recording,
+}
+
+/// A tensor of the launcher. `None` in its shape is the size that varies.
+struct Port {
+    name: String,
+    dtype: DType,
+    shape: Vec<Option<usize>>,
+    is_output: bool,
+}
+
+impl Export {
+    /// An export whose files and symbols start with `name`. With a `size_name`, the launcher takes
+    /// that size and picks among the variants; without, there is one variant.
+    pub fn new(name: &str, size_name: Option<&str>) -> Result<Self> {
+        let (name, size_name) = (identifier(name)?, size_name.map(identifier).transpose()?);
+        Ok(Self { name, size_name, variants: BTreeMap::new() })
+    }
+
+    /// Adds the plan for one size. It was recorded on these tensors, and views of them, alone. Each
+    /// is a whole row-major allocation, as [`Tensor::phantom`] makes.
+    pub fn add(
+        &mut self,
+        size: usize,
+        inputs: &[(&str, &Tensor)],
+        outputs: &[(&str, &Tensor)],
+        workspace: Option<&Tensor>,
+        recording: Recording,
+    ) -> Result<()> {
+        let mut tensors: Vec<(String, Tensor)> = Vec::new();
+        for &(name, tensor) in inputs.iter().chain(outputs) {
+            let name = identifier(name)?;
+            ensure!(
+                tensor.is_contiguous()
+                    && tensor.size_in_bytes() == tensor.storage.bytes
+                    && !tensors
+                        .iter()
+                        .any(|other| other.0 == name || other.1.shares_storage(tensor)),
+                Invalid,
+                "`{name}` must have a name and a row-major allocation of its own to be exported"
+            );
+            tensors.push((name, tensor.clone()));
+        }
+        ensure!(
+            !inputs.is_empty() && !outputs.is_empty(),
+            Invalid,
+            "an export has inputs and outputs"
+        );
+        ensure!(
+            i32::try_from(size).is_ok(),
+            Limit,
+            "a size of {size} is past the limit of {}",
+            i32::MAX
+        );
+        ensure!(
+            !self.variants.contains_key(&size)
+                && (self.size_name.is_some() || self.variants.is_empty()),
+            Invalid,
+            "`{}` is given two plans for one size",
+            self.name
+        );
+        let variant =
+            Variant { tensors, inputs: inputs.len(), workspace: workspace.cloned(), recording };
+        self.variants.insert(size, variant);
+        Ok(())
+    }
+
+    /// Writes the files into `dir`, and returns their paths. Unless `overwrite` is set, it writes
+    /// nothing if that would change a file that is there. CUDA is compiled through `cache`.
+    pub fn write(&self, dir: &Path, cache: &Cache, overwrite: bool) -> Result<Vec<PathBuf>> {
+        let files = files::render(self, cache)?;
+        for (name, bytes) in &files {
+            let path = dir.join(name);
+            ensure!(
+                overwrite || !path.exists() || fs::read(&path).is_ok_and(|old| old == *bytes),
+                File,
+                "{} exists, and would be overwritten",
+                path.display()
+            );
+        }
+        fs::create_dir_all(dir.join("kernels"))
+            .map_err(|error| Error::file("create", dir, &error))?;
+        let written = files.into_iter().map(|(name, bytes)| {
+            let path = dir.join(name);
+            fs::write(&path, bytes).map_err(|error| Error::file("write", &path, &error))?;
+            Ok(path)
+        });
+        written.collect()
+    }
+
+    /// What every variant was recorded for.
+    fn options(&self) -> Result<Options> {
+        let mut options = self.variants.values().map(|variant| variant.recording.options());
+        let first =
+            options.next().ok_or_else(|| Error::Invalid("there is nothing to export".into()))?;
+        ensure!(options.all(|other| other == first), Invalid, "an export has one target");
+        Ok(first)
+    }
+
+    /// The tensors that all variants share. Each dimension is constant, or is the size.
+    fn ports(&self) -> Result<Vec<Port>> {
+        let (Some(first), Some(last)) =
+            (self.variants.values().next(), self.variants.values().last())
+        else {
+            return Ok(Vec::new());
+        };
+        let pairs = first.tensors.iter().zip(&last.tensors).enumerate();
+        let ports = pairs.map(|(index, ((name, least), (_, most)))| Port {
+            name: name.clone(),
+            dtype: least.dtype(),
+            shape: least
+                .shape()
+                .iter()
+                .zip(most.shape())
+                .map(|(&a, &b)| (a == b).then_some(a))
+                .collect(),
+            is_output: index >= first.inputs,
+        });
+        let ports: Vec<_> = ports.collect();
+        for (&size, variant) in &self.variants {
+            let fits = |(port, (name, tensor)): (&Port, &(String, Tensor))| {
+                let shape = port.shape.iter().map(|dim| dim.unwrap_or(size));
+                (&port.name, port.dtype) == (name, tensor.dtype())
+                    && shape.eq(tensor.shape().iter().copied())
+            };
+            ensure!(
+                (variant.tensors.len(), variant.inputs) == (ports.len(), first.inputs)
+                    && ports.iter().zip(&variant.tensors).all(fits),
+                Invalid,
+                "the tensors of `{}` differ from size to size by more than dimensions of that size",
+                self.name
+            );
+        }
+        Ok(ports)
+    }
+}
+
+/// A name that is safe as a file's, and in C, C++, make and Python.
+fn identifier(name: &str) -> Result<String> {
+    const TAKEN: &str = "and auto bool case char class default def del delete do double export float \
+        from global import in int is lambda long new not or pass private public register short \
+        signed size size_t stream switch template this union unsigned void with workspace";
+    let plain = name.replace('-', "_");
+    ensure!(
+        plain.starts_with(|first: char| first.is_ascii_alphabetic())
+            && plain.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_'),
+        Invalid,
+        "{name:?} can't be exported: a name is an ASCII letter, then letters, digits and `_`"
+    );
+    Ok(if TAKEN.split_whitespace().any(|taken| taken == plain) { plain + "_" } else { plain })
+}

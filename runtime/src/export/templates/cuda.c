@@ -1,0 +1,96 @@
+// Launches the kernels of kernels/ through the CUDA driver. It needs no toolkit to build: the
+// compiled kernels are embedded, and the few calls of the driver are declared here.
+#include "@name@.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
+
+#define KDSL_KERNELS(X)@kernels@
+
+// Each kernel's cubin, and its PTX for a card that the cubin doesn't suit.
+#define KDSL_EMBED(kernel, kind)                                                  \
+    __asm__(".pushsection .rodata\n.balign 16\n" #kernel "_" #kind ":\n"          \
+            ".incbin \"kernels/" #kernel "." #kind "\"\n.byte 0\n.popsection\n"); \
+    extern const char kernel##_##kind[] __attribute__((visibility("hidden")));
+#define KDSL_EMBED_BOTH(kernel) KDSL_EMBED(kernel, cubin) KDSL_EMBED(kernel, ptx)
+#define KDSL_NUMBER(kernel) kernel,
+#define KDSL_IMAGE(kernel) {#kernel, kernel##_cubin, kernel##_ptx},
+KDSL_KERNELS(KDSL_EMBED_BOTH)
+enum { KDSL_KERNELS(KDSL_NUMBER) KDSL_COUNT, KDSL_MAX_CONTEXTS = 64 };
+static const struct { const char *name, *cubin, *ptx; } kdsl_images[] = {KDSL_KERNELS(KDSL_IMAGE)};
+
+// CUlaunchAttribute and CUlaunchConfig, and the numbers of what is set.
+typedef struct { int id, padding; _Alignas(8) unsigned value[16]; } kdsl_attribute;
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    void *stream;
+    kdsl_attribute *attributes;
+    unsigned count;
+} kdsl_config;
+enum { KDSL_CLUSTER = 4, KDSL_DEPENDENT = 6, KDSL_MAX_SHARED = 8, KDSL_LARGE_CLUSTERS = 14 };
+
+static int (*cuCtxGetCurrent)(void **context);
+static int (*cuModuleLoadData)(void **module, const void *image);
+static int (*cuModuleGetFunction)(void **function, void *module, const char *name);
+static int (*cuFuncSetAttribute)(void *function, int attribute, int value);
+static int (*cuLaunchKernelEx)(const kdsl_config *, void *function, void **arguments, void **extra);
+
+static pthread_mutex_t kdsl_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct { void *context, *functions[KDSL_COUNT]; } kdsl_loaded[KDSL_MAX_CONTEXTS];
+
+static int kdsl_find_driver(void) {
+    void *driver = dlopen("libcuda.so", RTLD_NOW | RTLD_NOLOAD);
+    if (!driver) driver = dlopen("libcuda.so.1", RTLD_NOW);
+#define KDSL_FIND(call) (*(void **)&call = dlsym(driver, #call))
+    return driver && KDSL_FIND(cuCtxGetCurrent) && KDSL_FIND(cuModuleLoadData) &&
+           KDSL_FIND(cuModuleGetFunction) && KDSL_FIND(cuFuncSetAttribute) &&
+           KDSL_FIND(cuLaunchKernelEx);
+}
+
+// The kernels of the current context, loaded on first use. The caller holds the lock.
+static int kdsl_functions(void ***functions) {
+    void *context = NULL, *module;
+    if (!(cuLaunchKernelEx || kdsl_find_driver())) return @NAME@_UNAVAILABLE;
+    int status = cuCtxGetCurrent(&context), at = 0;
+    if (status) return status;
+    while (at < KDSL_MAX_CONTEXTS && kdsl_loaded[at].context && kdsl_loaded[at].context != context) at++;
+    if (!context || at == KDSL_MAX_CONTEXTS) return @NAME@_UNAVAILABLE;
+    *functions = kdsl_loaded[at].functions;
+    for (int i = 0; i < KDSL_COUNT && !kdsl_loaded[at].context; i++) {
+        if (cuModuleLoadData(&module, kdsl_images[i].cubin)) status = cuModuleLoadData(&module, kdsl_images[i].ptx);
+        if (!status) status = cuModuleGetFunction(&(*functions)[i], module, kdsl_images[i].name);
+        if (status) return status;
+    }
+    kdsl_loaded[at].context = context;
+    return 0;
+}
+
+static int kdsl_function(int kernel, void **function) {
+    void **functions;
+    pthread_mutex_lock(&kdsl_lock);
+    int status = kdsl_functions(&functions);
+    pthread_mutex_unlock(&kdsl_lock);
+    if (!status) *function = functions[kernel];
+    return status;
+}
+
+int @name@_load(void) { return kdsl_function(0, &(void *){NULL}); }
+
+static int kdsl_run(int kernel, unsigned blocks, unsigned threads, unsigned cluster,
+                    unsigned shared_bytes, void *stream, uint64_t *slots, int count) {
+    kdsl_attribute attributes[2];
+    kdsl_config config = {{blocks, 1, 1}, {threads, 1, 1}, shared_bytes, stream, attributes, 0};
+    if (cluster > 1) attributes[config.count++] = (kdsl_attribute){KDSL_CLUSTER, 0, {cluster, 1, 1}};
+    if (@dependent@) attributes[config.count++] = (kdsl_attribute){KDSL_DEPENDENT, 0, {1}};
+    void *function, *arguments[count];
+    for (int i = 0; i < count; i++) arguments[i] = &slots[i];
+    int status = kdsl_function(kernel, &function);
+    if (!status && shared_bytes) status = cuFuncSetAttribute(function, KDSL_MAX_SHARED, shared_bytes);
+    if (!status && cluster > 8) status = cuFuncSetAttribute(function, KDSL_LARGE_CLUSTERS, 1);
+    return status ? status : cuLaunchKernelEx(&config, function, arguments, NULL);
+}
+
+#define KDSL_LAUNCH(kernel, blocks, threads, cluster, shared_bytes, ...)                          \
+    kdsl_run(kernel, blocks, threads, cluster, shared_bytes, stream, (uint64_t[]){__VA_ARGS__}, \
+             sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))

@@ -1,0 +1,12 @@
+KERNELS = @stems@
+
+lib@name@.so: @name@.c @name@.h $(KERNELS:=.cubin) $(KERNELS:=.ptx)
+	$(CC) -O2 -fPIC -shared @name@.c -ldl -lpthread -o $@
+
+# The kernels come compiled. After editing one, `make recompile`, which needs nvcc.
+.PHONY: recompile
+recompile:
+	for kernel in $(KERNELS); do \
+	    nvcc -arch=@target@ -cubin $$kernel.cu -o $$kernel.cubin && \
+	    nvcc -arch=@target@ -ptx $$kernel.cu -o $$kernel.ptx || exit 1; \
+	done

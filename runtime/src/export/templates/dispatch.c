@@ -1,0 +1,17 @@
+
+#define KDSL_AT(pointer, bytes) ((uint64_t)(uintptr_t)(pointer) + (bytes))
+#define KDSL_FLOAT(value) (((union { float number; uint32_t bits; }){value}).bits)
+#define KDSL_TRY(call) do { int kdsl_status = (call); if (kdsl_status) return kdsl_status; } while (0)
+
+static int kdsl_unusable(const void *pointer) { return !pointer || (uintptr_t)pointer % 16; }
+
+// KDSL_LAUNCH takes the kernel, its blocks, threads, cluster and shared bytes, then its arguments.
+int @name@_launch(@parameters@) {
+    (void)stream;
+@empty@    if (@unusable@) return @NAME@_BAD_POINTER;
+@cases@}
+
+int @name@_launch_packed(int size, void *const *pointers, void *stream) {
+    (void)size;
+    return @name@_launch(@unpacked@);
+}
