@@ -210,3 +210,18 @@ fn a_workbench_checks_tunes_and_remembers() {
     assert!(right.source(Target::Cuda(80)).unwrap().contains("__global__"));
     assert_eq!(x.to_vec::<f32>().unwrap(), [3.0; 32]);
 }
+
+#[test]
+fn a_users_own_kernel_is_exported() {
+    let (device, dir) = (Device::cpu().unwrap(), tempfile::tempdir().unwrap());
+    let (queue, x, y) = (device.queue(), threes(&device, 5), threes(&device, 5));
+    let workbench = Workbench::new(&queue, Scale { rows: 2 }.bind(&x, &y, -0.5));
+    let export = workbench.export(device.target()).unwrap();
+    export.write(dir.path(), device.cache(), false).unwrap();
+    // SAFETY: the folder is fresh, and the tensors are apart and this test's own.
+    unsafe { export.build(dir.path(), &device).unwrap().launch(&queue, 0, &[&x, &y]) }.unwrap();
+    assert_eq!(y.to_vec::<f32>().unwrap(), [-1.5; 40]);
+    for name in ["", "../up", "a b", "x;rm", "$(id)", "1st"] {
+        assert!(message(kdsl_runtime::Export::new(name, None)).contains("can't be exported"));
+    }
+}
