@@ -52,9 +52,14 @@ pub trait Operator: Sync {
         Fill::Random(Distribution::normal(1.0))
     }
 
-    /// The fewest timed batches that a median may rest on, however long they take: up to 300.
+    /// Roughly the memory that a check needs for intermediate values, where that is large.
+    fn working_bytes(&self, _problem: &Problem) -> usize {
+        0
+    }
+
+    /// The fewest timed batches that a median may rest on, however long they take.
     fn least_samples(&self) -> usize {
-        1
+        5
     }
 
     /// The work done, besides moving each tensor once.

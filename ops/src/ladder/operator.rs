@@ -159,6 +159,13 @@ impl Operator for Ladder {
         }
     }
 
+    /// The reference and the workspace come to about ten hidden layers and six weights of f64.
+    fn working_bytes(&self, problem: &Problem) -> usize {
+        let model = Model::from(problem);
+        let rows = model.tokens().saturating_mul(10).saturating_add(6 * model.width);
+        if problem.has("loss") { rows.saturating_mul(8 * model.hidden()[0]) } else { 0 }
+    }
+
     fn least_samples(&self) -> usize {
         50
     }

@@ -4,6 +4,7 @@ mod bad_input;
 mod cases;
 mod driver;
 mod export;
+mod ladder;
 mod launch;
 mod report;
 mod rival;

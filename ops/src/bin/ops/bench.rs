@@ -6,11 +6,12 @@ use std::{
 };
 
 use itertools::Itertools;
+use kdsl::Role;
 use kdsl_ops::{
     Error, Result,
     harness::{Failure, Job, Plan, Tensors, Trial},
 };
-use kdsl_runtime::{Contender, Floor, Queue, Timer, Verdict};
+use kdsl_runtime::{Contender, Floor, Launch, Queue, Tensor, Timer, Verdict};
 
 use crate::{
     allocations, console,
@@ -173,8 +174,9 @@ fn time(
     let floors = floors.each_ref().map(|floor| |queue: &Queue, copy| floor.launch(queue, copy));
     let contenders =
         launches.iter().map(|l| l as Contender).chain(floors.iter().map(|f| f as Contender));
-    let timer = Timer::new(queue).copies(copies);
-    let timings = sample(timer, &contenders.collect_vec(), budget, job.operator.least_samples())?;
+    let timer =
+        Timer::new(queue).copies(copies).budget(budget).rounds(job.operator.least_samples());
+    let timings = timer.run(&contenders.collect_vec())?;
 
     let names = plans.iter().map(|plan| plan.0).chain([COPY, EMPTY]);
     for (index, (name, &timing)) in names.zip(&timings).enumerate() {
@@ -191,31 +193,13 @@ fn time(
     record.cache = Some(if cold_copies.is_some() { "cold" } else { "warm" }.into());
     record.dependent = Some(queue.options().dependent);
     record.allocations = Some(allocations::during(|| entrants[0].launch(queue, 0))?);
-    record.launches = shares(queue, &entrants[0], budget)?;
+    record.launches = shares(job, queue, &entrants[0], budget)?;
     record.add_rates();
     Ok(())
 }
 
-/// Times the contenders, again and for longer until each has `least` samples.
-fn sample(
-    timer: Timer,
-    contenders: &[Contender],
-    mut budget: Duration,
-    least: usize,
-) -> Result<Vec<kdsl_runtime::Timing>> {
-    loop {
-        let start = Instant::now();
-        let timings = timer.clone().budget(budget).run(contenders)?;
-        if timings[0].samples >= least {
-            return Ok(timings);
-        }
-        budget =
-            start.elapsed().mul_f64(least as f64 / (timings[0].samples * contenders.len()) as f64);
-    }
-}
-
 /// Each launch of a plan that has several, timed alone and warm.
-fn shares(queue: &Queue, entrant: &Entrant, budget: Duration) -> Result<Vec<Share>> {
+fn shares(job: &Job, queue: &Queue, entrant: &Entrant, budget: Duration) -> Result<Vec<Share>> {
     let parts = queue.capture(|queue| entrant.launch(queue, 0))?.split()?;
     if parts.len() < 2 {
         return Ok(Vec::new());
@@ -224,24 +208,21 @@ fn shares(queue: &Queue, entrant: &Entrant, budget: Duration) -> Result<Vec<Shar
         parts.iter().map(|(_, graph)| |queue: &Queue, _| graph.launch(queue)).collect_vec();
     let contenders = launches.iter().map(|launch| launch as Contender).collect_vec();
     let timings = Timer::new(queue).budget(budget / parts.len() as u32).run(&contenders)?;
-    let share = |(part, timing): (&(String, _), kdsl_runtime::Timing)| Share {
-        kernel: part.0.clone(),
+    let share = |(launch, timing): (&Launch, kdsl_runtime::Timing)| Share {
+        kernel: launch.entry().into(),
+        writes: writes(launch, job, &entrant.copies[0]),
         median_us: timing.median_us,
     };
-    Ok(parts.iter().zip(timings).map(share).collect())
+    let recording = queue.record(|queue| entrant.launch(queue, 0))?;
+    Ok(recording.launches().zip(timings).map(share).collect())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_slow_plan_gets_the_samples_that_its_operator_asks_for() {
-        let timer = Timer::new(&kdsl_runtime::Device::cpu().unwrap().queue());
-        let slow = |_: &Queue, _| {
-            std::thread::sleep(Duration::from_millis(2));
-            Ok(())
-        };
-        assert!(sample(timer, &[&slow], Duration::from_millis(1), 50).unwrap()[0].samples >= 50);
+/// Tells apart the launches of one kernel, by what they write.
+fn writes(launch: &Launch, job: &Job, tensors: &Tensors) -> String {
+    let written = || launch.tensors().filter(|arg| arg.1 == Role::Out).map(|arg| arg.2);
+    let is_written = |name: &&&str| written().any(|tensor| tensor.shares_storage(&tensors[name]));
+    match job.problem.outputs.keys().filter(is_written).join(", ") {
+        names if names.is_empty() => written().next().map(Tensor::to_string).unwrap_or_default(),
+        names => names,
     }
 }

@@ -226,10 +226,11 @@ fn is_unfit(error: &Error) -> bool {
 }
 
 /// Roughly what a check holds at once: the tensors twice over, and the reference's f64 values and
-/// bounds.
+/// bounds, with whatever lies between the inputs and those.
 fn host_bytes(job: &Job) -> usize {
     let outputs = job.problem.outputs.values().map(|layout| layout.elements().saturating_mul(16));
-    outputs.fold(job.problem.bytes().saturating_mul(2), usize::saturating_add)
+    let held = outputs.chain([job.operator.working_bytes(&job.problem)]);
+    held.fold(job.problem.bytes().saturating_mul(2), usize::saturating_add)
 }
 
 /// A bug in one case costs that case only.

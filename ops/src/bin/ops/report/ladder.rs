@@ -1,4 +1,4 @@
-//! The ladder's own table, and which layer is to blame.
+//! The ladder's own tables, and which layer is to blame.
 
 use itertools::Itertools;
 
@@ -23,17 +23,33 @@ pub fn table(rungs: &[&Record]) -> Table {
     let steps = each().tuple_windows().map(|(a, b)| Some(b.median(KDSL)? / a.median(KDSL)?));
     table.figures("× the rung before", std::iter::once(None).chain(steps));
     add_rivals(&mut table, rungs);
-    let shares = |rung: &Record| {
-        let shares = shares(rung).into_iter();
-        shares.map(|(kernel, share)| format!("{kernel} {:.0}%", 100.0 * share)).join(", ")
-    };
-    table.text("shares of the time", each().map(|rung| Some(shares(rung))));
     table
+}
+
+/// Each rung's launches in order, with their shares of its time.
+pub fn launches(rungs: &[&Record]) -> Table {
+    let each = || {
+        rungs
+            .iter()
+            .flat_map(|&rung| rung.launches.iter().enumerate().map(move |l| (rung, l.0, l.1)))
+    };
+    let mut table = Table::default();
+    table.text("rung", each().map(|(rung, at, _)| (at == 0).then(|| rung.case.clone())));
+    table.text("launch", each().map(|(.., launch)| Some(launch.kernel.clone())));
+    table.text("writes", each().map(|(.., launch)| Some(launch.writes.clone())));
+    table.figures("ms alone", each().map(|(.., launch)| Some(launch.median_us / 1e3)));
+    let percent = each().map(|(rung, _, launch)| Some(100.0 * launch.median_us / total(rung)));
+    table.figures("% of the rung", percent);
+    table
+}
+
+fn total(rung: &Record) -> f64 {
+    rung.launches.iter().map(|launch| launch.median_us).sum()
 }
 
 /// Each kernel's share of a rung's launches, largest first.
 fn shares(rung: &Record) -> Vec<(&str, f64)> {
-    let total: f64 = rung.launches.iter().map(|launch| launch.median_us).sum();
+    let total = total(rung);
     let shares = rung.launches.iter().map(|launch| (&*launch.kernel, launch.median_us / total));
     let by_kernel = shares.into_grouping_map().sum();
     by_kernel.into_iter().sorted_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0))).collect()

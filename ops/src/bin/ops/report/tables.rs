@@ -36,7 +36,7 @@ pub fn text(document: &Document) -> String {
 /// The results' tables. A timed ladder has its own.
 pub fn tables(records: &[Record]) -> Vec<Table> {
     let (rungs, rest): (Vec<_>, Vec<_>) = records.iter().partition(|r| ladder::is_rung(r));
-    let tables = [table(&rest), ladder::table(&rungs)];
+    let tables = [table(&rest), ladder::table(&rungs), ladder::launches(&rungs)];
     tables.into_iter().filter(|table| !table.columns.is_empty()).collect()
 }
 

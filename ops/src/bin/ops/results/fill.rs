@@ -101,7 +101,7 @@ impl From<kdsl_runtime::Timing> for Timing {
     fn from(timing: kdsl_runtime::Timing) -> Self {
         let [median_us, p10_us, p90_us] =
             [timing.median_us, timing.p10_us, timing.p90_us].map(Some);
-        Self { median_us, p10_us, p90_us, prepare_us: None }
+        Self { median_us, p10_us, p90_us, samples: Some(timing.samples), prepare_us: None }
     }
 }
 

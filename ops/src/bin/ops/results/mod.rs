@@ -138,6 +138,9 @@ pub struct Timing {
     pub median_us: Option<f64>,
     pub p10_us: Option<f64>,
     pub p90_us: Option<f64>,
+    /// How many timed batches those rest on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub samples: Option<usize>,
     /// The one-off preparation, such as repacking weights.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prepare_us: Option<f64>,
@@ -146,6 +149,9 @@ pub struct Timing {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Share {
     pub kernel: String,
+    /// The outputs that it writes, or else the layout of its result in the workspace.
+    #[serde(default)]
+    pub writes: String,
     pub median_us: f64,
 }
 
