@@ -74,7 +74,7 @@ def parse(text: bytes, origin: str) -> tuple[Machine, list[Case]]:
 
 
 def _case(result: dict[str, Any]) -> Case:
-    tensors, tunables = result["tensors"].items(), result.get("tunables", [])
+    tensors, tunables = result.get("tensors", {}).items(), result.get("tunables", [])
     return Case(
         name=result["case"],
         op=result["op"],

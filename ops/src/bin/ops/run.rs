@@ -86,7 +86,9 @@ fn execute(job: &Job, inputs: &HostTensors, args: &Args) -> anyhow::Result<()> {
     files::save(&args.out, names().zip(&outputs))?;
     let written =
         job.problem.outputs.iter().map(|(name, layout)| format!("{name} {layout}")).join(", ");
-    log::info!("{}: {written}, from {device} with {}", args.out.display(), plan.tunables());
+    let tunables = plan.tunables();
+    let with = if tunables.is_empty() { String::new() } else { format!(" with {tunables}") };
+    log::info!("{}: {written}, from {device}{with}", args.out.display());
     Ok(())
 }
 
