@@ -125,7 +125,7 @@ impl Printer {
             && from.ty.dtype == DType::BF16
         {
             self.apply("load_bf16_as_f32", [pointer])
-        } else if half || (to.vector && from.ty.dtype.size() < 4) {
+        } else if half || (to.vector && from.ty.dtype.size().min(to.dtype.size()) < 4) {
             self.apply(&format!("{}_to_{}", from.ty, to.dtype), [from])
         } else if to.vector {
             (format!("__builtin_convertvector({}, {to})", self.expr(from)), Binding::Atom)

@@ -105,6 +105,9 @@ static inline $C min_$T($C a, $C b) { return a < b || b != b ? a : b; }
 //: max_$T
 static inline $C max_$T($C a, $C b) { return a > b || b != b ? a : b; }
 
+//: vmax_i32 avx2 avx512
+static inline vi32 vmax_i32(vi32 a, vi32 b) { asm("vpmaxsd %1, %0, %0" : "+v"(a) : "vm"(b)); return a; }
+
 //: vmin_$T
 static inline v$T vmin_$T(v$T a, v$T b) { return select_$T((a < b) | (b != b), a, b); }
 
@@ -235,6 +238,23 @@ static inline vi32 vi16_to_i32(vi16 x) { vi32 y; asm("vpmovsxwd %1, %0" : "=v"(y
 
 //: v$T_to_i32
 static inline vi32 v$T_to_i32(v$T x) { return __builtin_convertvector(x, vi32); }
+
+//: low_bytes avx2
+// GCC would narrow a lane at a time.
+static inline long low_bytes(vi32 x) {
+    asm("vpshufb %1, %0, %0" : "+x"(x) : "xm"(splat_i32(0x0c080400)));
+    asm("vpermd %0, %1, %0" : "+x"(x) : "x"((vi32){0, 4}));
+    return (union { vi32 all; long first; }){x}.first;
+}
+
+//: vi32_to_u8 avx2
+static inline vu8 vi32_to_u8(vi32 x) { return (vu8)low_bytes(x); }
+
+//: vi32_to_i8 avx2
+static inline vi8 vi32_to_i8(vi32 x) { return (vi8)low_bytes(x); }
+
+//: vi32_to_$T
+static inline v$T vi32_to_$T(vi32 x) { return __builtin_convertvector(x, v$T); }
 
 //: vbf16_to_f32
 static inline vf32 vbf16_to_f32(vbf16 x) { return (vf32)((vu32)vu16_to_i32(x) << 16); }
