@@ -28,9 +28,8 @@ pub(super) fn matmul(
     tiling: Tiling,
 ) {
     let (m, n) = (x.axis(0).blocks(tiling.block_m), w.axis(0).blocks(tiling.block_n));
-    let sums = tile_product(x, w, [m, n, x.axis(1)], tiling);
-    let [m, n] = spread([m, n], 16 / y.dtype().size());
-    Epilogue { bias, activation, saved, slope_at, y }.store(m, n, scale * sums.to((m, n)));
+    let (m, n, sums) = tile_product(x, w, [m, n, x.axis(1)], tiling);
+    Epilogue { bias, activation, saved, slope_at, y }.store_spread(m, n, scale * sums);
 }
 
 /// [`matmul`] where tiles are too few to fill the card: each block sums a `share` of k, and the
@@ -53,7 +52,7 @@ pub(super) fn matmul_split_k(
     let (m, n) = (x.axis(0).blocks(tiling.block_m), w.axis(0).blocks(tiling.block_n));
     let part = partials.axis(0).blocks(1);
     let k = x.axis(1).range(part * share, (part + 1) * share);
-    let sums = tile_product(x, w, [m, n, k], tiling);
+    let (m, n, sums) = tile_product(x, w, [m, n, k], tiling);
     let [m, n] = spread([m, n], 4);
     partials.store((part, m, n), sums.to((m, n)));
     last_block(part, finished, (m.block(), n.block()), || {
@@ -70,8 +69,8 @@ pub(super) fn suits_tensor_cores(x: DType, w: DType) -> bool {
     x == w && x != DType::F32
 }
 
-#[helper]
-fn tile_product(x: In<2>, w: In<2>, axes: [Axis; 3], tiling: Tiling) -> Tile {
+/// The sums along `k`, and the layouts of `m` and `n` in which they lie.
+fn tile_product(x: In<2>, w: In<2>, axes: [Axis; 3], tiling: Tiling) -> (Axis, Axis, Tile) {
     match suits_tensor_cores(x.dtype(), w.dtype()) {
         true => on_tensor_cores(x, w, axes, tiling),
         false => in_f32(x, w, axes, tiling),
@@ -79,7 +78,7 @@ fn tile_product(x: In<2>, w: In<2>, axes: [Axis; 3], tiling: Tiling) -> Tile {
 }
 
 #[helper]
-fn on_tensor_cores(x: In<2>, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> Tile {
+fn on_tensor_cores(x: In<2>, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> (Axis, Axis, Tile) {
     let down = if tiling.block_m >= 64 && tiling.warps.is_multiple_of(2) { 2 } else { 1 };
     let [warp_m, warp_n, row, col] = threads([down, tiling.warps / down, 8, 4]);
     let m = m.over(warp_m).over(row);
@@ -89,11 +88,11 @@ fn on_tensor_cores(x: In<2>, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> 
         let (xs, ws) = (x.view((m, k)).stage(), w.view((n, k)).stage());
         acc += dot(xs.load(), ws, k);
     }
-    acc.get()
+    (m, n, acc.get())
 }
 
 #[helper]
-fn in_f32(x: In<2>, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> Tile {
+fn in_f32(x: In<2>, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> (Axis, Axis, Tile) {
     let [row, col] = threads([2 * tiling.warps, 16]);
     let (m, n) = (m.over(row), n.over(col));
     let mut acc = Var::zeros((m, n));
@@ -103,7 +102,7 @@ fn in_f32(x: In<2>, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> Tile {
             acc += dot(xs.with(k).load(), ws.with(k), k);
         }
     }
-    acc.get()
+    (m, n, acc.get())
 }
 
 /// A few tokens against weights that are read once: a warp takes `rows` of them, and its lanes

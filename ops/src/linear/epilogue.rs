@@ -29,15 +29,29 @@ impl Epilogue {
         Self { bias, activation, saved: None, slope_at: None, y }
     }
 
-    #[helper]
     pub fn store(self, m: Axis, n: impl Operand, sums: Tile) {
-        let biased = self.bias.map_or(sums, |bias| sums + bias.load(n));
+        self.finish(m, n, sums, |out, values| out.store((m, n), values));
+    }
+
+    /// Stores 16 bytes a thread, whatever the layout of `sums`, by way of shared memory.
+    #[helper]
+    pub fn store_spread(self, m: Axis, n: Axis, sums: Tile) {
+        self.finish(m, n, sums, |out, values| {
+            let [m, n] = spread([m, n], 16 / out.dtype().size());
+            let finished = values.cast(out.dtype()).shared();
+            out.store((m, n), finished.with((m, n)).load());
+        });
+    }
+
+    #[helper]
+    fn finish(self, m: Axis, n: impl Operand, sums: Tile, store: impl Fn(Out<2>, Tile)) {
+        let linear = self.bias.map_or(sums, |bias| sums + bias.load(n));
         if let Some(saved) = self.saved {
-            saved.store((m, n), biased);
+            store(saved, linear);
         }
         match self.slope_at {
-            Some(at) => self.y.store((m, n), biased * self.activation.slope(at.load((m, n)).f32())),
-            None => self.y.store((m, n), self.activation.apply(biased)),
+            Some(at) => store(self.y, linear * self.activation.slope(at.load((m, n)).f32())),
+            None => store(self.y, self.activation.apply(linear)),
         }
     }
 }
