@@ -12,6 +12,8 @@ mod quant;
 mod quantised;
 mod reference;
 mod rival;
+#[cfg(test)]
+mod tests;
 
 use kdsl::DType;
 

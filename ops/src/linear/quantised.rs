@@ -40,13 +40,13 @@ pub(super) fn round_activations(
     for m in m.steps(1) {
         for block in block.steps(1) {
             let x = x.load((m, block * BLOCK + run * len + k)).f32();
-            let step = (x.abs().max((run, k)) / 127.0).maximum(f32::MIN_POSITIVE);
+            // As an integer a NaN is the largest, so the step carries it to the row's outputs.
+            let largest = x.abs().bitcast(DType::I32).max((run, k)).bitcast(DType::F32);
+            let step = largest / 127.0 + f32::MIN_POSITIVE;
             let rounded = (x * (1.0 / step)).round();
-            let sums = rounded.sum(k);
             quants.store((m, block, run * len + k), rounded.i32());
-            run_sums.store((m, block, run), step * sums);
-            // An integer can't be NaN, so the step carries it to the row's outputs.
-            steps.store((m, block), step + 0.0 * sums.sum(run));
+            run_sums.store((m, block, run), step * rounded.sum(k));
+            steps.store((m, block), step);
         }
     }
 }

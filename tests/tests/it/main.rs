@@ -1,6 +1,7 @@
 //! Every cross-crate test, in one binary so that it is linked once.
 
 mod driver;
+mod linear;
 mod router;
 mod runtime;
 mod sim;
