@@ -15,7 +15,7 @@ fn every_rung_on_a_gpu() {
     check(&gpus(), &[ragged.into(), "ladder batch=3 seq=45 width=32".into()]);
 }
 
-/// 2y/N is about 1e-7 here, which f16 would round to one or two steps of its subnormals.
+/// Unscaled, the gradient of the hidden layer would be about 1e-8 here, which is 0 in f16.
 #[test]
 fn tiny_gradients_survive_f16() {
     let job = job("ladder rung=gelu-mlp batch=3 seq=45 width=48");
