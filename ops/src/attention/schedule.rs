@@ -53,17 +53,23 @@ pub(super) fn choose(
     Ok((tiling, choices.chosen))
 }
 
-fn warps(pass: Pass, shape: &Shape, choices: &mut Choices) -> Result<Tiling> {
-    let padded_seq = shape.seq.next_multiple_of(FRAGMENT);
-    // As many columns as leave the accumulators in registers.
-    let columns = match (pass, shape.dtype, shape.head_dim) {
+/// As many as leave a GPU's accumulators in registers.
+fn most_columns(pass: Pass, shape: &Shape) -> usize {
+    match (pass, shape.dtype, shape.head_dim) {
         (_, DType::F32, 65..) => 16,
         (_, DType::F32, _) | (Pass::Backward, _, 65..) => 32,
         _ => 64,
-    };
-    let warps = choices.count("warps", (padded_seq / FRAGMENT).min(4).next_power_of_two())?;
+    }
+}
+
+fn warps(pass: Pass, shape: &Shape, choices: &mut Choices) -> Result<Tiling> {
+    let padded_seq = shape.seq.next_multiple_of(FRAGMENT);
+    // Four warps' share of wide f32 rows is past the 99 KB of the smaller cards.
+    let most = if shape.dtype == DType::F32 && shape.head_dim > 96 { 2 } else { 4 };
+    let warps = choices.count("warps", (padded_seq / FRAGMENT).min(most).next_power_of_two())?;
     let rows = multiple(choices, "rows", warps * FRAGMENT, warps * FRAGMENT)?;
-    let columns = multiple(choices, "columns", columns.min(padded_seq), FRAGMENT)?;
+    let columns =
+        multiple(choices, "columns", most_columns(pass, shape).min(padded_seq), FRAGMENT)?;
     Ok(Tiling::Warps(gpu::Tiling { warps, rows, columns, stages: choices.count("stages", 2)? }))
 }
 
@@ -104,7 +110,7 @@ pub(super) fn candidates(pass: Pass, target: Target, shape: &Shape) -> Vec<Tunab
     // Two fragments a warp halve the reads of shared memory, where their sums fit in registers.
     let roomy = pass == Pass::Forward && shape.head_dim <= 64 && shape.dtype != DType::F32;
     let blocks = [(2, 32), (4, 64), (8, 128)].into_iter().chain(roomy.then_some((4, 128)));
-    let most = if shape.head_dim > 64 && pass == Pass::Backward { 32 } else { 64 };
+    let most = most_columns(pass, shape);
     let columns = [16, 32, 64].into_iter().filter(|&columns| columns <= most).filter(useful);
     iproduct!(blocks.filter(|block| useful(&block.1)), columns, [2, 3])
         .map(|((warps, rows), columns, stages): ((usize, usize), usize, usize)| {

@@ -1,5 +1,7 @@
 //! Every cross-crate test, in one binary so that it is linked once.
 
+mod attention;
+mod conditions;
 mod driver;
 mod linear;
 mod router;
