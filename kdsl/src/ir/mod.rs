@@ -272,6 +272,8 @@ pub enum Kind {
         body: Vec<Stmt>,
     },
     Print(String, ValueId),
+    /// Asks a CPU to bring memory into its cache. It needn't exist.
+    Prefetch(Access),
 
     // Only passes make the rest.
     /// Runs if `a < b`, which is the same for the whole block.

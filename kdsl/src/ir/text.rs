@@ -109,6 +109,7 @@ impl Function {
                 format!("for {id} below {} by {} in {} stages", this.len, this.step, this.stages)
             }
             Kind::LastBlock { counter, blocks, .. } => format!("if last of {blocks} at {counter}"),
+            Kind::Prefetch(access) => format!("prefetch {access}"),
             Kind::Print(label, value) => format!("print {label:?} {value}"),
             Kind::IfLess(a, b, _) => format!("if {a} < {b}"),
             Kind::Shuffle { var, op, digit } => {

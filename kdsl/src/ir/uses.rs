@@ -45,6 +45,7 @@ impl Function {
             Kind::Store(access, _) | Kind::LastBlock { counter: access, .. } => {
                 vec![(access, true)]
             }
+            Kind::Prefetch(access) => vec![(access, false)],
             Kind::Copy { to, from } => vec![(to, true), (from, false)],
             _ => Vec::new(),
         }
@@ -83,7 +84,9 @@ impl Function {
                 [a, b].into_iter().for_each(|side| self.atoms_read(side, &mut stored));
                 Vec::new()
             }
-            Kind::Copy { .. } | Kind::Shuffle { .. } | Kind::Sync(_) => Vec::new(),
+            Kind::Copy { .. } | Kind::Prefetch(_) | Kind::Shuffle { .. } | Kind::Sync(_) => {
+                Vec::new()
+            }
         };
         let operands = operands.into_iter().map(|value| (value, Read::Operand));
         operands.chain(stored.into_iter().map(|value| (value, Read::Stored))).collect()

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Arg, DType, Error, Extent, Isa, Param, Role, Size, Target, TensorSpec,
     build::{self, Result},
-    ir::{Access, Buffer, BufferId, Home, Op, Stride, ViewId},
+    ir::{Access, Buffer, BufferId, Home, Kind, Op, Stride, ViewId},
 };
 
 /// A tensor of `N` dimensions that the kernel reads.
@@ -193,6 +193,21 @@ impl View {
                 Some(shared) if !shared.zero_filled => t.store(access, value),
                 _ => t.invalid("only a view that `shared()` made can be stored to; a tensor has its own `store`"),
             }
+        });
+    }
+
+    /// Has a CPU fetch it into cache, in the same loop as the statement before if that has the same
+    /// axes; beside a [`streaming`](Out::streaming) store, only when that streams. It may lie
+    /// outside its tensor. A GPU ignores it.
+    #[track_caller]
+    pub fn prefetch(self) {
+        with(|t| {
+            let access = self.access(t)?;
+            t.tile_axes(access.axes.iter().copied())?;
+            if !t.f.is_cuda() {
+                t.push(Kind::Prefetch(access));
+            }
+            Ok(())
         });
     }
 

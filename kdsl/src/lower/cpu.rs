@@ -83,15 +83,10 @@ impl Lower<'_> {
         if !moves_whole_vectors(f, access) {
             return self.scatter(access, &guards, value);
         }
-        let (to, dtype) = (self.pointer(access), value.ty.dtype);
-        // No instruction streams a vector of bytes.
-        if let Some(axis) = axis.filter(|_| dtype.size() > 1)
-            && let Some(wanted) = self.is_streamed(access.buffer)
-        {
-            let [before, after] = self.row_edges(access, axis);
-            self.streams = true;
-            return self.call(format!("stream_{dtype}"), [wanted, to, value, before, after]);
+        if let Some(axis) = axis.filter(|_| self.streams(access)) {
+            return self.stream(access, axis, value);
         }
+        let (to, dtype) = (self.pointer(access), value.ty.dtype);
         let Edges { valid, before, after } = self.edges(&guards, axis);
         self.when(valid, |this| match (before, after) {
             (None, None) => this.emit(Kind::Assign(to.deref(axis.is_some()), None, value)),

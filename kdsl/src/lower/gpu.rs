@@ -2,7 +2,7 @@
 
 use super::{Lower, runs::are_edges, values::reduction};
 use crate::{
-    ir::{Access, Binary, Digit, Less, ValueId, VarId},
+    ir::{Access, AxisId, Binary, Digit, Less, ValueId, VarId},
     thread::{Expr, Kind, Storage},
 };
 
@@ -12,8 +12,8 @@ enum Mask {
     Guards,
     /// Nothing: it is valid.
     None,
-    /// The valid elements before its first, and from there on.
-    Edges([Expr; 2]),
+    /// The valid elements before its first and from there on, then whether that is known to be all.
+    Edges(Vec<Expr>),
 }
 
 /// The type that moves this many bytes at once.
@@ -28,7 +28,7 @@ fn word(bytes: usize) -> &'static str {
 
 impl Lower<'_> {
     /// Cuts the current vector into the widest runs that all `accesses` can move, and lowers
-    /// `transfer` for each, with its length. Only a lone access is given [`Mask::Edges`].
+    /// `transfer` for each, with its length. Only a lone access to a tensor is given [`Mask::Edges`].
     fn each_run(
         &mut self,
         accesses: &[&Access],
@@ -51,8 +51,17 @@ impl Lower<'_> {
                 return transfer(this, width, Mask::Guards);
             }
             // An edge may cross this run, which then moves an element at a time.
-            if accesses.len() == 1 && are_edges(f, guards, axis) {
-                let bounds = this.edges(guards, Some(axis)).bounds(width);
+            if matches!(accesses, [lone] if f.buffers[lone.buffer].shared().is_none())
+                && are_edges(f, guards, axis)
+            {
+                let mut bounds = this.edges(guards, Some(axis)).bounds(width).to_vec();
+                if let Some((shifted, inside)) = this.inside.clone() {
+                    let others = guards.iter().filter(|less| less.edge_of != Some(shifted));
+                    let others: Vec<_> = others.cloned().collect();
+                    if others.iter().all(|less| slope(less) == Some(0)) {
+                        bounds.push(inside.and(this.all(&others)));
+                    }
+                }
                 return transfer(this, width, Mask::Edges(bounds));
             }
             let first = this.lane.clone().expect("a run is chosen");
@@ -69,7 +78,27 @@ impl Lower<'_> {
     }
 
     fn passes(&mut self, guards: &[Less], mask: &Mask) -> Expr {
-        self.all(if matches!(mask, Mask::Guards) { guards } else { &[] })
+        let guards = if matches!(mask, Mask::Guards) { guards } else { &[] };
+        let Some((shifted, inside)) = self.inside.clone() else { return self.all(guards) };
+        let (edges, others): (Vec<_>, Vec<_>) =
+            guards.iter().cloned().partition(|less| less.edge_of == Some(shifted));
+        match self.all(&edges) {
+            within if within.is_true() => self.all(&others),
+            within => self.all(&others).and(inside.binary(Binary::Or, within)),
+        }
+    }
+
+    /// Names the test for a register that no edge of a shifted axis can reach. It is a constant
+    /// once the loop is unrolled, where the C compiler could not work that out from the masks.
+    pub(super) fn name_inside(&mut self, axis: AxisId) {
+        let (unmasked, register) = (self.unmasked(axis), self.register(axis));
+        if self.f.axes[axis].shifted && !unmasked.is_empty() {
+            let after_first = register.clone().binary(Binary::Ge, unmasked.start.into());
+            let inside = after_first.and(register.binary(Binary::Lt, unmasked.end.into()));
+            let name = self.names.local("inside");
+            self.inside = Some((axis, Expr::name(&name, inside.ty)));
+            self.emit(Kind::Let(name, inside));
+        }
     }
 
     /// Whether a load leaves some of its tile unwritten, which must then start as zero.
@@ -91,10 +120,10 @@ impl Lower<'_> {
                 return this.assign(id, valid.select(from.deref(false), zero));
             }
             let (to, bytes) = (this.value(id), width * buffer.dtype.size());
-            if let Mask::Edges([before, after]) = mask {
+            if let Mask::Edges(edges) = mask {
                 this.call(
                     format!("load_run<{}>", word(bytes)),
-                    [to.address(), from, before, after],
+                    [vec![to.address(), from], edges].concat(),
                 );
             } else if valid.is_true() || buffer.shared().is_some() {
                 this.when(valid, |this| this.call(format!("copy{bytes}"), [to.address(), from]));
@@ -150,8 +179,8 @@ impl Lower<'_> {
         };
         let bytes = width * dtype.size();
         match mask {
-            Mask::Edges([before, after]) => {
-                self.call(format!("store_run<{}>", word(bytes)), [to, from, before, after]);
+            Mask::Edges(edges) => {
+                self.call(format!("store_run<{}>", word(bytes)), [vec![to, from], edges].concat());
             }
             _ => self.call(format!("copy{bytes}"), [to, from]),
         }

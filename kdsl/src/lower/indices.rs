@@ -14,7 +14,6 @@ pub enum Global {
     Digit(std::cmp::Reverse<Digit>),
     Rank,
     Origin(CutId),
-    Streamed(BufferId),
 }
 
 impl Lower<'_> {
@@ -23,7 +22,7 @@ impl Lower<'_> {
         if self.f.is_cuda() { DType::I32 } else { DType::I64 }
     }
 
-    pub(super) fn global(
+    fn global(
         &mut self,
         key: Global,
         name: &str,

@@ -11,6 +11,7 @@ mod indices;
 mod names;
 mod plan;
 mod runs;
+mod streaming;
 mod sweep;
 mod tensor_cores;
 mod values;
@@ -69,7 +70,11 @@ struct Lower<'a> {
     interior: Option<AxisId>,
     /// The shifted axis whose index has a name here, that name, and whether it was used.
     named_index: Option<(AxisId, Expr, bool)>,
-    streams: bool,
+    /// On a GPU, the shifted axis and the name of the test that no edge reaches its register.
+    inside: Option<(AxisId, Expr)>,
+    /// Whether the nest's stores stream here, if they ever may.
+    streaming: Option<bool>,
+    has_streamed: bool,
     in_last_block: bool,
     /// A CPU's scratch memory in use here, and the most so far.
     scratch: usize,
@@ -98,7 +103,9 @@ pub fn lower(f: &Function) -> Result<Routine, Error> {
         full: None,
         interior: None,
         named_index: None,
-        streams: false,
+        inside: None,
+        streaming: None,
+        has_streamed: false,
         in_last_block: false,
         scratch: shared_bytes,
         shared_bytes,
@@ -118,7 +125,7 @@ pub fn lower(f: &Function) -> Result<Routine, Error> {
         cluster: f.cluster,
         params: lower.params.into_values().collect(),
         shared_bytes: bytes,
-        streams: lower.streams,
+        streams: lower.has_streamed,
         body: lower.prologue.into_iter().map(|global| global.2).chain(lower.out).collect(),
     })
 }
@@ -220,7 +227,7 @@ impl<'a> Lower<'a> {
                     continue;
                 }
                 ir::Kind::Def(value) => self.matrices(value).is_none(),
-                ir::Kind::Store(..) => true,
+                ir::Kind::Store(..) | ir::Kind::Prefetch(_) => true,
                 ir::Kind::Declare(..) | ir::Kind::Update { .. } | ir::Kind::Shuffle { .. } => true,
                 _ => false,
             };
@@ -322,22 +329,32 @@ impl<'a> Lower<'a> {
                 _ => {}
             }
         }
-        match self.long_axis(nest) {
-            Some((axis, outer)) => self.each_register(outer, &mut |this| this.sweep(nest, axis)),
-            None => self.each_register(&nest.shape, &mut |this| this.elements(nest)),
-        }
+        self.by_size(nest, |this| match this.long_axis(nest) {
+            Some((axis, outer)) => this.each_register(outer, &mut |this| this.sweep(nest, axis)),
+            None => this.each_register(&nest.shape, &mut |this| this.elements(nest)),
+        });
     }
 
     /// A nest's statements, at the registers that its loops have chosen.
     fn elements(&mut self, nest: &Nest<'a>) {
+        // What it defines for these registers alone ends with them, as it may be lowered again.
+        let unstored = nest.stmts.iter().filter_map(|stmt| match stmt.kind {
+            ir::Kind::Def(id) if !nest.shape.is_empty() && self.values[id].is_none() => Some(id),
+            _ => None,
+        });
+        let unstored: Vec<_> = unstored.collect();
         let all = |this: &mut Self| nest.stmts.iter().for_each(|stmt| this.element(stmt));
         self.naming_index(nest.shape.last().copied(), |this| {
             if this.f.is_cuda() && nest.class == Class::Arithmetic {
-                this.each_lane(this.vector_len(&nest.shape), 1, all)
-            } else {
-                all(this)
+                return this.each_lane(this.vector_len(&nest.shape), 1, all);
             }
+            if let Some(&axis) = nest.shape.last().filter(|_| this.f.is_cuda()) {
+                this.name_inside(axis);
+            }
+            all(this);
+            this.inside = None;
         });
+        unstored.into_iter().for_each(|id| self.values[id] = None);
     }
 
     /// One statement of a nest, at the registers that its loops have chosen.
@@ -356,6 +373,7 @@ impl<'a> Lower<'a> {
             ir::Kind::Shuffle { var, op, digit } => self.shuffle(var, op, digit),
             ir::Kind::Store(ref access, value) if self.f.is_cuda() => self.gpu_store(access, value),
             ir::Kind::Store(ref access, value) => self.cpu_store(access, value),
+            ir::Kind::Prefetch(ref access) => self.prefetch(access),
             _ => unreachable!("only arithmetic joins a nest"),
         }
     }

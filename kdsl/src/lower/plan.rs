@@ -52,7 +52,7 @@ pub fn shape(f: &Function, axes: &[AxisId]) -> Vec<AxisId> {
 pub fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
     let mut axes = match kind {
         Kind::Def(value) | Kind::Print(_, value) => f.values[*value].axes.clone(),
-        Kind::Store(access, _) => access.axes.clone(),
+        Kind::Store(access, _) | Kind::Prefetch(access) => access.axes.clone(),
         _ => kind.target().map_or(Vec::new(), |var| f.vars[var].axes.clone()),
     };
     if let Kind::Update { value, .. } = kind {
@@ -190,7 +190,10 @@ impl Plan {
 
     /// The variables and the memory that a statement's code reads or writes.
     fn touched<'a>(&self, f: &'a Function, kind: &'a Kind, into: &mut Effects<'a>) {
-        into.accesses.extend(f.accesses(kind));
+        // A prefetch sees no values, so it may pass any store.
+        if !matches!(kind, Kind::Prefetch(_)) {
+            into.accesses.extend(f.accesses(kind));
+        }
         if let Kind::Def(value) = *kind
             && let Op::Get(var) = f.values[value].op
         {

@@ -1,10 +1,9 @@
 //! Runs: neighbours in memory that move at once, unless an edge crosses them.
 
-use super::{Lower, indices::Global};
+use super::Lower;
 use crate::{
-    DType, Size,
-    ir::{Access, Affine, AxisId, Binary, BufferId, Function, Less},
-    thread::{Expr, Kind},
+    ir::{AxisId, Binary, Function, Less},
+    thread::Expr,
 };
 
 /// Where the valid elements lie, seen from a run's first.
@@ -48,39 +47,5 @@ impl Lower<'_> {
             *bound = bound.take().into_iter().chain([room]).reduce(|a, b| a.binary(Binary::Min, b));
         }
         edges
-    }
-
-    /// The edges of a vector's whole row, which tell a streaming store whose cache lines it fills.
-    pub(super) fn row_edges(&mut self, access: &Access, axis: AxisId) -> [Expr; 2] {
-        let (f, dims) = (self.f, &self.f.buffers[access.buffer].dims);
-        let mut edges = self.edges(&f.guards(access, self.full), Some(axis));
-        if let Some(at) = access.index.iter().position(|index| f.slope(index, axis) == Some(1)) {
-            let (index, len) = (access.index[at].clone(), Affine::from(dims[at]));
-            edges.before.get_or_insert_with(|| self.affine(&index));
-            edges.after.get_or_insert_with(|| self.affine(&(len - index)));
-        }
-        edges.bounds(f.lanes())
-    }
-
-    /// Whether the tensor is large enough for its stores to stream, unless it never is.
-    pub(super) fn is_streamed(&mut self, id: BufferId) -> Option<Expr> {
-        let buffer = &self.f.buffers[id];
-        let (mut least, mut dynamic) =
-            (buffer.streams_from?.div_ceil(buffer.dtype.size()), Vec::new());
-        for &dim in &buffer.dims {
-            match dim {
-                Size::Static(len) => least = least.div_ceil(len),
-                Size::Dim { .. } => dynamic.push(dim),
-            }
-        }
-        if least <= 1 {
-            return Some(Expr::truth());
-        }
-        let dims = dynamic.into_iter().map(|dim| self.affine(&dim.into()));
-        let count = dims.reduce(|count, dim| count.cast(DType::I64) * dim)?;
-        let name = format!("{}_is_large", buffer.name.unwrap_or("tensor"));
-        Some(self.global(Global::Streamed(id), &name, DType::Bool, |_, name| {
-            Kind::Let(name, count.binary(Binary::Ge, least.min(i64::MAX as usize).into()))
-        }))
     }
 }

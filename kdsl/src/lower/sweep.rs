@@ -61,9 +61,9 @@ impl<'a> Lower<'a> {
         edge(self, end..registers);
     }
 
-    /// The registers whose lanes are all valid, wherever the piece begins.
-    fn unmasked(&self, id: AxisId) -> Range<usize> {
-        let (f, lanes) = (self.f, self.f.axes[id].vector as i64);
+    /// The registers that are valid in every lane and thread, wherever the piece begins.
+    pub(super) fn unmasked(&self, id: AxisId) -> Range<usize> {
+        let (f, lanes) = (self.f, self.f.axes[id].width() as i64);
         let (mut start, mut end) = (0, f.axes[id].registers() as i64);
         for less in f.validity(id, self.full) {
             let at_first =
@@ -77,17 +77,10 @@ impl<'a> Lower<'a> {
         start.min(end) as usize..end as usize
     }
 
-    /// Lowers the nest for one register. What it defines for that register alone ends with it.
     fn visit(&mut self, nest: &Nest<'a>, axis: AxisId, register: Expr) {
-        let unstored = nest.stmts.iter().filter_map(|stmt| match stmt.kind {
-            ir::Kind::Def(id) if self.values[id].is_none() => Some(id),
-            _ => None,
-        });
-        let unstored = unstored.collect_vec();
         self.registers.push((axis, register));
         self.elements(nest);
         self.registers.pop();
-        unstored.into_iter().for_each(|id| self.values[id] = None);
     }
 
     /// The variables that the nest only adds floats to, all along `axis`.

@@ -121,31 +121,40 @@ __device__ __forceinline__ void load2_if(bool valid, void *to, const void *from)
 
 //: load_run
 // One load, unless the row's edge crosses it: the row has `before` elements before `from`, and
-// `after` from there on. Past an edge are zeros.
+// `after` from there on. Past an edge are zeros. Neither kind of load waits for the other.
 template <typename Word, typename T>
-__device__ __forceinline__ void load_run(T *to, const T *from, int before, int after) {
+__device__ __forceinline__ void load_run(T *to, const T *from, int before, int after, bool inside = false) {
     constexpr int N = sizeof(Word) / sizeof(T);
-    if (before >= 0 && after >= N) {
-        *(Word *)to = *(const Word *)from;
-    } else {
-        #pragma unroll
-        for (int i = 0; i < N; i++) to[i] = before + i >= 0 && i < after ? from[i] : 0;
-    }
+    const bool whole = inside || (before >= 0 && after >= N);
+    Word word = {};
+    if (whole) word = *(const Word *)from;
+    __align__(16) T loose[N];
+    #pragma unroll
+    for (int i = 0; i < N; i++) loose[i] = !whole && before + i >= 0 && i < after ? from[i] : 0;
+    *(Word *)to = whole ? word : *(Word *)loose;
 }
+
+//: store_word
+// Left to itself the compiler splits some 16-byte stores whose offsets it can't follow.
+__device__ __forceinline__ void store_word(void *to, uint4 v) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :: "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
+}
+
+template <typename Word>
+__device__ __forceinline__ void store_word(void *to, Word v) { *(Word *)to = v; }
 
 //: store_run
 // One store, unless the row's edge crosses it: the row has `before` elements before `to`, and
 // `after` from there on.
 template <typename Word, typename T>
-__device__ __forceinline__ void store_run(T *to, const T *from, int before, int after) {
+__device__ __forceinline__ void store_run(T *to, const T *from, int before, int after, bool inside = false) {
     constexpr int N = sizeof(Word) / sizeof(T);
-    if (before >= 0 && after >= N) {
-        *(Word *)to = *(const Word *)from;
-    } else {
-        #pragma unroll
-        for (int i = 0; i < N; i++)
-            if (before + i >= 0 && i < after) to[i] = from[i];
-    }
+    const bool whole = inside || (before >= 0 && after >= N);
+    if (whole) store_word(to, *(const Word *)from);
+    #pragma unroll
+    for (int i = 0; i < N; i++)
+        if (!whole && before + i >= 0 && i < after) to[i] = from[i];
 }
 
 //: shared_address

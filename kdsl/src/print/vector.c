@@ -152,8 +152,11 @@ static inline $C min_lanes_$T(v$T x) {
 static inline v$T load_first_$T(long count, const $C *from) {
     if (__builtin_expect(count >= $L, 1)) return *(const v$T *)from;
     v$T x = {};
-    for (int lane = 0; lane < $L; lane++)
-        if (lane < count) x[lane] = from[lane];
+    if (__builtin_constant_p(count) && count > 0)
+        __builtin_memcpy(&x, from, count * sizeof *from);
+    else
+        for (int lane = 0; lane < $L; lane++)
+            if (lane < count) x[lane] = from[lane];
     return x;
 }
 
@@ -161,6 +164,8 @@ static inline v$T load_first_$T(long count, const $C *from) {
 static inline void store_first_$T(long count, $C *to, v$T x) {
     if (__builtin_expect(count >= $L, 1))
         *(v$T *)to = x;
+    else if (__builtin_constant_p(count) && count > 0)
+        __builtin_memcpy(to, &x, count * sizeof *to);
     else
         for (int lane = 0; lane < $L; lane++)
             if (lane < count) to[lane] = x[lane];
@@ -169,6 +174,20 @@ static inline void store_first_$T(long count, $C *to, v$T x) {
 //: lanes_of_run
 static inline vi32 lanes_of_run(long before, long after) {
     return (lane_numbers + (int)before >= 0) & (lane_numbers < (int)after);
+}
+
+//: copy_run
+// Copies the lanes within a row, fewer than all, in pieces of a power of two.
+static inline __attribute__((always_inline))
+void copy_run(void *to, const void *from, long size, long before, long after) {
+    long lane = before < 0 ? -before : 0;
+    const long end = after < $L ? after : $L;
+    #pragma GCC unroll 4
+    for (long piece = $L / 2; piece > 0; piece /= 2)
+        if (lane + piece <= end) {
+            __builtin_memcpy((char *)to + lane * size, (const char *)from + lane * size, piece * size);
+            lane += piece;
+        }
 }
 
 //: load_run_f32 avx2
@@ -185,8 +204,7 @@ static inline vf32 load_run_f32(const float *from, long before, long after) {
 static inline v$T load_run_$T(const $C *from, long before, long after) {
     if (__builtin_expect(before >= 0 && after >= $L, 1)) return *(const v$T *)from;
     v$T x = {};
-    for (int lane = 0; lane < $L; lane++)
-        if (before + lane >= 0 && lane < after) x[lane] = from[lane];
+    copy_run(&x, from, sizeof *from, before, after);
     return x;
 }
 
@@ -203,18 +221,20 @@ static inline void store_run_$T($C *to, v$T x, long before, long after) {
     if (__builtin_expect(before >= 0 && after >= $L, 1))
         *(v$T *)to = x;
     else
-        for (int lane = 0; lane < $L; lane++)
-            if (before + lane >= 0 && lane < after) to[lane] = x[lane];
+        copy_run(to, &x, sizeof *to, before, after);
 }
 
+//: prefetch_line
+static inline void prefetch_line(const void *from) { __builtin_prefetch(from, 0, 2); }
+
 //: stream_$T
-// Goes round the caches if it is `wanted`, and the row has the whole cache line: a line that gets
-// both kinds of store makes a trip to memory for each.
-static inline __attribute__((always_inline))
-void stream_$T(int wanted, $C *to, v$T x, long before, long after) {
+// Goes round the caches if the row has the whole cache line: a line that gets both kinds of store
+// makes a trip to memory for each. A last line that the next row shares is fetched early.
+static inline __attribute__((always_inline)) void stream_$T($C *to, v$T x, long before, long after) {
     const long line = 64 / sizeof *to, place = (unsigned long)to % 64 / sizeof *to;
+    if (before <= 0 && (unsigned long)(to + after) % 64) __builtin_prefetch(to + after, 1);
     const int whole = (before >= line && after >= line) || (before >= place && after >= line - place);
-    if (wanted && whole && (unsigned long)to % sizeof x == 0)
+    if (__builtin_expect(whole && (unsigned long)to % sizeof x == 0, 1))
         asm("vmovntdq %1, %0" : "=m"(*(v$T *)to) : "v"(x));
     else
         store_run_$T(to, x, before, after);
