@@ -10,7 +10,7 @@ pub(crate) const WORD_BYTES: usize = 16;
 pub(crate) const MAX_BLOCK: usize = 1024;
 
 /// A CPU streams an output of this many KiB: with its inputs it would crowd a shared cache.
-pub(crate) const STREAM_KB: usize = 8 << 10;
+pub(crate) const STREAM_KB: usize = 4 << 10;
 /// Always, and as good as never.
 pub(crate) const STREAM_CANDIDATES: [usize; 2] = [1, 1 << 20];
 

@@ -50,7 +50,7 @@ pub(super) fn gated_rel_pos_bias_simd(
     output: Out<4>,
     rows: usize,
     sequences: usize,
-    stream_bytes: usize,
+    stream: bool,
 ) {
     let lanes = target().vector_bytes() / 4;
     let (head, i) = (rel_pos.axis(0).blocks(1), rel_pos.axis(1).blocks(rows));
@@ -60,10 +60,10 @@ pub(super) fn gated_rel_pos_bias_simd(
     for i in i.steps(1) {
         for b in b.steps(1) {
             let gate = gates.with((b, i)).load();
-            let j = rel_pos.axis(2).aligned_to(output.view((b, head, i, 0))).vector(lanes);
-            output
-                .streaming(stream_bytes)
-                .store((b, head, i, j), gate * rel_pos.load((head, i, j)));
+            let (j, row) = (rel_pos.axis(2).vector(lanes), output.view((b, head, i, 0)));
+            let j = if stream { j.aligned_to(row) } else { j };
+            let output = if stream { output.streaming(0) } else { output };
+            output.store((b, head, i, j), gate * rel_pos.load((head, i, j)));
         }
     }
 }
@@ -77,14 +77,16 @@ fn project(
     [b, i, head, half, h]: [Axis; 5],
     step: usize,
 ) -> Tile {
-    let mut dots = Var::zeros((b, i, half, h.rest()));
+    let mut dots = Var::zeros((b, half, i, h.rest()));
+    let mut shifts = Var::zeros((half, h.rest()));
     for h in h.steps(step.min(h.len())) {
         // Summing the columns first leaves two dot products a row. The whole block does it, once.
         let [k] = spread([h], 1);
         let w = sum_columns(weight.axis(2), (half, k), |c| weight.load((k, half, c))).to(h);
-        dots += ((query.load((b, i, head, h)) + query_bias.load((head, h))) * w).partial(h);
+        dots += (query.load((b, i, head, h)) * w).partial(h);
+        shifts += (query_bias.load((head, h)) * w).partial(h);
     }
-    dots.get().sum(h.rest())
+    (dots.get() + shifts.get()).sum(h.rest())
 }
 
 /// `u · (r · eco_a − 1) + 2`, where `u` and `r` are the sigmoids of the two biased halves of `p`.
@@ -98,7 +100,11 @@ fn gate(p: Tile, bias: Weights<2>, half: Axis, eco_a: Tile) -> Tile {
 
 #[helper]
 fn sum_columns(c: Axis, others: impl kdsl::Axes, load: impl Fn(Axis) -> Tile) -> Tile {
-    let vector = if target().is_cuda() { 1 << c.len().trailing_zeros().min(3) } else { 1 };
+    let vector = match target().is_cuda() {
+        true => 1 << c.len().trailing_zeros().min(3),
+        false if 4 * c.len() >= target().vector_bytes() => COLUMNS,
+        false => 1,
+    };
     let mut total = Var::zeros(others);
     for c in c.steps(COLUMNS.min(c.len())).vector(vector) {
         total += load(c).sum(c);

@@ -18,6 +18,8 @@ pub(super) const TUNABLES: [&str; 6] =
 
 /// About this many rows at once keep a GPU busy.
 const BUSY_ROWS: usize = 2048;
+/// A CPU's block sums `weight` once for all of its rows.
+const MAX_SIMD_ROWS: usize = 128;
 
 #[derive(Clone, Debug)]
 pub(super) enum Cut {
@@ -33,11 +35,7 @@ pub(super) fn choose(target: Target, shape: &Shape, pinned: &Tunables) -> Result
     ];
     let cut = match choices.schedule(&schedules, "teams")? {
         "teams" => Cut::Teams(teams(shape, &mut choices)?),
-        _ => Cut::Simd(GatedRelPosBiasSimd {
-            rows: choices.count("rows_per_block", shape.seq.clamp(1, 32))?,
-            sequences: choices.count("sequences", shape.batch.clamp(1, 4))?,
-            stream_bytes: choices.count("stream_kb", STREAM_KB)? << 10,
-        }),
+        _ => Cut::Simd(simd(shape, &mut choices)?),
     };
     Ok((cut, choices.chosen))
 }
@@ -59,9 +57,20 @@ fn teams(shape: &Shape, choices: &mut Choices<'_>) -> Result<GatedRelPosBias> {
     Ok(GatedRelPosBias { rows, lanes, step, sequences })
 }
 
+fn simd(shape: &Shape, choices: &mut Choices<'_>) -> Result<GatedRelPosBiasSimd> {
+    let Shape { batch, seq, num_heads, dtype, .. } = *shape;
+    let bytes = [batch, num_heads, seq, seq].into_iter().fold(dtype.size(), usize::saturating_mul);
+    let even_share = seq.max(1).div_ceil(seq.max(1).div_ceil(MAX_SIMD_ROWS));
+    Ok(GatedRelPosBiasSimd {
+        rows: choices.count("rows_per_block", even_share)?,
+        sequences: choices.count("sequences", batch.clamp(1, 4))?,
+        stream: bytes >= choices.count("stream_kb", STREAM_KB)? << 10,
+    })
+}
+
 pub(super) fn candidates(target: Target) -> Vec<Tunables> {
     if !target.is_cuda() {
-        let both = iproduct!([8, 32, 64], STREAM_CANDIDATES);
+        let both = iproduct!([16, 64, 256], STREAM_CANDIDATES);
         let pins = |(rows, kb)| Tunables::new().with("rows_per_block", rows).with("stream_kb", kb);
         return both.map(pins).collect();
     }

@@ -1,7 +1,5 @@
 //! Skip-RMSNorm in the DSL.
 
-use std::ops::Add;
-
 use kdsl::prelude::*;
 
 /// Keeps each row in the registers of `lanes` threads, in each of a cluster's blocks, so that every
@@ -31,6 +29,11 @@ pub(super) fn skip_rmsnorm(
     }
     let scale = ((x * x).sum(h) / input.dim(1) + epsilon).rsqrt();
     output.streaming(stream_bytes).store((row, h), x * scale * gamma.load(h));
+    if residual.is_none() {
+        // Else a CPU's memory would take turns at only reading and only writing.
+        input.view((row + rows, h)).prefetch();
+        skip.view((row + rows, h)).prefetch();
+    }
 }
 
 /// Sweeps a row of any length twice, `step` elements at a time: to measure it, and to write it.
@@ -74,10 +77,12 @@ fn add(
     (row, h): (Axis, Axis),
     repeat_skip: bool,
 ) -> Tile {
-    let bias = bias.map(|bias| bias.load(h));
-    let input_plus = |skip: Tile| bias.into_iter().fold(input.load((row, h)) + skip, Add::add);
-    match repeat_skip {
-        true => input_plus(skip.load((row % skip.axis(0).extent(), h))),
-        false => input_plus(skip.load((row, h))),
+    let skip = || match repeat_skip {
+        true => skip.load((row % skip.axis(0).extent(), h)),
+        false => skip.load((row, h)),
+    };
+    match bias {
+        Some(bias) => input.load((row, h)) + skip() + bias.load(h),
+        None => input.load((row, h)) + skip(),
     }
 }

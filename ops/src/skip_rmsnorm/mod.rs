@@ -87,7 +87,12 @@ impl SkipRmsnorm {
             2 => tensor.dynamic(0),
             _ => tensor.reshape(&[tensor.len() / self.hidden, self.hidden])?.dynamic(0),
         };
-        let (input, skip) = (&as_rows(tensors.input)?, &as_rows(tensors.skip)?);
+        let input = &as_rows(tensors.input)?;
+        let skip = &match (tensors.skip.shape(), tensors.skip.strides()) {
+            // A view that repeats one sequence has no single stride from row to row.
+            ([2.., _, _], [0, ..]) => as_rows(&tensors.skip.select(0, 0)?)?,
+            _ => as_rows(tensors.skip)?,
+        };
         let (output, residual) = (&as_rows(tensors.output)?, tensors.residual.map(as_rows));
         let (residual, epsilon) = (residual.transpose()?, self.epsilon);
         let (residual, repeat_skip) = (residual.as_ref(), skip.len() != input.len());

@@ -12,8 +12,12 @@ use crate::{
 pub(super) const TUNABLES: [&str; 6] =
     ["schedule", "block", "lane_words", "cluster", "rows_per_block", "stream_kb"];
 
-/// The floats that a thread holds without spilling, in a block that leaves it 64 registers.
-const MAX_HELD: usize = 24;
+/// A long row's block, whose threads get 128 registers each, and the floats that they hold without
+/// spilling. In a larger block they hold fewer.
+const LONG_BLOCK: usize = 512;
+const MAX_HELD: usize = 48;
+/// The floats that a thread holds of a shorter row: enough loads in flight to hide their latency.
+const USUAL_HELD: usize = 16;
 const MAX_CLUSTER: usize = 8;
 /// The longest row that a CPU keeps, as f32, between its two sweeps.
 const MAX_CACHED: usize = 1 << 22;
@@ -41,7 +45,8 @@ impl Row {
 
     /// The fewest blocks of this size whose registers hold it, if the target can cluster so many.
     fn cluster(self, block: usize, target: Target) -> Option<usize> {
-        let blocks = self.words.div_ceil(block * (MAX_HELD / self.word)).next_power_of_two();
+        let blocks =
+            self.words.div_ceil(block.min(LONG_BLOCK) * (MAX_HELD / self.word)).next_power_of_two();
         (blocks <= if target.has_clusters() { MAX_CLUSTER } else { 1 }).then_some(blocks)
     }
 }
@@ -53,7 +58,7 @@ pub(super) fn choose(
     pinned: &Tunables,
 ) -> Result<(Cut, Tunables)> {
     let (mut choices, row) = (Choices::new(pinned), Row::new(hidden, dtype));
-    let block = pinned.count("block").unwrap_or(MAX_BLOCK).clamp(1, MAX_BLOCK);
+    let block = pinned.count("block").unwrap_or(LONG_BLOCK).clamp(1, MAX_BLOCK);
     let cluster = row.cluster(block, target);
     let lacks = match cluster {
         _ if !target.is_cuda() => (hidden > MAX_CACHED).then_some("a row that fits in cache"),
@@ -68,7 +73,8 @@ pub(super) fn choose(
         "one-pass" if target.is_cuda() => {
             let cluster = choices.count("cluster", cluster.unwrap_or(1))?;
             let words = row.words.div_ceil(cluster);
-            let Teams { rows, lanes, .. } = Teams::choose(&mut choices, words, 1, 16 / row.word)?;
+            let usual = words.div_ceil(block).max(USUAL_HELD / row.word);
+            let Teams { rows, lanes, .. } = Teams::choose(&mut choices, words, 1, usual)?;
             Cut::OnePass { rows, lanes, cluster, stream_bytes: 0 }
         }
         "one-pass" => {
@@ -92,7 +98,7 @@ pub(super) fn candidates(target: Target, hidden: usize, dtype: DType) -> Vec<Tun
         let pins = |(rows, kb)| Tunables::new().with("rows_per_block", rows).with("stream_kb", kb);
         return both.map(pins).collect();
     }
-    let schedule = match Row::new(hidden, dtype).cluster(MAX_BLOCK, target) {
+    let schedule = match Row::new(hidden, dtype).cluster(LONG_BLOCK, target) {
         Some(_) => "one-pass",
         None => "two-pass",
     };

@@ -4,6 +4,7 @@ mod attention;
 mod conditions;
 mod driver;
 mod linear;
+mod reductions;
 mod router;
 mod runtime;
 mod sim;

@@ -1,0 +1,20 @@
+//! The emitted source, for review.
+
+use kdsl::{Isa, Target};
+
+use super::{GATED, NORM, SM_90, jobs, launch};
+
+#[test]
+fn snapshots() {
+    let avx2 = Target::Cpu(Isa::Avx2);
+    for (name, operator, settings, target) in [
+        ("norm_cuda", NORM, "rows=64 hidden=4096 dtype=bf16", SM_90),
+        ("norm_odd_cuda", NORM, "rows=64 hidden=2049 with=bias", SM_90),
+        ("norm_two_pass_cuda", NORM, "rows=64 hidden=65536", Target::Cuda(80)),
+        ("norm_odd_c", NORM, "rows=64 hidden=4095", avx2),
+        ("gated_cuda", GATED, "batch=1 num_heads=12 seq=1024 head_size=64 d=8", SM_90),
+        ("gated_c", GATED, "batch=1 num_heads=12 seq=1024 head_size=64 d=8", avx2),
+    ] {
+        insta::assert_snapshot!(name, launch(&jobs(operator, settings)[0], target).source());
+    }
+}
