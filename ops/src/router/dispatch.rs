@@ -31,6 +31,8 @@ pub(crate) const TUNABLES: &[&str] = &[
 const ENOUGH_BLOCKS: usize = 128;
 /// The largest portable cluster.
 const MAX_SPLIT: usize = 8;
+/// The smallest L2 that a server's core is likely to have.
+const L2_BYTES: usize = 512 << 10;
 
 /// A schedule, and the blocks that it makes.
 #[derive(Clone, Debug)]
@@ -176,9 +178,11 @@ fn panels(p: &Problem, target: Target, choices: &mut Choices<'_>) -> Result<Pane
     let tokens = if target == Target::Cpu(Isa::Avx512) { 6 } else { 3 };
     let tokens_per_group = choices.count("tokens_per_group", p.m.clamp(1, tokens))?;
     let elems_per_block = choices.count("elems_per_block", p.n.min(4))?.min(p.n);
-    // A single group meets each weight once, and gains nothing from chunks.
-    let chunk = choices
-        .count("chunk", if p.m <= tokens_per_group { p.k.min(1 << 20) } else { p.k.min(768) })?;
+    // A single group meets each weight once, and many do as well from an L2 that holds it all.
+    let groups = p.m.div_ceil(tokens_per_group);
+    let column = p.m * p.x_dtype.size() + elems_per_block * p.w_dtype.size();
+    let whole = groups <= 1 || (groups > 2 && column.saturating_mul(p.k) <= L2_BYTES);
+    let chunk = choices.count("chunk", p.k.min(if whole { 1 << 20 } else { 768 }))?;
     let tile_m = (p.m > MAX_STATIC_TOKENS).then(|| 36usize.next_multiple_of(tokens_per_group));
     Ok(Panels { tokens_per_group, elems_per_block, chunk: chunk.next_multiple_of(16), tile_m })
 }
@@ -195,7 +199,7 @@ pub(crate) fn candidates(p: &Problem, target: Target) -> Vec<Tunables> {
                 .with("elems_per_block", experts)
                 .with("chunk", chunk)
         };
-        return iproduct!(tiles, [512, 1024, p.k.min(1 << 20)]).map(panel).collect();
+        return iproduct!(tiles, [512, 768, p.k.min(1 << 20)]).map(panel).collect();
     }
     let shares = [1, 2, 4].map(|groups| tokens.div_ceil(groups)).into_iter().dedup().collect_vec();
     let striped = |schedule: &str, experts: &[usize]| {
