@@ -90,7 +90,7 @@ impl SkipRmsnorm {
         let input = &as_rows(tensors.input)?;
         let skip = &match (tensors.skip.shape(), tensors.skip.strides()) {
             // A view that repeats one sequence has no single stride from row to row.
-            ([2.., _, _], [0, ..]) => as_rows(&tensors.skip.select(0, 0)?)?,
+            ([(2..), _, _], [0, ..]) => as_rows(&tensors.skip.select(0, 0)?)?,
             _ => as_rows(tensors.skip)?,
         };
         let (output, residual) = (&as_rows(tensors.output)?, tensors.residual.map(as_rows));
