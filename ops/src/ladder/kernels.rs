@@ -20,13 +20,14 @@ pub(super) fn bias_gradient(
     arrived: Out<1>,
     scale: Scalar<f32>,
 ) {
-    let vector = 16 / dy.dtype().size();
+    // Longer vectors of sums would meet in the banks of shared memory.
+    let vector = 4;
     let [row, lane] = threads([BLOCK * vector / COLUMNS, COLUMNS / vector]);
     let (part, run) = (parts.axis(0).blocks(1), dy.dim(0).div_ceil(parts.dim(0)));
     let n = dy.axis(1).blocks(COLUMNS).over(lane).vector(vector);
     let m = axis(run).over(row);
     let mut sum = Var::zeros((m.rest(), n));
-    for m in m.steps(if target().is_cuda() { 4 * row.len() } else { 1 }) {
+    for m in m.steps(if target().is_cuda() { 8 * row.len() } else { 1 }) {
         sum += dy.load((part * run + m, n)).f32().partial(m);
     }
     parts.store((part, n), sum.get().sum(m.rest()));
