@@ -55,7 +55,6 @@ fn ragged_shapes_on_the_simulator_have_no_bank_conflicts() {
         &sim,
         &[
             "attention batch=0 seq=5 head_dim=8",
-            "attention batch=2 heads=3 seq=1 head_dim=1",
             "attention seq=150 head_dim=64 rows=128 columns=32 stages=3",
             "attention seq=70 head_dim=80 dtype=bf16 causal=false",
             "attention-backward heads=2 seq=131 head_dim=32",
@@ -68,7 +67,10 @@ fn ragged_shapes_on_the_simulator_have_no_bank_conflicts() {
 
 #[test]
 fn rows_that_are_not_aligned_on_the_simulator() {
-    check(&sim(), &["attention-backward seq=19 head_dim=7"]);
+    check(
+        &sim(),
+        &["attention batch=2 heads=3 seq=1 head_dim=1", "attention-backward seq=19 head_dim=7"],
+    );
 }
 
 #[test]
