@@ -243,6 +243,8 @@ pub(crate) struct Transfer {
     pub element: Type,
     pub values: Regs,
     pub strong: Option<Strong>,
+    /// The bytes touched. NVRTC widens a load over an aligned tail, and marks that as unused.
+    pub len: u32,
 }
 
 impl Transfer {

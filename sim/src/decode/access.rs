@@ -43,7 +43,8 @@ impl<'a> Decoder<'a, '_> {
         let (count, element) = (self.vector_length(), self.memory_type()?);
         let policy = self.modifiers.cache_hints();
         let written = self.operands_counted(2 + usize::from(policy))?;
-        if element.bytes() * count as u32 > 4 * STAGE_WORDS {
+        let len = element.bytes() * count as u32;
+        if len > 4 * STAGE_WORDS {
             return Err(format!("an access has at most {} bytes", 4 * STAGE_WORDS));
         }
         if self.statement.opcode == "st" {
@@ -52,11 +53,19 @@ impl<'a> Decoder<'a, '_> {
             if matches!(address.window, Window::Const | Window::Param) {
                 return Err("this memory is read-only".into());
             }
-            return self.emit(Op::Store(Box::new(Transfer { address, element, values, strong })));
+            return self.emit(Op::Store(Box::new(Transfer {
+                address,
+                element,
+                values,
+                strong,
+                len,
+            })));
         }
         let (address, values) =
             (self.address(&written[1], window)?, self.destinations(&written[0], element, count)?);
-        let load = Transfer { address, element, values, strong };
+        let last_used = self.statement.used_bytes.and_then(u32::checked_ilog2);
+        let len = last_used.map_or(len, |last| len.min(last + 1));
+        let load = Transfer { address, element, values, strong, len };
         let end = address.offset.saturating_add(load.width().into());
         let fixed = address.window == Window::Param && address.base.low == ZERO;
         if fixed && end <= self.linker.kernel.entry.param_bytes() as u64 {

@@ -20,7 +20,7 @@ pub(super) struct Request {
     pub window: Window,
     /// The instruction's width, which is also the alignment that it needs.
     pub width: u32,
-    /// The bytes touched: fewer than `width` only for the source of a `cp.async`.
+    /// The bytes touched: fewer than `width` for a widened load, or the source of a `cp.async`.
     pub len: u32,
 }
 

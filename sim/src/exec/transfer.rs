@@ -14,7 +14,8 @@ impl Turn<'_, '_> {
     pub(super) fn load(&mut self, op: &Transfer, lanes: Lanes) -> Outcome {
         let kind = if op.strong.is_some() { Kind::StrongRead } else { Kind::Read };
         let addresses = self.addresses(op.address, lanes)?;
-        self.read(Request::new(kind, op.address, op.width()), &addresses, lanes)?;
+        let request = Request { len: op.len, ..Request::new(kind, op.address, op.width()) };
+        self.read(request, &addresses, lanes)?;
         if let Some(strong) = op.strong {
             self.synchronize(strong, &addresses, lanes, 0);
         }
@@ -209,7 +210,7 @@ fn gather(bytes: &Bytes, registers: &mut Registers, piece: &Piece, request: Requ
         by_width!(request.width, gather_exactly(&bytes.data, stage, piece));
     } else {
         for lane in lanes::each(piece.lanes) {
-            let (mut padded, len) = ([0; 16], request.len as usize);
+            let (mut padded, len) = ([0; 4 * STAGE_WORDS as usize], request.len as usize);
             padded[..len].copy_from_slice(&bytes.data[piece.at(lane)..][..len]);
             stage
                 .iter_mut()

@@ -103,6 +103,8 @@ pub(crate) struct Statement<'a> {
     pub opcode: &'a str,
     pub modifiers: Vec<&'a str>,
     pub operands: Vec<Operand<'a>>,
+    /// For a load that the compiler widened, a bit for each byte that the program asked for.
+    pub used_bytes: Option<u32>,
 }
 
 #[derive(Debug)]

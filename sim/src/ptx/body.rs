@@ -16,6 +16,8 @@ struct Body<'a, 'p> {
     lines: &'p mut LineTable,
     scope: usize,
     location: Option<u32>,
+    /// What a pragma has said of the next instruction.
+    used_bytes: Option<u32>,
 }
 
 pub(super) fn parse<'a>(
@@ -25,7 +27,7 @@ pub(super) fn parse<'a>(
 ) -> Result<(), Error> {
     cursor.mark(b'{')?;
     function.parents.push(None);
-    let mut body = Body { cursor, function, lines, scope: 0, location: None };
+    let mut body = Body { cursor, function, lines, scope: 0, location: None, used_bytes: None };
     for index in 0..body.function.variables.len() {
         body.declare(body.function.variables[index].name, Name::Variable(index))?;
     }
@@ -62,7 +64,7 @@ impl<'a> Body<'a, '_> {
         match directive {
             "reg" => self.registers(),
             "loc" => self.location(),
-            "pragma" => self.cursor.skip_past(b';'),
+            "pragma" => self.pragma(),
             _ => {
                 let unknown =
                     || self.cursor.error(format!("the directive `.{directive}` is not supported"));
@@ -74,6 +76,16 @@ impl<'a> Body<'a, '_> {
                 Ok(())
             }
         }
+    }
+
+    fn pragma(&mut self) -> Result<(), Error> {
+        if let Some(Token::Text(text)) = self.cursor.peek()
+            && let Some(mask) = text.strip_prefix("used_bytes_mask ")
+        {
+            let hex = |digits| u32::from_str_radix(digits, 16);
+            self.used_bytes = mask.strip_prefix("0x").map_or_else(|| mask.parse(), hex).ok();
+        }
+        self.cursor.skip_past(b';')
     }
 
     fn registers(&mut self) -> Result<(), Error> {
@@ -140,6 +152,7 @@ impl<'a> Body<'a, '_> {
             opcode,
             modifiers,
             operands,
+            used_bytes: self.used_bytes.take(),
         });
         Ok(())
     }
