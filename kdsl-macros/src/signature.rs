@@ -14,7 +14,7 @@ pub struct Parameter {
 pub enum Kind {
     Tensor {
         role: Ident,
-        rank: GenericArgument,
+        rank: Box<GenericArgument>,
         optional: bool,
         in_place: Option<Ident>,
     },
@@ -80,7 +80,7 @@ fn parameter(input: &mut FnArg) -> Result<Parameter> {
             let in_place = in_place.as_ref().map(Attribute::parse_args).transpose()?;
             Kind::Tensor {
                 role: role.clone(),
-                rank: rank.ok_or_else(missing)?.clone(),
+                rank: rank.ok_or_else(missing)?.clone().into(),
                 optional,
                 in_place,
             }

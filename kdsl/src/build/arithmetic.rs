@@ -9,6 +9,9 @@ use crate::{
     ir::{Affine, Atom, AxisId, Binary, Op, Unary, ValueId},
 };
 
+/// A longer sum is no index, and each step of it would copy all the terms so far.
+const MAX_TERMS: usize = 16;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Operand {
     Tile(ValueId),
@@ -138,7 +141,7 @@ impl Builder {
             _ if (op == Unary::Not) != (dtype == DType::F32) => {
                 self.def(Op::Unary(op, value), dtype, &[])
             }
-            _ => self.invalid(format!("{op:?} isn't defined on {dtype}; convert the tile first")),
+            _ => self.undefined(op.spelling(), dtype),
         }
     }
 
@@ -152,8 +155,7 @@ impl Builder {
             _ => dtype != DType::Bool,
         };
         if !defined {
-            return self
-                .invalid(format!("{op:?} isn't defined on {dtype}; convert the tile first"));
+            return self.undefined(op.spelling(), dtype);
         }
         let right = &self.f.values[b];
         if matches!(op, Binary::Div | Binary::Rem)
@@ -175,11 +177,17 @@ impl Builder {
         if dtype == DType::I32
             && !(op == Binary::Add && (products(a) || products(b)))
             && let Some(affine) = fold(op, self.f.affine(a), self.f.affine(b))
+            && affine.terms.len() <= MAX_TERMS
         {
             let axes = [a, b].map(|side| self.f.values[side].axes.clone()).concat();
             return self.affine(affine, &axes);
         }
         self.def(Op::Binary(op, a, b), if op.compares() { DType::Bool } else { dtype }, &[])
+    }
+
+    fn undefined(&self, op: &str, dtype: DType) -> Result<ValueId> {
+        let other = if matches!(dtype, DType::I32 | DType::U32) { "f32" } else { "i32" };
+        self.invalid(format!("`{op}` isn't defined on {dtype}; convert the tile with `.{other}()`"))
     }
 
     fn is_constant_in(&self, value: ValueId, range: std::ops::Range<i64>) -> bool {
@@ -246,4 +254,48 @@ fn fold(op: Binary, a: Affine, b: Affine) -> Option<Affine> {
         (Binary::Rem, Some(a), Some(b)) => (a % b).into(),
         _ => return None,
     })
+}
+
+impl Unary {
+    /// How a kernel writes it.
+    fn spelling(self) -> &'static str {
+        match self {
+            Self::Neg => "-",
+            Self::Not => "!",
+            Self::Abs => "abs",
+            Self::Exp => "exp",
+            Self::Exp2 => "exp2",
+            Self::Ln => "ln",
+            Self::Ln1p => "ln_1p",
+            Self::Sqrt => "sqrt",
+            Self::Rsqrt => "rsqrt",
+            Self::Round => "round",
+        }
+    }
+}
+
+impl Binary {
+    /// How a kernel writes it.
+    fn spelling(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Sub => "-",
+            Self::Mul => "*",
+            Self::Div => "/",
+            Self::Rem => "%",
+            Self::Min => "minimum",
+            Self::Max => "maximum",
+            Self::And => "&",
+            Self::Or => "|",
+            Self::Xor => "^",
+            Self::Shl => "<<",
+            Self::Shr => ">>",
+            Self::Lt => "lt",
+            Self::Le => "le",
+            Self::Gt => "gt",
+            Self::Ge => "ge",
+            Self::Eq => "eq",
+            Self::Ne => "ne",
+        }
+    }
 }

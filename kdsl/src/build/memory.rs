@@ -45,7 +45,8 @@ impl Builder {
             }
             let index = self.cast(index, DType::I32)?;
             let affine = self.f.affine(index);
-            if let Some(at) = affine.as_constant()
+            // A tile may fold to a constant for one shape alone, and stays bounds-checked.
+            if let Operand::Int(at) = operand
                 && matches!(dim, Size::Static(n) if !(0..n as i64).contains(&at))
             {
                 let (name, dim) = (self.buffer_name(buffer), self.describe_size(dim));

@@ -143,12 +143,15 @@ impl Builder {
                 self.describe(axis)
             ));
         }
-        let held = axes.iter().map(|&axis| f.axes[axis].registers() * f.axes[axis].vector);
-        let held = held.fold(1, usize::saturating_mul);
+        let share = |axis: AxisId| f.axes[axis].registers() * f.axes[axis].vector;
+        let held = axes.iter().copied().map(share).fold(1, usize::saturating_mul);
         if f.is_cuda() && held > MAX_UNROLLED {
+            let shares = axes.iter().map(|&a| format!("{} of {}", share(a), self.describe(a)));
             return self.limit(format!(
-                "a thread would hold {held} elements of this tile, and the limit is \
-                 {MAX_UNROLLED}; use more threads, or cut an axis with `blocks` or `steps`"
+                "a thread would hold {held} elements of this tile ({}), and the limit is \
+                 {MAX_UNROLLED}; lay an axis `over` threads, cut it with `blocks` or `steps`, or, \
+                 if two stand for one dimension, use one axis for it",
+                shares.format(" × ")
             ));
         }
         axes.sort_by_key(|&axis| f.axes[axis].vector > 1);

@@ -35,8 +35,16 @@ impl Builder {
                 ));
             }
         }
+        let kept = axes.clone();
         for &new in to {
-            self.replace_axis(&mut axes, new, &over)?;
+            self.replace_axis(&mut axes, new)?;
+        }
+        // A tile leaves a unit axis out, so the result couldn't say what became of the old one.
+        if axes[..kept.len()].iter().any(|&new| self.f.axes[new].is_unit()) {
+            let total = self.reduce(op, value, &over, &[], false)?;
+            let shared = self.share(total, kept)?;
+            let moved = self.relay(shared, to)?;
+            return self.load(moved);
         }
         axes.sort_by_key(|axis| to.iter().position(|new| new == axis));
         if partial {
@@ -51,9 +59,8 @@ impl Builder {
         Ok(self.def_over(Op::Reduce { op, value, over, partial }, self.dtype(value), axes))
     }
 
-    fn replace_axis(&self, axes: &mut Vec<AxisId>, new: AxisId, over: &[AxisId]) -> Result<()> {
+    fn replace_axis(&self, axes: &mut Vec<AxisId>, new: AxisId) -> Result<()> {
         let f = &self.f;
-        let had_cluster = axes.iter().any(|&axis| f.axes[axis].cluster);
         match axes.iter_mut().find(|old| f.axes[**old].root == f.axes[new].root) {
             Some(old) if f.axes[*old].cluster && !f.axes[new].cluster => self.invalid(format!(
                 "a cluster's blocks share {}, and they go on doing so",
@@ -63,7 +70,8 @@ impl Builder {
                 *old = new;
                 self.require_unshifted(new)
             }
-            None if f.axes[new].span == Some(1) && !(had_cluster && over.is_empty()) => {
+            // A piece of one element has left no trace in the tile.
+            None if f.axes[new].span == Some(1) => {
                 axes.push(new);
                 Ok(())
             }

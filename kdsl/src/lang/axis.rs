@@ -223,6 +223,11 @@ impl Axis {
 }
 
 /// An [`Axis`], or a tuple or an array of them.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an axis",
+    label = "this must be an axis that the tile was loaded with, or a tuple of them",
+    note = "`max` and `min` reduce along an axis; `maximum` and `minimum` compare two values"
+)]
 pub trait Axes {
     #[doc(hidden)]
     fn list(self) -> Vec<Axis>;

@@ -25,6 +25,7 @@ pub trait NameNothing {
 impl<T> NameNothing for &Naming<'_, T> {}
 
 impl<T: Nameable> NameIt for Naming<'_, T> {
+    #[track_caller]
     fn name(&self, name: &'static str) {
         with(|trace| {
             self.0.take_name(trace, name);

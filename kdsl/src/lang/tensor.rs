@@ -36,6 +36,10 @@ pub struct View(pub(super) Handle);
 ///
 /// An axis must be as long as its dimension. Any other index is bounds-checked: outside the tensor
 /// a load gives 0 and a store does nothing.
+#[diagnostic::on_unimplemented(
+    message = "this tensor has {N} dimensions, and takes an index for each",
+    label = "this must be a tuple of {N} axes, integer tiles or numbers, as in `(row, column)`"
+)]
 pub trait Indices<const N: usize> {
     #[doc(hidden)]
     fn operands(self, trace: &Trace) -> Result<[build::Operand; N]>;

@@ -19,6 +19,11 @@ pub struct Tile(pub(super) Handle);
 
 /// A [`Tile`], an [`Axis`] (as its index), a [`Scalar`](super::Scalar), or a Rust number, which
 /// takes the type of the tile that it meets.
+#[diagnostic::on_unimplemented(
+    message = "a kernel can't compute with `{Self}`",
+    label = "this must be a tile, an axis, a `Scalar`, or an f32, i32, u32, usize or bool",
+    note = "a `Var` gives its tile by `.get()`, and a tensor or a view by `.load(..)`"
+)]
 pub trait Operand: Copy {
     #[doc(hidden)]
     fn operand(self, trace: &Trace) -> Result<build::Operand>;

@@ -10,6 +10,9 @@ use crate::ir::{Access, Arena, AxisId, BufferId, Function, Kind, Op, Read, Stmt,
 /// How deeply expressions nest before a part gets a line of its own.
 const MAX_DEPTH: usize = 7;
 
+/// Each statement of a nest is compared with all before it, so a nest has at most this many.
+const MAX_FUSED: usize = 256;
+
 pub struct Plan {
     pub inlined: Arena<ValueId, bool>,
     /// The statements that a stored tile is read in.
@@ -272,6 +275,7 @@ impl<'a> Nest<'a> {
             (x_writes || y_writes) && f.may_alias(x.buffer, y.buffer) && !same_element
         };
         let fuses = !self.shape.is_empty()
+            && self.stmts.len() < MAX_FUSED
             && same_axes(&self.shape, &next.shape)
             && self.class == next.class
             && self.class != Class::Store

@@ -3,7 +3,7 @@
 use crate::{
     Error, Size,
     build::Result,
-    ir::{Access, Cuts, Function, Id, Kind, Stmt},
+    ir::{Access, Cuts, Function, Id, Kind, Stmt, walk},
 };
 
 pub fn run(f: Function) -> Result<Function> {
@@ -52,10 +52,28 @@ fn check(f: &Function, body: &[Stmt], running: Cuts, finished: Cuts) -> Result<(
                         name(wrong)
                     ));
                 }
+                require_no_cluster(f, body)?;
                 check(f, body, running & !cuts, *cuts)?;
             }
             kind => kind.body().map_or(Ok(()), |body| check(f, body, running, finished))?,
         }
     }
     Ok(())
+}
+
+/// One block of a cluster runs `last_block`, without its peers' shares and without their barriers.
+fn require_no_cluster(f: &Function, body: &[Stmt]) -> Result<()> {
+    let mut found = None;
+    walk(body, &mut |stmt| {
+        let tiles = f.reads(&stmt.kind).into_iter().flat_map(|read| &f.values[read.0].axes);
+        let mut axes = f.accesses(&stmt.kind).into_iter().flat_map(|at| &at.0.axes).chain(tiles);
+        found = found.or(axes.find(|&&axis| f.axes[axis].cluster).map(|&axis| (axis, stmt.at)));
+    });
+    let Some((axis, at)) = found else { return Ok(()) };
+    let axis = f.axes[axis].name.map_or("an axis here".into(), |name| format!("axis `{name}`"));
+    let message = format!(
+        "a cluster shares {axis}, but only one of its blocks runs `last_block`; make a new axis \
+         for the dimension"
+    );
+    Err(Error::Invalid { message, at: Some(at) })
 }

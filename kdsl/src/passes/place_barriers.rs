@@ -7,6 +7,9 @@ use crate::{
     ir::{Access, Affine, Atom, Function, Home, Kind, Stmt, Sync, walk},
 };
 
+/// Each access is compared with all the unordered ones, so past this many a barrier clears them.
+const MAX_UNORDERED: usize = 128;
+
 #[derive(Clone, PartialEq)]
 struct Touch {
     access: Access,
@@ -130,7 +133,8 @@ impl Placer<'_> {
         unordered: &mut Unordered,
     ) {
         let clash = |earlier: &[Touch], test: fn(Self, &Touch, &Touch, bool) -> bool| {
-            earlier.iter().any(|a| next.iter().any(|b| test(self, a, b, next_trip)))
+            earlier.len() > MAX_UNORDERED
+                || earlier.iter().any(|a| next.iter().any(|b| test(self, a, b, next_trip)))
         };
         let barrier =
             if self.whole_cluster && clash(&unordered.in_cluster, Self::races_across_blocks) {

@@ -223,11 +223,12 @@ fn float(x: f32) -> String {
     }
 }
 
-/// A C string literal. Octal escapes can't run into what follows, nor form a trigraph.
+/// A C string literal. Octal escapes can't run into what follows, nor form a trigraph
+/// or look like a comment.
 fn string(text: &str) -> String {
     let escaped = text.bytes().map(|byte| match byte {
         b'\n' => "\\n".into(),
-        b' '..=b'~' if !b"\"\\?".contains(&byte) => char::from(byte).to_string(),
+        b' '..=b'~' if !b"\"\\?/".contains(&byte) => char::from(byte).to_string(),
         _ => format!("\\{byte:03o}"),
     });
     format!("\"{}\"", escaped.format(""))

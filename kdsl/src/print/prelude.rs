@@ -25,7 +25,8 @@ const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor block b
     private protected public register requires restrict return shared short signed sizeof static \
     static_assert static_cast struct switch template this thread_local throw true try typedef \
     typeid typename typeof union unix unsigned using virtual void volatile wchar_t while xor xor_eq \
-    min max fminf fmaxf";
+    char8_t char16_t char32_t co_await co_return co_yield dynamic_cast reinterpret_cast \
+    typeof_unqual printf dprintf uint2 uint4 min max fminf fmaxf";
 
 struct Helper {
     position: usize,
