@@ -29,6 +29,9 @@ mod build;
 mod compile;
 mod dtype;
 mod error;
+#[cfg(feature = "interpreter")]
+#[doc(hidden)]
+pub mod interpreter;
 mod ir;
 mod kernel;
 mod lang;

@@ -1,0 +1,118 @@
+//! The bounds that the language gives for its functions and conversions, on every device.
+
+use half::{bf16, f16};
+use kdsl::prelude::*;
+use kdsl_runtime::{Device, Element, Tensor};
+
+use super::devices;
+
+/// A function, the same in f64, its arguments' range, and its absolute and relative error.
+type Function = (&'static str, fn(Tile) -> Tile, fn(f64) -> f64, [f64; 2], [f64; 2]);
+
+const ULP: f64 = f32::EPSILON as f64;
+const FUNCTIONS: [Function; 9] = [
+    ("exp", Tile::exp, f64::exp, [-110.0, 88.7], [4e-38, 2.0 * ULP]),
+    ("exp2", Tile::exp2, f64::exp2, [-160.0, 127.9], [4e-38, 2.0 * ULP]),
+    ("ln", Tile::ln, f64::ln, [1e-3, 100.0], [0.0, 2.0 * ULP]),
+    ("ln_1p", Tile::ln_1p, f64::ln_1p, [-0.01, 0.01], [0.0, 2.0 * ULP]),
+    ("rsqrt", Tile::rsqrt, |x| 1.0 / x.sqrt(), [1e-3, 100.0], [0.0, 2.0 * ULP]),
+    ("round", Tile::round, f64::round_ties_even, [-1024.0, 1024.0], [0.0, 0.0]),
+    ("sigmoid", Tile::sigmoid, |x| 1.0 / (1.0 + (-x).exp()), [-80.0, 80.0], [0.0, 4.0 * ULP]),
+    ("tanh", Tile::tanh, f64::tanh, [-10.0, 10.0], [2e-7, 0.0]),
+    ("erf", Tile::erf, libm::erf, [-4.0, 4.0], [6e-7, 0.0]),
+];
+
+fn elements(x: In<2>, vector: usize) -> Axis {
+    let [lane] = threads([32]);
+    x.axis(1).blocks(32 * vector).over(lane).vector(vector)
+}
+
+#[kernel]
+fn functions(x: In<2>, y: Out<2>, vector: usize) {
+    let i = elements(x, vector);
+    for (row, (_, function, ..)) in FUNCTIONS.into_iter().enumerate() {
+        y.store((row, i), function(x.load((row, i))));
+    }
+}
+
+#[test]
+fn functions_keep_their_bounds() {
+    let (steps, extremes) =
+        (1 << 14, [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, 1e30, -1e30]);
+    let row = |&(.., [low, high], _): &Function| {
+        (0..steps)
+            .map(move |at| (low + (high - low) * at as f64 / steps as f64) as f32)
+            .chain(extremes)
+    };
+    let arguments: Vec<f32> = FUNCTIONS.iter().flat_map(row).collect();
+    let shape = [FUNCTIONS.len(), steps + extremes.len()];
+    for (device, vector) in devices().iter().flat_map(|device| [(device, 1), (device, 4)]) {
+        let x = device.upload(&shape, &arguments).unwrap();
+        let y = device.poisoned(DType::F32, &shape).unwrap();
+        device.queue().launch(Functions { vector }.bind(&x, &y)).unwrap();
+        for (at, (&x, got)) in arguments.iter().zip(y.to_f64().unwrap()).enumerate() {
+            let (name, _, exact, _, [absolute, relative]) = FUNCTIONS[at / shape[1]];
+            let wanted = exact(x.into());
+            let close =
+                wanted.is_finite() && (got - wanted).abs() <= absolute + relative * wanted.abs();
+            let same = got == f64::from(wanted as f32) || (got.is_nan() && wanted.is_nan());
+            assert!(close || same, "{name}({x}) on {} is {got}, not {wanted}", device.target());
+        }
+    }
+}
+
+#[kernel]
+fn convert(x: In<2>, y: Out<2>, vector: usize) {
+    let i = elements(x, vector);
+    y.store((0, i), x.load((0, i)));
+}
+
+fn converted<T: Element>(device: &Device, values: &[T], to: DType, vector: usize) -> Tensor {
+    let x = device.upload(&[1, values.len()], values).unwrap();
+    let y = device.poisoned(to, x.shape()).unwrap();
+    device.queue().launch(Convert { vector }.bind(&x, &y)).unwrap();
+    y
+}
+
+/// Widens every value, and narrows those at and on each side of every tie.
+fn check_half<T: Element>(
+    dtype: DType,
+    of_bits: fn(u16) -> T,
+    of: fn(f32) -> T,
+    wide: fn(T) -> f32,
+) {
+    let all: Vec<T> = (0..=u16::MAX).map(of_bits).collect();
+    let around_tie = |&half: &T| {
+        let bits = wide(half).to_bits();
+        let tie = match dtype {
+            DType::BF16 => bits | 0x8000,
+            // An f16 below 2⁻¹⁴ has steps of 2⁻²⁴.
+            _ if wide(half).abs() < 6.1e-5 => (wide(half) + 2f32.powi(-25)).to_bits(),
+            _ => bits | 0x1000,
+        };
+        [tie - 1, tie, tie + 1].map(f32::from_bits)
+    };
+    let ties: Vec<f32> = all.iter().flat_map(around_tie).chain([1e30, -1e-30]).collect();
+    let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+    for (device, vector) in devices().iter().flat_map(|device| [(device, 1), (device, 4)]) {
+        let target = device.target();
+        let widened = converted(device, &all, DType::F32, vector).to_vec::<f32>().unwrap();
+        for (&half, got) in all.iter().zip(widened) {
+            assert!(same(got, wide(half)), "{dtype} {} widens to {got} on {target}", wide(half));
+        }
+        let narrowed = converted(device, &ties, dtype, vector).to_vec::<T>().unwrap();
+        for (&x, got) in ties.iter().zip(narrowed) {
+            assert!(
+                same(wide(got), wide(of(x))),
+                "{x} rounds to {dtype} {} on {target}",
+                wide(got)
+            );
+        }
+    }
+}
+
+#[test]
+fn halves_widen_exactly_and_round_to_the_nearest_even() {
+    check_half(DType::F16, f16::from_bits, f16::from_f32, f16::to_f32);
+    check_half(DType::BF16, bf16::from_bits, bf16::from_f32, bf16::to_f32);
+}

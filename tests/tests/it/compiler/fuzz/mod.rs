@@ -1,0 +1,161 @@
+//! Random kernels, run on the simulator and the processor, against the tile IR's interpreter.
+//!
+//! Two comparisons cover the compiler. The interpreter must give the same for a kernel and for its
+//! plain form, which tests how tracing cuts axes. A device must give what the interpreter does,
+//! which tests all that follows. `KDSL_FUZZ=1000..2000` chooses the seeds.
+
+mod data;
+mod dice;
+mod kernel;
+mod recipe;
+mod term;
+
+use std::{
+    env,
+    error::Error,
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+use kdsl::{
+    Arg, Call, Isa, Options, Target, TensorSpec,
+    interpreter::{Memory, interpret},
+};
+use kdsl_runtime::{Device, Recording};
+
+use self::{data::Data, dice::Dice, kernel::Random, recipe::Recipe};
+use super::devices;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// The positions of `c` and `y` among the kernel's tensors. The outputs begin with `y`.
+const C: usize = 3;
+const Y: usize = 6;
+
+struct Case {
+    seed: u64,
+    recipe: Recipe,
+    tensors: Vec<Data>,
+    scalars: (f32, i32),
+    dependent: bool,
+}
+
+/// Of the elements of `y`, those that were held to a value, and all.
+#[derive(Default)]
+struct Judged(usize, usize);
+
+impl Case {
+    fn new(seed: u64) -> Self {
+        let (recipe, dice) = (Recipe::new(seed), &mut Dice::new(!seed));
+        let tensors = data::tensors(&recipe, dice);
+        let scalars = (dice.around_zero(8) as f32 / 2.0, dice.around_zero(6) + 4);
+        Self { seed, recipe, tensors, scalars, dependent: dice.one_in(3) }
+    }
+
+    /// The call whose tensors are `tensor(position)`.
+    fn call<T>(&self, plain: bool, tensor: impl Fn(usize) -> T) -> Call<Random, T, 13> {
+        let args = std::array::from_fn(|at| match at {
+            Y if self.recipe.in_place => Arg::Tensor(tensor(C)),
+            11 => Arg::F32(self.scalars.0),
+            12 => Arg::I32(self.scalars.1),
+            _ => Arg::Tensor(tensor(at)),
+        });
+        Call { kernel: Random { seed: self.seed, plain }, args }
+    }
+
+    fn interpret(
+        &self,
+        plain: bool,
+        options: Options,
+        spec: impl Fn(usize) -> TensorSpec,
+    ) -> Result<Vec<Memory>> {
+        let mut memories: Vec<_> = self.tensors.iter().map(Data::memory).collect();
+        let call = self.call(plain, |at| (spec(at), at));
+        interpret(&call.kernel, &call.args, options, &mut memories)?;
+        Ok(memories)
+    }
+
+    fn compare(&self, what: &str, got: &[Memory], wanted: &[Memory]) -> Result<()> {
+        for ((got, wanted), data) in got.iter().zip(wanted).zip(&self.tensors) {
+            let mut pairs = got.numbers().zip(wanted.numbers()).enumerate();
+            if let Some((at, (got, wanted))) = pairs.find(|(_, (a, b))| !a.admits(*b)) {
+                let name = data.placement.name;
+                return Err(format!("{what}: {name}[{at}] is {got:?}, not {wanted:?}").into());
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self, device: &Device, plain: &[Memory], judged: &mut Judged) -> Result<()> {
+        let placed = self.tensors.iter().map(|data| Ok(data.place(device)?));
+        let (placed, queue) = (placed.collect::<Result<Vec<_>>>()?, device.queue());
+        let (queue, call) =
+            (queue.dependent(self.dependent), self.call(false, |at| &placed[at].tensor));
+        let wanted = self.interpret(false, queue.options(), |at| placed[at].tensor.spec())?;
+        self.compare("the trace differs from its plain form", &wanted, plain)?;
+        if env::var_os("KDSL_FUZZ_SHOW").is_some() {
+            let recording = queue.record(|queue| queue.launch(call.clone()))?;
+            recording.launches().for_each(|launch| println!("{}", launch.source()));
+        }
+        queue.launch(call.clone())?;
+        if self.seed % 16 == 1 && device.target() == Target::Cpu(Isa::Avx2) {
+            let wide = Recording::of(Target::Cpu(Isa::Avx512), |queue| queue.launch(call))?;
+            for launch in wide.launches() {
+                device.cache().binary(launch, wide.options().target)?;
+            }
+        }
+        let got = placed.iter().map(|placed| Ok(placed.take()?.ok_or("a store went astray")?));
+        for number in wanted[if self.recipe.in_place { C } else { Y }].numbers() {
+            judged.0 += usize::from(number.slack <= 0.01 * number.value.abs().max(1.0));
+            judged.1 += 1;
+        }
+        self.compare(
+            "the device differs from the trace",
+            &got.collect::<Result<Vec<_>>>()?,
+            &wanted,
+        )
+    }
+
+    /// What went wrong on each device.
+    fn failures(&self, devices: &[Device], judged: &mut Judged) -> Vec<String> {
+        let target = Target::Cpu(Isa::Generic);
+        let plain = match self.interpret(true, target.into(), |at| self.tensors[at].plain_spec()) {
+            Ok(plain) => plain,
+            Err(error) => return vec![format!("plain: {error}")],
+        };
+        let failure = |device: &Device| {
+            let result = catch_unwind(AssertUnwindSafe(|| self.check(device, &plain, judged)));
+            let error = result.unwrap_or_else(|_| Err("a panic".into())).err()?;
+            Some(format!("{}: {error}", device.target()))
+        };
+        // The C compiler takes most of the time, so the processors take turns.
+        let (sim, processors) = devices.split_first().expect("the simulator comes first");
+        let processor = &processors[(self.seed % processors.len() as u64) as usize];
+        [sim, processor].into_iter().filter_map(failure).collect()
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let text = env::var("KDSL_FUZZ").unwrap_or_else(|_| "16".into());
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    let number = |text: &str| text.trim().parse().expect("KDSL_FUZZ is COUNT or FIRST..END");
+    number(first)..number(end)
+}
+
+#[test]
+fn random_kernels_match_the_interpreter() {
+    let (devices, mut judged, mut failed) = (devices(), Judged::default(), Vec::new());
+    for seed in seeds() {
+        let case = Case::new(seed);
+        let failures = case.failures(devices, &mut judged);
+        failures.iter().for_each(|failure| println!("seed {seed} on {failure}"));
+        if !failures.is_empty() {
+            let placements: Vec<_> = case.tensors.iter().map(|data| &data.placement).collect();
+            println!("    {:?}\n    {placements:?}\n    {:?}", case.recipe, case.scalars);
+            failed.push(seed);
+        }
+    }
+    println!("seeds {:?}: {} of {} results were held to 1%", seeds(), judged.0, judged.1);
+    assert!(failed.is_empty(), "seeds {failed:?} failed; KDSL_FUZZ_SHOW=1 prints their source");
+    assert!(2 * judged.0 > judged.1, "the interpreter leaves most results open");
+}

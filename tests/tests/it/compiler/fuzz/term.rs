@@ -1,0 +1,135 @@
+//! Random element-wise expressions.
+
+use kdsl::DType::{self, *};
+
+use super::dice::Dice;
+
+pub const DTYPES: [DType; 12] = [F32, F32, F32, F16, BF16, BF16, I32, U32, I16, U16, I8, U8];
+
+/// What a term can load, or take its index from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// `x[m, k]`
+    X,
+    /// `w[n, k]`
+    W,
+    /// `cube[m, n, k]`
+    Cube,
+    /// `c[m, n]`, which may be the output.
+    C,
+}
+
+/// How a load indexes the last dimension, and how the elements reach their threads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    Direct,
+    Shifted(i32),
+    Reversed,
+    Strided,
+    /// By an index that isn't linear, and may be outside.
+    Scrambled,
+    Staged,
+    /// Loaded on another layout, with this vector, and moved through shared memory.
+    Moved(usize),
+}
+
+#[derive(Clone, Debug)]
+pub enum Term {
+    Load(Source, Route),
+    /// The index along a dimension of a source.
+    Index(Source, usize),
+    Constant(i32),
+    FloatScalar,
+    IntScalar,
+    /// The reduction's result.
+    Total,
+    Gather(Box<Term>),
+    /// Times the words of `bytes[n, 4 * k]`, as this type, perhaps with a scale.
+    Dot4(DType, Box<Term>, Option<Box<Term>>),
+    Cast(DType, Box<Term>),
+    Unary(&'static str, Box<Term>),
+    Binary(&'static str, DType, Box<[Term; 2]>),
+    /// A comparison of the first two chooses between the second and the third.
+    Select(&'static str, DType, Box<[Term; 3]>),
+    /// Bound by `let`, and perhaps used twice.
+    Named(bool, Box<Term>),
+}
+
+const UNARY: [&str; 14] = [
+    "neg", "abs", "exp", "exp2", "ln", "ln_1p", "sqrt", "rsqrt", "round", "not", "bits", "abs_i32",
+    "tanh", "unsigned",
+];
+const ON_FLOATS: [&str; 8] = ["+", "+", "-", "*", "*", "/", "min", "max"];
+const ON_INTEGERS: [&str; 12] = ["+", "-", "*", "/", "%", "min", "max", "&", "|", "^", "<<", ">>"];
+const TESTS: [&str; 10] = ["<", "<=", ">", ">=", "==", "!=", "and", "or", "xor", "count"];
+
+/// What may appear in a term.
+#[derive(Clone, Copy)]
+pub struct Palette<'a> {
+    pub sources: &'a [Source],
+    pub total: bool,
+    /// Whether loads may pass through shared memory.
+    pub relays: bool,
+}
+
+impl Palette<'_> {
+    pub fn load(self, dice: &mut Dice, source: Source) -> Term {
+        // Other blocks may be writing the other elements of `c`.
+        let route = match dice.between(0, 11) {
+            0 if source != Source::C => Route::Shifted(dice.around_zero(9)),
+            1 if source != Source::C => {
+                dice.pick(&[Route::Reversed, Route::Strided, Route::Scrambled])
+            }
+            2 | 3 if self.relays && source != Source::C => Route::Staged,
+            4 if self.relays => Route::Moved(dice.pick(&[1, 2, 4, 8])),
+            _ => Route::Direct,
+        };
+        Term::Load(source, route)
+    }
+
+    /// A term that varies along all the axes of `source`.
+    pub fn over(self, dice: &mut Dice, source: Source) -> Term {
+        let load = self.load(dice, source);
+        if dice.one_in(4) { load } else { self.join(dice, load) }
+    }
+
+    /// A term that uses `first`.
+    pub fn join(self, dice: &mut Dice, first: Term) -> Term {
+        let depth = dice.between(0, 2);
+        let sides = [first, self.term(dice, depth)];
+        Term::Binary(dice.pick(&["+", "-", "*"]), dice.pick(&[F32, F32, F32, I32]), sides.into())
+    }
+
+    fn term(self, dice: &mut Dice, depth: usize) -> Term {
+        let (source, dtype) = (dice.pick(self.sources), dice.pick(&[F32, F32, I32, I32, U32]));
+        if depth == 0 {
+            return match dice.between(0, 9) {
+                0 | 1 => Term::Index(source, dice.between(0, 1)),
+                2 => Term::Constant(dice.around_zero(9)),
+                3 => Term::FloatScalar,
+                4 => Term::IntScalar,
+                5 if self.total => Term::Total,
+                _ => self.load(dice, source),
+            };
+        }
+        let inner = |dice: &mut Dice| {
+            let depth = dice.between(0, depth - 1);
+            self.term(dice, depth)
+        };
+        match dice.between(0, 11) {
+            0 => Term::Gather(inner(dice).into()),
+            1 if self.sources.contains(&Source::W) => {
+                let scale = dice.one_in(2).then(|| inner(dice).into());
+                Term::Dot4(dice.pick(&[I32, U32]), inner(dice).into(), scale)
+            }
+            2 => Term::Cast(dice.pick(&DTYPES), inner(dice).into()),
+            3 | 4 => Term::Unary(dice.pick(&UNARY), inner(dice).into()),
+            5 | 6 => Term::Select(dice.pick(&TESTS), dtype, [(); 3].map(|()| inner(dice)).into()),
+            7 => Term::Named(dice.one_in(2), inner(dice).into()),
+            _ => {
+                let op = dice.pick(if dtype == F32 { &ON_FLOATS[..] } else { &ON_INTEGERS });
+                Term::Binary(op, dtype, [(); 2].map(|()| inner(dice)).into())
+            }
+        }
+    }
+}

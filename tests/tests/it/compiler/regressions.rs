@@ -1,0 +1,91 @@
+//! The smallest kernel that shows each kind of fault that the compiler has had.
+
+use kdsl::{Call, Kernel, prelude::*};
+use kdsl_runtime::Tensor;
+
+use super::devices;
+
+/// Runs the kernel on every device, from `x` holding 0, 1, 2, … to a `y` of zeros.
+#[track_caller]
+fn gives<K: Kernel>(kernel: K, shape: &[usize], wanted: &[f32]) {
+    let values: Vec<f32> = (0..shape.iter().product()).map(|at: usize| at as f32).collect();
+    for device in devices() {
+        let x = device.upload(shape, &values).unwrap();
+        let y = device.zeros(DType::F32, &[wanted.len()]).unwrap();
+        let args: [kdsl::Arg<&Tensor>; 2] = [&x, &y].map(kdsl::Arg::Tensor);
+        device.queue().launch(Call { kernel: kernel.clone(), args }).unwrap();
+        assert_eq!(y.to_vec::<f32>().unwrap(), wanted, "on {}", device.target());
+    }
+}
+
+#[kernel]
+fn neighbours(x: In<1>, y: Out<1>) {
+    let i = x.axis(0);
+    y.store(i, x.load(i - 1) + x.load(i + 1) + 7);
+    y.store(i + 1 + i.len(), 9);
+}
+
+#[test]
+fn an_index_that_folds_to_a_constant_is_still_bounds_checked() {
+    gives(Neighbours, &[1], &[7.0]);
+}
+
+#[kernel]
+fn ragged_rows(x: In<2>, y: Out<1>) {
+    let (m, k) = (x.axis(0).padded(2), x.axis(1).vector(4));
+    y.store(k, (x.load((m, k)) * 2 + 1).min(m));
+}
+
+#[test]
+fn a_scalar_mask_chooses_between_vectors() {
+    gives(RaggedRows, &[3, 2], &[1.0, 3.0]);
+}
+
+#[kernel]
+fn many_terms(x: In<1>, y: Out<1>) {
+    let sum = (0..40).fold(full(0), |sum, at: usize| sum + x.load(at).i32());
+    y.store(0, x.load(sum - 775));
+}
+
+#[test]
+fn a_long_sum_of_integers_is_still_an_index() {
+    gives(ManyTerms, &[40], &[5.0]);
+}
+
+#[kernel]
+fn seven(x: In<1>, y: Out<1>) {
+    let i = x.axis(0).vector(8);
+    y.store(i, x.load(i) * 2);
+}
+
+/// NVRTC reads the last three floats with one load of four, and marks the fourth as unused.
+#[test]
+fn a_load_that_nvrtc_widens_past_the_end_is_no_fault() {
+    let wanted = [0.0, 2.0, 4.0, 6.0, 8.0, 10.0, 12.0];
+    gives(Seven, &[7], &wanted);
+}
+
+#[kernel]
+fn one_column(x: In<2>, y: Out<1>) {
+    let (m, n) = (x.axis(0).cluster(2), x.axis(1));
+    let [rows, columns] = spread([m, n], 2);
+    y.store(rows + columns, x.load((m, n)).sum_to(axis(1), (rows, columns)));
+}
+
+#[test]
+fn sum_to_takes_an_axis_of_one_element_beside_a_cluster() {
+    gives(OneColumn, &[3, 1], &[0.0, 1.0, 2.0]);
+}
+
+#[kernel]
+fn one_row(x: In<2>, y: Out<1>) {
+    let [group, lane] = threads([4, 8]);
+    let (m, n) = (x.axis(0).over(group).vector(2), x.axis(1).over(lane));
+    let [rows, columns] = spread([m, n], 1);
+    y.store(columns, x.load((m, n)).sum_to((), (rows, columns)));
+}
+
+#[test]
+fn sum_to_gathers_an_axis_that_shrinks_to_one_element() {
+    gives(OneRow, &[1, 40], &(0..40).map(|at| at as f32).collect::<Vec<_>>());
+}

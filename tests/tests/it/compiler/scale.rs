@@ -1,0 +1,117 @@
+//! Very large tensors, and very long kernels.
+
+use std::time::{Duration, Instant};
+
+use kdsl::{Error, Isa, Target, TensorSpec, prelude::*};
+use kdsl_runtime::{Handwritten, Language, RawArg, Tensor};
+
+use super::devices;
+
+#[kernel]
+fn copy_row(x: In<2>, y: Out<1>, row: Scalar<i32>) {
+    let [lane] = threads([4]);
+    let k = y.axis(0).over(lane).vector(4);
+    y.store(k, x.load((row, k)));
+}
+
+/// The kernel is compiled for a phantom of 64 GiB, which is then placed so that its last row is a
+/// real tensor.
+#[test]
+fn offsets_past_32_bits_reach_their_element() {
+    let (rows, values): (usize, Vec<i32>) = (1 << 30, (0..16).collect());
+    let phantom = Tensor::phantom(DType::I32, &[rows, 16]).unwrap();
+    for device in devices() {
+        let (queue, last) = (device.queue(), device.upload(&[16], &values).unwrap());
+        let y = device.poisoned(DType::I32, &[16]).unwrap();
+        let call = CopyRow.bind(phantom.spec(), y.spec(), 0);
+        let program = kdsl::compile(&call.kernel, &call.args, queue.options()).unwrap();
+        let language = if device.target().is_cuda() { Language::Cuda } else { Language::C };
+        let kernel = Handwritten::new(language, program.source, &program.entry);
+        let first = last.address().wrapping_sub(64 * (rows as u64 - 1));
+        let args = [RawArg::U64(first), RawArg::Out("y", &y), RawArg::I32(rows as i32 - 1)];
+        let grid = kdsl_runtime::Grid::new(1, program.threads as u32);
+        // SAFETY: the kernel reads only the last row, which is `last`.
+        unsafe { queue.launch_raw(&kernel, grid, &args) }.unwrap();
+        assert_eq!(y.to_vec::<i32>().unwrap(), values);
+    }
+}
+
+#[test]
+fn offsets_that_fit_stay_32_bit() {
+    let wide = |rows: usize| {
+        let spec = |shape: &[usize]| TensorSpec::new(DType::I32, shape);
+        let call = CopyRow.bind(spec(&[rows, 16]), spec(&[16]), 0);
+        let program = kdsl::compile(&call.kernel, &call.args, Target::Cuda(90).into()).unwrap();
+        program.source.contains("long long")
+    };
+    assert_eq!([1 << 26, 1 << 27].map(wide), [false, true]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Work {
+    Floats,
+    Integers,
+    Loads,
+    Stores,
+    Reductions,
+    Loops,
+}
+
+#[kernel]
+fn long(x: In<2>, y: Out<2>, work: Work, len: usize) {
+    let [lane] = threads([32]);
+    let k = x.axis(1).over(lane).vector(2);
+    let mut tile = x.load((0, k));
+    for row in (0..len).map(|row| row % x.dim(0)) {
+        let next = match work {
+            Work::Floats => tile * 0.5 + 1,
+            Work::Integers => tile.i32() + x.load((row, k)).i32(),
+            Work::Loads => tile + x.load((row, k)),
+            Work::Stores => {
+                y.store((row, k), tile);
+                tile
+            }
+            Work::Reductions => tile - tile.max(k),
+            Work::Loops => {
+                let mut sum = Var::full(k, tile);
+                axis(3).steps(2).for_each(|_| sum += 1);
+                sum.get()
+            }
+        };
+        tile = next;
+    }
+    y.store((0, k), tile.f32());
+}
+
+fn compile(work: Work, len: usize, target: Target) -> (Result<(), Error>, Duration) {
+    let (spec, start) = (TensorSpec::new(DType::F32, &[1 << 20, 100]), Instant::now());
+    let call = Long { work, len }.bind(spec, spec);
+    (kdsl::compile(&call.kernel, &call.args, target.into()).map(drop), start.elapsed())
+}
+
+#[test]
+fn a_kernel_past_the_size_limit_is_refused() {
+    let error = compile(Work::Floats, 1_000_000, Target::Cuda(90)).0.unwrap_err();
+    assert!(matches!(error, Error::Limit { at: Some(at), .. } if at.file() == file!()));
+    assert!(error.to_string().contains("more than 200000 operations"), "{error}");
+}
+
+/// Sixteen times the work would take 256 times as long if some step were quadratic. The bound lies
+/// between the two, and any of several tries may meet it, since other tests share the processor.
+#[test]
+fn compile_time_is_linear() {
+    use Work::*;
+    let mut slow = Vec::new();
+    for work in [Floats, Integers, Loads, Stores, Reductions, Loops] {
+        for target in [Target::Cuda(90), Target::Cpu(Isa::Avx2)] {
+            let time = |len| match compile(work, len, target) {
+                (Ok(()), time) => time.as_secs_f64(),
+                (Err(error), _) => panic!("{work:?} on {target}: {error}"),
+            };
+            if (0..3).all(|_| time(960) > 48.0 * time(60)) {
+                slow.push((work, target));
+            }
+        }
+    }
+    assert!(slow.is_empty(), "{slow:?}");
+}
