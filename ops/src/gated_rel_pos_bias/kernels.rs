@@ -59,11 +59,14 @@ pub(super) fn gated_rel_pos_bias_simd(
     let gates = gate(p.to(i.vector(lanes)), bias, half, eco_a.load(head)).shared();
     for i in i.steps(1) {
         for b in b.steps(1) {
+            // The next block's queries lie too far apart for the processor to see them coming.
+            query.view((b, i + rows, head, h)).prefetch();
             let gate = gates.with((b, i)).load();
             let (j, row) = (rel_pos.axis(2).vector(lanes), output.view((b, head, i, 0)));
             let j = if stream { j.aligned_to(row) } else { j };
             let output = if stream { output.streaming(0) } else { output };
             output.store((b, head, i, j), gate * rel_pos.load((head, i, j)));
+            rel_pos.view((head, i + 1, j)).prefetch();
         }
     }
 }
