@@ -62,7 +62,10 @@ fn only_16_bit_types_use_tensor_cores_and_causal_tiles_are_skipped() {
     let multiply_adds = |case: &str| {
         let sim = sim();
         check(&sim, &[&format!("attention seq=256 head_dim=16 {case}")]);
-        sim.take_counters().unwrap().1.tensor_multiply_adds
+        // A check launches twice, to compare the bits.
+        let (launches, counters) = sim.take_counters().unwrap();
+        assert_eq!(launches, 2);
+        counters.tensor_multiply_adds / launches
     };
     let tile = 2 * 64 * 64 * 16;
     assert_eq!(multiply_adds("causal=false"), 16 * tile);
