@@ -73,9 +73,16 @@ impl Block {
         self.packed.dim(4)
     }
 
-    /// The words of the chunk that begins at word `first`.
-    pub fn chunk(self, first: usize, word: Axis) -> Tile {
-        self.packed.load((self.group, self.block, first / self.chunk_len(), self.row, word))
+    /// Gives the chunk that begins at a word. A GPU has the registers to load them all here, so that
+    /// they are in flight together, and before a dependent launch waits.
+    pub fn chunks(self, word: Axis) -> impl Fn(usize) -> Tile {
+        let load = move |chunk| self.packed.load((self.group, self.block, chunk, self.row, word));
+        let ahead = if target().is_cuda() { self.packed.dim(2) } else { 0 };
+        let held: Vec<_> = (0..ahead).map(load).collect();
+        move |first| {
+            let chunk = first / self.chunk_len();
+            held.get(chunk).copied().unwrap_or_else(|| load(chunk))
+        }
     }
 
     fn word(self, at: usize) -> Tile {

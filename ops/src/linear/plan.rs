@@ -192,7 +192,7 @@ fn direct(target: Target, [m, k, _]: [usize; 3], choices: &mut Choices<'_>) -> R
 }
 
 fn sharing(target: Target, [m, k, n]: [usize; 3], choices: &mut Choices<'_>) -> Result<Sharing> {
-    let tokens = choices.count("tokens", m.min(if target.is_cuda() { 4 } else { 8 }))?;
+    let tokens = choices.count("tokens", m.min(4))?;
     let [_, blocks, _, rows, _] = packed_shape(target, Quant::Q4K, n, k);
     if target.is_cuda() {
         let warps = choices.count("warps", even_pieces(blocks.div_ceil(2), 8, 1))?;

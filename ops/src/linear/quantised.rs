@@ -6,7 +6,7 @@ use kdsl::prelude::*;
 
 use super::{
     Activation, Quant,
-    blocks::{BLOCK, Block, run_len},
+    blocks::{BLOCK, Block, Run, run_len},
     epilogue::Epilogue,
 };
 
@@ -67,32 +67,28 @@ pub(super) fn gemv_int8(
     let epilogue = Epilogue::forward(bias, activation, y);
     let quants = quants.bitcast(DType::I32);
     each_block(quant, packed, epilogue, sharing, |m, w| {
-        let (runs, words) = (w.runs(), run_len(quant) / 4);
+        let (runs, count, words) = (w.runs(), BLOCK / run_len(quant), run_len(quant) / 4);
         let word = packed.axis(4).vector(w.chunk_len());
-        let mut whole = Var::full((m, w.block, w.row), 0);
-        let mut scaled = Var::zeros((m, w.block, w.row));
-        let factors = (0..BLOCK / run_len(quant)).map(|run| {
-            let factors = runs(run);
+        let chunk = w.chunks(word);
+        let product = |run: usize, scale: Option<Tile>| {
             let firsts = (0..words).step_by(w.chunk_len());
-            let ws = firsts.clone().map(|at| w.quants(run, |first| w.chunk(first + at, word)));
+            let ws = firsts.clone().map(|at| w.quants(run, |first| chunk(first + at)));
             let ws = ws.collect_vec();
             let xs = firsts.map(|at| quants.load((m, w.block, run * words + at + word)));
-            let product = dot_run(ws.into_iter().zip(xs), word, factors.scale);
-            match factors.scale {
-                Some(_) => whole += product,
-                None => scaled += factors.unit * product.f32(),
-            }
-            factors
-        });
-        let Some(last) = factors.last().filter(|last| last.scale.is_some()) else {
-            return steps.load((m, w.block)) * scaled.get();
+            dot_run(ws.into_iter().zip(xs), word, scale)
         };
-        let offsets = (0..BLOCK / run_len(quant)).filter_map(|run| Some((run, runs(run).offset?)));
-        let offsets = offsets.collect_vec();
-        let product = steps.load((m, w.block)) * last.unit * whole.get().f32();
-        offsets
-            .into_iter()
-            .fold(product, |sum, (run, offset)| sum - offset * run_sums.load((m, w.block, run)))
+        let Run { unit, scale: Some(_), .. } = runs(0) else {
+            let mut sum = Var::zeros((m, w.block, w.row));
+            (0..count).for_each(|run| sum += runs(run).unit * product(run, None).f32());
+            return steps.load((m, w.block)) * sum.get();
+        };
+        let mut whole = Var::full((m, w.block, w.row), 0);
+        (0..count).for_each(|run| whole += product(run, runs(run).scale));
+        let offsets = (0..count).filter_map(|run| runs(run).offset).collect_vec();
+        let scaled = steps.load((m, w.block)) * unit * whole.get().f32();
+        let less =
+            |sum, (run, offset): (usize, Tile)| sum - offset * run_sums.load((m, w.block, run));
+        offsets.into_iter().enumerate().fold(scaled, less)
     });
 }
 
