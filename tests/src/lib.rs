@@ -7,3 +7,7 @@ struct Language;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tutorial.md")]
 struct Tutorial;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
