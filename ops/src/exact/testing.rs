@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use kdsl::DType;
 use serde_json::Value;
 
+use kdsl::{Isa, Target};
+use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, host_isa};
+
 use crate::harness::{HostTensor, HostTensors, Layout};
 
 /// An f32 tensor.
@@ -56,4 +59,22 @@ impl Vector {
 fn read(entry: &Value) -> HostTensor {
     let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).unwrap();
     tensor(&shape, &serde_json::from_value::<Vec<f32>>(entry["data"].clone()).unwrap())
+}
+
+/// The processor, once for each instruction set that it has.
+pub(crate) fn cpus() -> Vec<Device> {
+    let open = |isa| {
+        let mut options = DeviceOptions::new(DeviceKind::Cpu);
+        options.target = Some(Target::Cpu(isa));
+        Device::open(&options).unwrap()
+    };
+    let known = [Isa::Generic, Isa::Avx2, Isa::Avx512];
+    let widest = known.iter().position(|&isa| isa == host_isa()).unwrap();
+    known[..=widest].iter().copied().map(open).collect()
+}
+
+/// The simulator, and a GPU where there is one.
+pub(crate) fn gpus() -> Vec<Device> {
+    Nvrtc::find_or_install(|message| eprintln!("{message}")).unwrap();
+    [Device::sim(Target::Cuda(90)).unwrap()].into_iter().chain(Device::cuda(0).ok()).collect()
 }

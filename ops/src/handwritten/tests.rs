@@ -1,29 +1,13 @@
 //! The rivals against the references, on the simulator and on each kind of vector.
 
-use kdsl::{DType, Isa, Target};
-use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, host_isa};
+use kdsl::DType;
+use kdsl_runtime::Device;
 
 use crate::{
     Tunables,
-    exact::testing::tensor,
+    exact::testing::{cpus, gpus, tensor},
     harness::{HostTensors, Inputs, Job, Layout, Request, Trial, operator},
 };
-
-fn cpus() -> Vec<Device> {
-    let open = |isa| {
-        let mut options = DeviceOptions::new(DeviceKind::Cpu);
-        options.target = Some(Target::Cpu(isa));
-        Device::open(&options).unwrap()
-    };
-    let known = [Isa::Generic, Isa::Avx2, Isa::Avx512];
-    let widest = known.iter().position(|&isa| isa == host_isa()).unwrap();
-    known[..=widest].iter().copied().map(open).collect()
-}
-
-fn gpus() -> Vec<Device> {
-    Nvrtc::find_or_install(|message| eprintln!("{message}")).unwrap();
-    [Device::sim(Target::Cuda(90)).unwrap()].into_iter().chain(Device::cuda(0).ok()).collect()
-}
 
 /// `OP NAME=VALUE…`. A name that is no parameter pins a tunable of the rival.
 fn parse(case: &str) -> (Request, Tunables) {

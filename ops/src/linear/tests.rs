@@ -1,11 +1,8 @@
 //! Every schedule against the reference, on the simulator and on each kind of vector.
 
 use itertools::{Itertools, iproduct};
-use kdsl::{
-    DType::{self, BF16, F16, F32, U8},
-    Isa, Target,
-};
-use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, Tensor, compare_with, host_isa};
+use kdsl::DType::{self, BF16, F16, F32, U8};
+use kdsl_runtime::{Device, Tensor, compare_with};
 use rayon::prelude::*;
 
 use super::{
@@ -14,25 +11,9 @@ use super::{
 };
 use crate::{
     Tunables,
-    exact::testing::tensor,
+    exact::testing::{cpus, gpus, tensor},
     harness::{HostTensor, HostTensors, Inputs, Job, Request, Trial, operator},
 };
-
-fn cpus() -> Vec<Device> {
-    let open = |isa| {
-        let mut options = DeviceOptions::new(DeviceKind::Cpu);
-        options.target = Some(Target::Cpu(isa));
-        Device::open(&options).unwrap()
-    };
-    let known = [Isa::Generic, Isa::Avx2, Isa::Avx512];
-    let widest = known.iter().position(|&isa| isa == host_isa()).unwrap();
-    known[..=widest].iter().copied().map(open).collect()
-}
-
-fn gpus() -> Vec<Device> {
-    Nvrtc::find_or_install(|message| eprintln!("{message}")).unwrap();
-    [Device::sim(Target::Cuda(90)).unwrap()].into_iter().chain(Device::cuda(0).ok()).collect()
-}
 
 fn job(case: &str) -> Job {
     let linear = operator("linear").unwrap();
