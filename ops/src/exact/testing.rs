@@ -1,4 +1,4 @@
-//! Inputs and known answers for the references' tests.
+//! Devices, inputs and known answers for the operators' unit tests.
 
 use std::path::{Path, PathBuf};
 
