@@ -1,4 +1,8 @@
-//! Snapshot, end-to-end and property tests of kdsl, and the manual's examples as doctests.
+//! What the cross-crate tests share, and the manual's examples as doctests.
+
+mod devices;
+
+pub use devices::{cpu, cpus, gpus, isas, nvrtc, sim};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/language.md")]

@@ -1,7 +1,7 @@
 //! `when`, reversed blocks, and memory that is stored a piece at a time.
 
 use kdsl::{Target, TensorSpec, prelude::*};
-use kdsl_runtime::{Device, Nvrtc};
+use kdsl_tests::{cpu, sim};
 
 /// Each piece of four is doubled if it begins before 6, and gets its block's number added.
 #[kernel]
@@ -16,8 +16,7 @@ fn mark_pieces(x: In<1>, y: Out<1>, by_element: bool) {
 
 #[test]
 fn only_some_blocks_run_the_body_and_the_first_has_the_last_piece() {
-    Nvrtc::find_or_install(|notice| eprintln!("{notice}")).unwrap();
-    for device in [Device::cpu().unwrap(), Device::sim(Target::Cuda(80)).unwrap()] {
+    for device in [cpu(), sim(80)] {
         let x = device.upload(&[10], &[10f32; 10]).unwrap();
         let y = device.poisoned(DType::F32, &[10]).unwrap();
         for x in [x.dynamic(0).unwrap(), x] {

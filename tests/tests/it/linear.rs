@@ -9,7 +9,7 @@ use kdsl_ops::{
     Tunables,
     linear::{Activation, Format, Layer, Linear, Quant},
 };
-use kdsl_runtime::{Cache, Launch, Nvrtc, Recording, Tensor};
+use kdsl_runtime::{Cache, Launch, Recording, Tensor};
 
 const SM_90: Target = Target::Cuda(90);
 const AVX2: Target = Target::Cpu(Isa::Avx2);
@@ -67,7 +67,7 @@ fn rows_between_two_powers_of_two_share_their_source() {
 
 #[test]
 fn tiles_use_tensor_cores_and_nothing_spills() {
-    Nvrtc::find_or_install(|notice| eprintln!("{notice}")).unwrap();
+    kdsl_tests::nvrtc();
     let cases = [
         (dense(4096, 4096, F16), 4096, true),
         (quantised(Quant::Q4K), 128, true),

@@ -10,16 +10,15 @@ mod text;
 
 use std::sync::LazyLock;
 
-use kdsl::{Isa, Target};
-use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions, Nvrtc, host_isa};
+use kdsl::Target;
+use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions};
+use kdsl_tests::{isas, nvrtc};
 
 /// The simulator, then the processor with each set of instructions that it can run.
 fn devices() -> &'static [Device] {
     static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
-        Nvrtc::find_or_install(|notice| eprintln!("{notice}")).unwrap();
-        let isas = [Isa::Generic, Isa::Avx2, Isa::Avx512];
-        let best = isas.iter().position(|&isa| isa == host_isa()).unwrap_or(0);
-        let processors = isas[..=best].iter().map(|&isa| (DeviceKind::Cpu, Target::Cpu(isa)));
+        nvrtc();
+        let processors = isas().into_iter().map(|isa| (DeviceKind::Cpu, Target::Cpu(isa)));
         [(DeviceKind::Sim, Target::Cuda(90))].into_iter().chain(processors).map(open).collect()
     });
     &DEVICES

@@ -12,8 +12,8 @@ use std::{
 
 use cudarc::driver::{result, sys};
 use kdsl_runtime::{
-    Cache, Device, DeviceKind, DeviceOptions, Grid, Handwritten, Language, Nvrtc, Queue, RawArg,
-    Result, Target, Tensor,
+    Cache, Device, DeviceKind, DeviceOptions, Grid, Handwritten, Language, Queue, RawArg, Result,
+    Target, Tensor,
 };
 
 /// Runs the calling test again in a process whose driver is the stand-in, with these cards.
@@ -24,7 +24,7 @@ fn with_driver<F: FnOnce()>(cards: &str, refusals: u64, body: F) {
         assert_eq!([count("refused"), count("live")], [refusals, 0], "refusals and live objects");
         return;
     }
-    Nvrtc::find_or_install(|notice| eprintln!("{notice}")).unwrap();
+    kdsl_tests::nvrtc();
     let test =
         std::any::type_name::<F>().trim_start_matches("it::").trim_end_matches("::{{closure}}");
     let mut command = Command::new(env::current_exe().unwrap());

@@ -19,13 +19,10 @@ use std::{
 };
 
 use kdsl_runtime::{
-    Cache, DType, Device, DeviceKind, DeviceOptions, Grid, Handwritten, Language, Nvrtc, Queue,
-    RawArg, Result, Tensor,
+    Cache, DType, Device, DeviceKind, DeviceOptions, Grid, Handwritten, Language, Queue, RawArg,
+    Result, Tensor,
 };
-
-fn nvrtc() -> &'static Nvrtc {
-    Nvrtc::find_or_install(|notice| eprintln!("{notice}")).unwrap()
-}
+use kdsl_tests::nvrtc;
 
 fn open(kind: DeviceKind, cache: Cache) -> Device {
     let mut options = DeviceOptions::new(kind);

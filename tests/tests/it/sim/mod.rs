@@ -5,8 +5,7 @@ mod faults;
 mod programs;
 
 use kdsl_runtime::{
-    Cache, DType, Device, DeviceKind, DeviceOptions, Grid, Handwritten, Language, Nvrtc, RawArg,
-    Result,
+    Cache, DType, Device, DeviceKind, DeviceOptions, Grid, Handwritten, Language, RawArg, Result,
 };
 
 /// The length of each tensor.
@@ -21,7 +20,7 @@ const PRELUDE: &str = "typedef unsigned u32; typedef unsigned long long u64; \
         asm(\"mapa.u64 %0, %0, %1;\" : \"+l\"(p) : \"r\"(rank)); return p; } ";
 
 fn open() -> Result<Device> {
-    Nvrtc::find_or_install(|notice| eprintln!("{notice}"))?;
+    kdsl_tests::nvrtc();
     let mut options = DeviceOptions::new(DeviceKind::Sim);
     options.cache = Some(Cache::disabled());
     Device::open(&options)
