@@ -1,6 +1,9 @@
 //! What can go wrong between a launch and its result.
 
-use std::{fmt, io, path::Path};
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+};
 
 use itertools::Itertools;
 
@@ -46,6 +49,9 @@ pub enum Error {
     /// A file can't be read, written or understood.
     #[error("{0}")]
     File(String),
+    /// A file is in the way, and was left as it is.
+    #[error("{} exists, and would be overwritten", .0.display())]
+    Exists(PathBuf),
 }
 
 impl Error {

@@ -3,8 +3,27 @@
 //! A [`Device`] makes [`Tensor`]s and [`Queue`]s. An operator is a *plan*: a plain function that
 //! calls [`Queue::launch`] once or more. Run on a recording queue, the same plan gives a
 //! [`Recording`], which is what gets emitted, warmed up, explained and captured in a [`Graph`].
-
-#![deny(unsafe_op_in_unsafe_fn)]
+//!
+//! ```
+//! use kdsl::prelude::*;
+//! use kdsl_runtime::Device;
+//!
+//! #[kernel]
+//! fn row_sums(x: In<2>, sums: Out<1>) {
+//!     let [lane] = threads([128]);
+//!     let (row, column) = (x.axis(0).blocks(1), x.axis(1).over(lane).vector(4));
+//!     sums.store((row,), x.load((row, column)).sum(column));
+//! }
+//!
+//! let device = Device::cpu()?;
+//! let x = device.upload(&[2, 3], &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+//! let sums = device.zeros(DType::F32, &[2])?;
+//! device.queue().launch(RowSums {}.bind(&x, &sums))?;
+//! assert_eq!(sums.to_vec::<f32>()?, [6.0, 15.0]);
+//! # Ok::<(), kdsl_runtime::Error>(())
+//! ```
+//!
+//! [`Workbench`] checks, times, tunes, explains and exports one kernel.
 
 mod backend;
 mod blas;
@@ -14,6 +33,7 @@ mod device;
 mod error;
 mod explain;
 mod export;
+mod files;
 mod floor;
 mod handwritten;
 mod modules;
@@ -44,3 +64,12 @@ pub use timing::{Contender, Timer, Timing, Verdict};
 pub use toolchain::{Cc, Nvrtc, Resources};
 pub use tune::{Config, Outcome, Trial, Tuned, Tuner, TuningKey, TuningStore, Value, Winner};
 pub use workbench::Workbench;
+
+/// What the `ops` command shares with this crate. It is no part of the stable interface.
+#[doc(hidden)]
+pub mod support {
+    pub use crate::{
+        backend::{check_host_memory, host_memory},
+        files::save,
+    };
+}

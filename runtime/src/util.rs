@@ -6,6 +6,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 
 /// Locks a mutex. No lock here guards a state that a panic could leave half changed.
@@ -30,10 +31,5 @@ pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
 
 /// A number of bytes, for people.
 pub(crate) fn size(bytes: usize) -> String {
-    match bytes {
-        0..1024 => format!("{bytes} B"),
-        1024..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
-        0x10_0000..0x4000_0000 => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
-        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
-    }
+    ByteSize(bytes as u64).to_string()
 }

@@ -29,6 +29,8 @@ pub struct Selection {
 struct Source {
     origin: String,
     file: CaseFile,
+    /// The values that the file offers a tuner.
+    space: Arc<Settings>,
     kind: Kind,
 }
 
@@ -106,7 +108,10 @@ impl Selection {
 }
 
 fn sources(target: &str) -> Result<Vec<Source>> {
-    let source = |file, kind| Source { origin: target.into(), file, kind };
+    let source = |file: CaseFile, kind| {
+        let space = Arc::new(Settings(file.tunable_space.clone()));
+        Source { origin: target.into(), file, space, kind }
+    };
     if target == "all" {
         return OPERATORS.iter().map(|op| sources(op.signature().name)).flatten_ok().collect();
     }
@@ -175,7 +180,6 @@ struct Expansion<'a> {
     /// Whether the case lends only the dimensions that the user left out.
     is_fresh: bool,
     is_swept: bool,
-    space: Arc<Settings>,
 }
 
 impl<'a> Expansion<'a> {
@@ -196,11 +200,9 @@ impl<'a> Expansion<'a> {
             own.0.retain(|name, _| shape.contains(&name.as_str()));
         }
         let is_swept = user.sweep().is_some();
-        let space = Arc::new(Settings(source.file.tunable_space.clone()));
         // A file's sweep of `with` stays a sweep, so this is no `Settings::over`.
         own.0.extend(user.0);
-        let settings = own;
-        Self { source, case, operator, settings, is_reshaped, is_fresh, is_swept, space }
+        Self { source, case, operator, settings: own, is_reshaped, is_fresh, is_swept }
     }
 
     /// Equal for two cases that expand to the same jobs.
@@ -227,9 +229,10 @@ impl<'a> Expansion<'a> {
             request = Request::like(self.operator, listed);
         }
         for &(name, text) in point {
-            let is_own = self.case.sweep.get(name) == self.settings.0.get(name);
-            Job::set(self.operator, &mut request, &mut pinned, name, text)
-                .map_err(|error| if is_own { locate(within("`sweep`", error)) } else { error })?;
+            Job::set(self.operator, &mut request, &mut pinned, name, text).map_err(|error| {
+                let is_own = self.case.sweep.get(name) == self.settings.0.get(name);
+                if is_own { locate(within("`sweep`", error)) } else { error }
+            })?;
         }
         let problem = request.resolve().map_err(locate)?;
         let keeps_shapes = match listed {
@@ -239,7 +242,7 @@ impl<'a> Expansion<'a> {
         let mut job = Job::new(self.operator, problem, pinned);
         job.own_pins = own_pins;
         job.is_swept = self.is_swept;
-        job.space = self.space.clone();
+        job.space = self.source.space.clone();
         if !self.is_reshaped {
             job.name = self.name(point);
             job.is_primary = self.case.primary;

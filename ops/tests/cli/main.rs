@@ -4,6 +4,8 @@ mod bad_input;
 mod cases;
 mod driver;
 mod export;
+mod faults;
+mod formats;
 mod ladder;
 mod launch;
 mod report;
@@ -52,7 +54,13 @@ impl Shell {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ops"));
+        self.command_after("", line)
+    }
+
+    /// The same, once a shell has run `setup`, such as a `ulimit`.
+    fn command_after(&self, setup: &str, line: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{setup}\nexec \"$@\""), "sh", env!("CARGO_BIN_EXE_ops")]);
         command.args(line.split_whitespace()).current_dir(&self.0);
         command.env("KDSL_CACHE_DIR", self.path("cache")).env_remove("KDSL_TUNING");
         command
@@ -60,6 +68,10 @@ impl Shell {
 
     fn ops(&self, line: &str) -> Ran {
         self.command(line).output().unwrap().into()
+    }
+
+    fn ops_after(&self, setup: &str, line: &str) -> Ran {
+        self.command_after(setup, line).output().unwrap().into()
     }
 
     /// The document of a command that passes.

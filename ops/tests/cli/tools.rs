@@ -1,8 +1,6 @@
 //! The commands that run no case.
 
-use std::process::Stdio;
-
-use crate::{Ran, SMALL, Shell};
+use crate::{SMALL, Shell};
 
 #[test]
 fn emit_prints_each_language() {
@@ -47,20 +45,22 @@ fn list_doctor_and_completions_describe_the_product() {
         ("list", "deepseek-v3"),
         ("doctor", "cpu works"),
         ("completions zsh", "--baseline"),
-        ("bench --help", "Examples:"),
     ] {
         assert!(shell.ops(line).exits(0).stdout.contains(words), "{line}");
     }
 }
 
 #[test]
-fn a_closed_pipe_is_no_error() {
+fn every_command_has_examples() {
     let shell = Shell::new();
-    for line in ["list", "completions bash", &format!("check {SMALL} --json")] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        let mut command = shell.command(line);
-        command.stdout(Stdio::from(writer.try_clone().unwrap())).stderr(writer);
-        Ran::from(command.output().unwrap()).exits(0);
+    let help = shell.ops("--help").exits(0).stdout;
+    let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+    let commands = listed.map_while(|line| line.split_whitespace().next());
+    let commands: Vec<_> = commands.filter(|&command| command != "help").collect();
+    assert!(commands.contains(&"bench") && commands.contains(&"completions"));
+    for command in commands {
+        let help = shell.ops(&format!("{command} --help")).exits(0).stdout;
+        let (_, examples) = help.split_once("Examples:").expect(command);
+        assert!(examples.contains(&format!("ops {command}")), "{command}");
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     alloc::{self, Layout},
-    fs,
     ptr::NonNull,
     slice,
     sync::{
@@ -13,6 +12,8 @@ use std::{
 
 use bytemuck::Pod;
 use memmap2::MmapMut;
+use rustix::process::{Resource, getrlimit};
+use sysinfo::System;
 
 use crate::{Error, Result, error::ensure, util::size};
 
@@ -23,26 +24,21 @@ const HUGE_PAGE: usize = 2 << 20;
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 /// The least of the machine's memory, the container's limit and the address-space limit.
-pub(crate) fn host_memory() -> usize {
+pub fn host_memory() -> usize {
     static TOTAL: LazyLock<usize> = LazyLock::new(|| {
-        let mut address_space = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-        // SAFETY: both calls only report, the second into a live struct.
-        let physical = unsafe {
-            libc::getrlimit(libc::RLIMIT_AS, &mut address_space);
-            libc::sysconf(libc::_SC_PHYS_PAGES).saturating_mul(libc::sysconf(libc::_SC_PAGESIZE))
-        };
-        let container =
-            ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
-                .map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
-        let limits = [usize::try_from(physical).ok(), usize::try_from(address_space.rlim_cur).ok()];
-        limits.into_iter().chain(container).flatten().min().unwrap_or(usize::MAX)
+        let mut system = System::new();
+        system.refresh_memory();
+        let container = system.cgroup_limits().map(|limits| limits.total_memory);
+        let limits = [Some(system.total_memory()), container, getrlimit(Resource::As).current];
+        // A system that hides its figure reports 0.
+        limits.into_iter().flatten().filter(|&limit| limit > 0).min().unwrap_or(u64::MAX) as usize
     });
     *TOTAL
 }
 
 /// Refuses `bytes` more than the host can hold. The system would often promise them, and kill the
 /// process once they were touched.
-pub(crate) fn check_host_memory(bytes: usize) -> Result<()> {
+pub fn check_host_memory(bytes: usize) -> Result<()> {
     let left = host_memory().saturating_sub(IN_USE.load(Relaxed));
     ensure!(
         bytes <= left,

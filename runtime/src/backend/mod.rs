@@ -9,7 +9,8 @@ use kdsl::{Program, Target};
 
 pub(crate) use cpu::Cpu;
 pub(crate) use cuda::{Cuda, Current, GraphExec, Stream, driver_version};
-pub(crate) use host_memory::{HostBuffer, check_host_memory, host_memory, host_vec};
+pub(crate) use host_memory::{HostBuffer, host_vec};
+pub use host_memory::{check_host_memory, host_memory};
 pub(crate) use sim::{Module as SimModule, Sim, fill};
 
 use crate::{

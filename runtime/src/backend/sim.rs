@@ -1,6 +1,7 @@
 //! The simulator, behind the same interface as a real device.
 
 use std::{
+    io::{self, Write},
     mem,
     path::Path,
     sync::{Arc, Mutex},
@@ -113,7 +114,8 @@ impl Sim {
         let mut counted = lock(&self.counted);
         counted.0 += 1;
         counted.1 += report.counters;
-        eprint!("{}", report.printed);
+        // A closed stderr is no fault of the kernel's.
+        io::stderr().write_all(report.printed.as_bytes()).ok();
         module.check(&report, program)
     }
 }

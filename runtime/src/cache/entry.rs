@@ -1,14 +1,19 @@
 //! One file of the disk cache: a header line with a checksum, the compiler's log, then the code.
 
 use std::{
-    fs::{self, File, OpenOptions},
+    fs::File,
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::fs::MetadataExt,
     path::Path,
     time::SystemTime,
 };
 
-use crate::{toolchain::Image, util::digest};
+use rustix::{
+    fs::{Mode, OFlags},
+    process::geteuid,
+};
+
+use crate::{files::create_private_dir, toolchain::Image, util::digest};
 
 const MAGIC: &str = "kdsl-module-1";
 const MAX_BYTES: u64 = 256 << 20;
@@ -21,27 +26,25 @@ fn header(key: &str, log: &[u8], code: &[u8]) -> String {
     format!("{MAGIC} {} {}", log.len(), digest([key.as_bytes(), log, code]))
 }
 
-/// Reads an entry that is whole, and that only this user or root could have written.
-pub(super) fn read(path: &Path, key: &str) -> io::Result<Image> {
+/// Reads an entry that is whole, and that only this user or root could have written. Eviction goes
+/// by modification time, so `touch` marks it as used.
+pub(super) fn read(path: &Path, key: &str, touch: bool) -> io::Result<Image> {
     let refuse = |why| io::Error::new(ErrorKind::InvalidData, why);
-    // Without `O_NONBLOCK` a pipe in the entry's place would hang the open.
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    // Without `NONBLOCK` a pipe in the entry's place would hang the open.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     let metadata = file.metadata()?;
-    // SAFETY: this call has no preconditions.
-    let me = unsafe { libc::geteuid() };
-    if ![me, 0].contains(&metadata.uid()) || metadata.mode() & 0o022 != 0 {
+    if ![geteuid().as_raw(), 0].contains(&metadata.uid()) || metadata.mode() & 0o022 != 0 {
         return Err(refuse("another user could have written it"));
     }
     let mut bytes = Vec::new();
     (&file).take(MAX_BYTES).read_to_end(&mut bytes)?;
     let image = decode(&bytes, key).ok_or_else(|| refuse("it is damaged"))?;
-    mark_used(&file);
+    if touch {
+        // At worst the entry is evicted early.
+        file.set_modified(SystemTime::now()).ok();
+    }
     Ok(image)
-}
-
-/// Eviction goes by modification time. On a read-only disk this fails, and nothing is evicted.
-fn mark_used(file: &File) {
-    file.set_modified(SystemTime::now()).ok();
 }
 
 fn decode(bytes: &[u8], key: &str) -> Option<Image> {
@@ -63,10 +66,4 @@ pub(super) fn write(path: &Path, key: &str, image: &Image) -> io::Result<u64> {
     file.write_all(&bytes)?;
     file.persist(path)?;
     Ok(bytes.len() as u64)
-}
-
-/// Creates a folder, and any above it, that only this user can enter.
-pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
-    std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700)
-        .create(path)
 }

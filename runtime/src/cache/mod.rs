@@ -7,11 +7,8 @@ mod entry;
 mod sweep;
 
 use std::{
-    env,
-    ffi::CString,
-    fs,
+    env, fs,
     io::ErrorKind,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Once},
 };
@@ -19,8 +16,8 @@ use std::{
 use itertools::Itertools;
 use kdsl::Target;
 use rayon::prelude::*;
+use rustix::fs::{Access, access};
 
-pub(crate) use entry::create_private_dir;
 pub use sweep::Usage;
 
 use crate::{
@@ -53,7 +50,8 @@ struct State {
 }
 
 /// Where the kernels that were asked for came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Compiles {
     /// From a compiler.
@@ -192,10 +190,10 @@ impl Cache {
 
     /// This compiler's entry. Where there is no compiler, or the cache is shipped, any compiler's.
     fn find(&self, recipe: &str, compiler: Option<&str>) -> Option<Image> {
-        let kernels = self.kernels_dir()?;
+        let (kernels, is_shipped) = (self.kernels_dir()?, self.is_shipped());
         let read = |folder: PathBuf| {
             let path = folder.join(recipe);
-            let read = entry::read(&path, recipe).inspect_err(|error| {
+            let read = entry::read(&path, recipe, !is_shipped).inspect_err(|error| {
                 if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
                     log::warn!("ignoring the cached kernel {}: {error}", path.display());
                 }
@@ -204,7 +202,7 @@ impl Cache {
         };
         let own = compiler.map(|compiler| kernels.join(compiler));
         own.clone().and_then(read).or_else(|| {
-            (compiler.is_none() || self.is_shipped()).then_some(())?;
+            (compiler.is_none() || is_shipped).then_some(())?;
             let folders = fs::read_dir(&kernels).ok()?.flatten().map(|folder| folder.path());
             folders.filter(|folder| Some(folder) != own.as_ref()).sorted().find_map(read)
         })
@@ -214,9 +212,7 @@ impl Cache {
         let unwritable = |path: PathBuf| {
             // Root may write anything, so the mode is asked too: `chmod a-w` states an intent.
             let by_mode = fs::metadata(&path).ok()?.permissions().readonly();
-            let path = CString::new(path.as_os_str().as_bytes()).ok()?;
-            // SAFETY: the path is a C string.
-            Some(by_mode || unsafe { libc::access(path.as_ptr(), libc::W_OK) } != 0)
+            Some(by_mode || access(&path, Access::WRITE_OK).is_err())
         };
         self.read_only || self.kernels_dir().and_then(unwritable) == Some(true)
     }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kdsl::{Arg, Program, Size, Slot};
 
-use super::{Export, Variant};
+use super::{Export, Variant, c_parameter};
 use crate::{Error, Launch, Result, Tensor, queue::Step};
 
 /// Neighbouring sizes that are launched by the same C.
@@ -126,10 +126,12 @@ fn pointer(variant: &Variant, param: &str, view: &Tensor) -> Result<String> {
     if variant.workspace.as_ref().is_some_and(|workspace| workspace.shares_storage(view)) {
         return Ok(format!("KDSL_AT(workspace, @workspace@ + {offset})"));
     }
-    let owner = variant.tensors.iter().find(|(_, tensor)| tensor.shares_storage(view));
-    owner.map(|(name, _)| format!("KDSL_AT({name}, {offset})")).ok_or_else(|| {
+    let owner = variant.tensors.iter().position(|(_, tensor)| tensor.shares_storage(view));
+    let owner = owner.ok_or_else(|| {
         Error::Invalid(format!("`{param}` is not part of an input, an output or the workspace"))
-    })
+    })?;
+    let name = c_parameter(&variant.tensors[owner].0, owner >= variant.inputs);
+    Ok(format!("KDSL_AT({name}, {offset})"))
 }
 
 fn scalar(arg: &Arg<Tensor>) -> String {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use kdsl::{DType, Isa, Target};
 use rayon::prelude::*;
 
-use super::{Export, Port, dispatch::Dispatch};
+use super::{Export, Port, c_parameter, dispatch::Dispatch};
 use crate::{Cache, Cc, Handwritten, Launch, Result, error::ensure, toolchain::Artifact};
 
 /// A path within the folder, and the file's contents.
@@ -84,24 +84,23 @@ fn supported(isa: Isa) -> &'static str {
 
 fn c_fields(export: &Export, ports: &[Port]) -> [(&'static str, String); 5] {
     let size = export.size_name.as_deref();
-    let tensors = ports.iter().map(|Port { name, is_output, .. }| {
-        format!("{}void *{name}", if *is_output { "" } else { "const " })
-    });
+    let name = |port: &Port| c_parameter(&port.name, port.is_output);
+    let constness = |port: &Port| if port.is_output { "" } else { "const " };
+    let tensors = ports.iter().map(|port| format!("{}void *{}", constness(port), name(port)));
     let parameters = size.map(|size| format!("int {size}")).into_iter().chain(tensors);
     let pointers = (0..=ports.len()).map(|index| format!("pointers[{index}]"));
     let unpacked = size.map(|_| "size".into()).into_iter().chain(pointers);
-    let lines = ports.iter().map(|Port { name, dtype, shape, is_output }| {
+    let lines = ports.iter().map(|port| {
         let dim = |dim: &Option<usize>| {
             dim.map_or(size.unwrap_or_default().into(), |dim| dim.to_string())
         };
-        let role = if *is_output { "out" } else { "in " };
-        format!("//   {role} {name}: {dtype}[{}]", shape.iter().map(dim).join(", "))
+        format!("//   {}: {}[{}]", name(port), port.dtype, port.shape.iter().map(dim).join(", "))
     });
     let sizes = size.zip(export.variants.keys().minmax().into_option());
     let sizes = sizes.map(|(size, (least, most))| {
         format!("//   {size}: {} sizes from {least} to {most}", export.variants.len())
     });
-    let unusable = ports.iter().map(|port| format!("kdsl_unusable({})", port.name));
+    let unusable = ports.iter().map(|port| format!("kdsl_unusable({})", name(port)));
     let workspace = "(@NAME@_WORKSPACE_BYTES && kdsl_unusable(workspace))".into();
     // An empty tensor's pointer may be null, and with every output empty there is nothing to do.
     let outputs_vary = ports.iter().all(|port| !port.is_output || port.shape.contains(&None));

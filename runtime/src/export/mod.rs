@@ -14,7 +14,7 @@ use kdsl::{DType, Options};
 
 pub use built::Exported;
 
-use crate::{Cache, Error, Recording, Result, Tensor, error::ensure};
+use crate::{Cache, Error, Recording, Result, Tensor, error::ensure, files::save};
 
 /// A plan to export, for one shape or for a range of one size, such as a router's `m`.
 ///
@@ -22,6 +22,7 @@ use crate::{Cache, Error, Recording, Result, Tensor, error::ensure};
 /// scalars keep the values that were recorded.
 pub struct Export {
     name: String,
+    /// The launcher's parameter for the size that varies.
     size_name: Option<String>,
     variants: BTreeMap<usize, Variant>,
 }
@@ -43,12 +44,17 @@ struct Port {
     is_output: bool,
 }
 
+/// The launcher's parameter for a tensor.
+fn c_parameter(name: &str, is_output: bool) -> String {
+    format!("{}_{name}", if is_output { "out" } else { "in" })
+}
+
 impl Export {
     /// An export whose files and symbols start with `name`. With a `size_name`, the launcher takes
     /// that size and picks among the variants; without, there is one variant.
     pub fn new(name: &str, size_name: Option<&str>) -> Result<Self> {
-        let (name, size_name) = (identifier(name)?, size_name.map(identifier).transpose()?);
-        Ok(Self { name, size_name, variants: BTreeMap::new() })
+        let size_name = size_name.map(identifier).transpose()?.map(|size| format!("dim_{size}"));
+        Ok(Self { name: identifier(name)?, size_name, variants: BTreeMap::new() })
     }
 
     /// Adds the plan for one size. It was recorded on these tensors, and views of them, alone. Each
@@ -105,19 +111,15 @@ impl Export {
         let files = files::render(self, cache)?;
         for (name, bytes) in &files {
             let path = dir.join(name);
-            ensure!(
-                overwrite || !path.exists() || fs::read(&path).is_ok_and(|old| old == *bytes),
-                File,
-                "{} exists, and would be overwritten",
-                path.display()
-            );
+            if !overwrite && path.exists() && !fs::read(&path).is_ok_and(|old| old == *bytes) {
+                return Err(Error::Exists(path));
+            }
         }
         fs::create_dir_all(dir.join("kernels"))
             .map_err(|error| Error::file("create", dir, &error))?;
         let written = files.into_iter().map(|(name, bytes)| {
             let path = dir.join(name);
-            fs::write(&path, bytes).map_err(|error| Error::file("write", &path, &error))?;
-            Ok(path)
+            save(&path, &bytes).map(|()| path)
         });
         written.collect()
     }
@@ -169,11 +171,12 @@ impl Export {
     }
 }
 
-/// A name that is safe as a file's, and in C, C++, make and Python.
+/// A name that is safe as a file's, and in make and Python. In C it always gets a prefix or a
+/// suffix, and so meets no keyword or macro.
 fn identifier(name: &str) -> Result<String> {
-    const TAKEN: &str = "and auto bool case char class default def del delete do double export float \
-        from global import in int is lambda long new not or pass private public register short \
-        signed size size_t stream switch template this union unsigned void with workspace";
+    const PYTHON: &str = "False None True and as assert async await break class continue def del \
+        elif else except finally for from global if import in is lambda nonlocal not or pass raise \
+        return try while with yield";
     let plain = name.replace('-', "_");
     ensure!(
         plain.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -181,5 +184,5 @@ fn identifier(name: &str) -> Result<String> {
         Invalid,
         "{name:?} can't be exported: a name is an ASCII letter, then letters, digits and `_`"
     );
-    Ok(if TAKEN.split_whitespace().any(|taken| taken == plain) { plain + "_" } else { plain })
+    Ok(if PYTHON.split_whitespace().any(|keyword| keyword == plain) { plain + "_" } else { plain })
 }

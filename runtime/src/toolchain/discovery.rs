@@ -1,13 +1,14 @@
 //! Where NVRTC may be, and installing it where it isn't.
 
 use std::{
-    env,
-    fs::{self, File},
+    env, fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
-use crate::{Error, Result, backend::driver_version, error::ensure, util::env_path};
+use crate::{
+    Error, Result, backend::driver_version, error::ensure, files::take_turn, util::env_path,
+};
 
 /// NVIDIA's wheel for each major version of CUDA, newest first.
 const WHEELS: [(i32, &str); 2] =
@@ -123,9 +124,7 @@ pub(super) fn install(missing: Error, announce: impl FnOnce(&str)) -> Result<()>
     let folder = root.join(install_name(wheel));
     let failed = |error| Error::file("install NVRTC in", &root, &error);
 
-    crate::cache::create_private_dir(&root).map_err(failed)?;
-    let turn = File::create(root.join("lock")).map_err(failed)?;
-    turn.lock().map_err(failed)?;
+    let _turn = take_turn(&root.join("lock")).map_err(failed)?;
     // Another process may have installed it while this one waited for its turn.
     if !libraries_in(&folder, &[major]).is_empty() && super::Nvrtc::find().is_ok() {
         return Ok(());

@@ -14,6 +14,7 @@ const MAX_CANDIDATES: usize = 100_000;
 /// A tunable's value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Value {
     /// A size or a count.
     Int(usize),

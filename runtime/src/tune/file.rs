@@ -2,9 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io::{self, ErrorKind, Read, Write},
-    os::unix::fs::PermissionsExt,
+    fs::File,
+    io::{ErrorKind, Read},
     path::Path,
 };
 
@@ -106,8 +105,7 @@ pub(super) fn read(path: &Path) -> Result<Winners, Unread> {
     Ok(winners)
 }
 
-/// Replaces the file in one step, once the new one is safely on disk.
-pub(super) fn write(path: &Path, winners: &Winners) -> Result<()> {
+pub(super) fn encode(winners: &Winners) -> Vec<u8> {
     let rows = winners.clone().into_iter().map(|(key, winner)| {
         let (TuningKey { device, kernel, shape }, Winner { config, version, median_us }) =
             (key, winner);
@@ -118,22 +116,5 @@ pub(super) fn write(path: &Path, winners: &Winners) -> Result<()> {
         fingerprint: Some(fingerprint(winners)),
         winners: rows.collect(),
     };
-    let replace = || -> io::Result<()> {
-        // A link keeps pointing at the file, and the file keeps its mode.
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let mode = match fs::metadata(&path) {
-            Ok(existing) if !existing.is_file() => {
-                return Err(io::Error::other("it is not a file"));
-            }
-            Ok(existing) => existing.permissions(),
-            Err(_) => fs::Permissions::from_mode(0o644),
-        };
-        let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
-        let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
-        file.write_all((serde_json::to_string_pretty(&document)? + "\n").as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
-        Ok(())
-    };
-    replace().map_err(|error| Error::file("write", path, &error))
+    (serde_json::to_string_pretty(&document).expect("its keys are strings") + "\n").into()
 }

@@ -1,8 +1,7 @@
 //! Where winners are kept between runs.
 
 use std::{
-    fs::{self, File},
-    io,
+    fs, io,
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -13,7 +12,7 @@ use super::{
 };
 use crate::{
     Cache, Device, Error, Result,
-    cache::create_private_dir,
+    files::{self, take_turn},
     util::{env_path, lock},
 };
 
@@ -153,7 +152,7 @@ impl TuningStore {
 
     /// Writes the winners to a file that can be merged or pinned elsewhere.
     pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
-        file::write(path.as_ref(), &lock(&self.winners))
+        files::save(path.as_ref(), &file::encode(&lock(&self.winners)))
     }
 
     fn add(&self, new: Winners) -> Result<()> {
@@ -167,7 +166,8 @@ impl TuningStore {
         }
         // This process goes on to use them even if the disk refuses.
         winners.extend(new.clone());
-        let _turn = take_turn(path).map_err(|error| Error::file("write", path, &error))?;
+        let _turn = take_turn(&path.with_added_extension("lock"))
+            .map_err(|error| Error::file("write", path, &error))?;
         let mut all = match file::read(path) {
             Ok(on_disk) => on_disk,
             Err(Unread::Missing(_)) => winners.clone(),
@@ -179,18 +179,10 @@ impl TuningStore {
             }
         };
         all.extend(new);
-        file::write(path, &all)?;
+        files::replace(path, &file::encode(&all), files::PRIVATE)?;
         *winners = all;
         Ok(())
     }
-}
-
-/// Locks out other writers until the result is dropped, or this process dies.
-fn take_turn(path: &Path) -> io::Result<File> {
-    path.parent().map_or(Ok(()), create_private_dir)?;
-    let turn = File::options().create(true).append(true).open(path.with_added_extension("lock"))?;
-    turn.lock()?;
-    Ok(turn)
 }
 
 fn set_aside(path: &Path) -> io::Result<PathBuf> {

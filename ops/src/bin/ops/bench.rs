@@ -11,10 +11,10 @@ use kdsl_ops::{
     Error, Result,
     harness::{Failure, Job, Plan, Tensors, Trial},
 };
-use kdsl_runtime::{Contender, Floor, Launch, Queue, Tensor, Timer, Verdict};
+use kdsl_runtime::{Contender, Floor, Launch, Queue, Tensor, Timer, Verdict, support::save};
 
 use crate::{
-    allocations, console,
+    allocator,
     options::{Cases, Temperature},
     report,
     results::{self, COPY, EMPTY, KDSL, Record, RivalRecord, Share, Status, YOURS},
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
         log::info!("The simulator checks and counts. Times come only from cuda and cpu.");
     }
     if let Some(path) = &args.html {
-        console::save(path, report::page(std::slice::from_ref(&document), None).as_bytes())?;
+        save(path, report::page(std::slice::from_ref(&document), None).as_bytes())?;
     }
     Ok(document.passed())
 }
@@ -192,7 +192,7 @@ fn time(
     }
     record.cache = Some(if cold_copies.is_some() { "cold" } else { "warm" }.into());
     record.dependent = Some(queue.options().dependent);
-    record.allocations = Some(allocations::during(|| entrants[0].launch(queue, 0))?);
+    record.allocations = Some(allocator::count_during(|| entrants[0].launch(queue, 0))?);
     record.launches = shares(job, queue, &entrants[0], budget)?;
     record.add_rates();
     Ok(())

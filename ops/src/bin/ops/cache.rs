@@ -1,6 +1,7 @@
 //! `ops cache`: the compiled kernels on disk.
 
 use anyhow::Context;
+use bytesize::ByteSize;
 use kdsl::Target;
 use kdsl_runtime::{Cache, Device, Recording, Usage};
 use rayon::prelude::*;
@@ -82,16 +83,14 @@ fn warm(
 /// The folder, its contents and its limit.
 pub fn summary(cache: &Cache) -> String {
     match cache.dir() {
-        Some(dir) => format!(
-            "{}: {}, of at most {} MiB",
-            dir.display(),
-            amount(cache.usage()),
-            cache.limit() >> 20
-        ),
+        Some(dir) => {
+            let (usage, limit) = (amount(cache.usage()), ByteSize(cache.limit()));
+            format!("{}: {usage}, of at most {limit}", dir.display())
+        }
         None => "none: this user has no cache folder, so set KDSL_CACHE_DIR".into(),
     }
 }
 
 fn amount(usage: Usage) -> String {
-    format!("{} kernels in {:.1} MiB", usage.entries, usage.bytes as f64 / f64::from(1 << 20))
+    format!("{} kernels in {}", usage.entries, ByteSize(usage.bytes))
 }

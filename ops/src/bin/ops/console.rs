@@ -4,7 +4,6 @@ use std::{
     collections::HashSet,
     fmt::Display,
     io::{self, Write},
-    path::Path,
     sync::{LazyLock, Mutex},
 };
 
@@ -68,26 +67,4 @@ pub fn progress(verb: &'static str, steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len} {elapsed} {wide_msg}");
     let bar = ProgressBar::new(steps as u64).with_style(style.expect("a valid template"));
     BARS.add(bar.with_prefix(verb).with_finish(ProgressFinish::AndClear))
-}
-
-/// Writes a file beside `path` and renames it into place, so that a failure loses nothing.
-pub fn save(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    let write = || {
-        let existing = path.metadata().ok();
-        // A rename would replace a pipe or a device, such as /dev/stdout, and not write to it.
-        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-            return std::fs::write(path, bytes);
-        }
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let folder = path.parent().unwrap_or(&path);
-        let mut file =
-            tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-        if let Some(metadata) = existing {
-            file.as_file().set_permissions(metadata.permissions())?;
-        }
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(&path).map(drop).map_err(io::Error::from)
-    };
-    write().with_context(|| format!("can't write {}", path.display()))
 }

@@ -1,10 +1,20 @@
 //! `ops doctor` and `ops setup`: what this machine has, and getting what it lacks.
 
+use bytesize::ByteSize;
 use itertools::Itertools;
 use kdsl_ops::Result;
 use kdsl_runtime::{Cache, Cc, Device, Nvrtc, TuningStore};
 
 use crate::{cache, console, options, tuning};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ops doctor
+  KDSL_NVRTC=/usr/local/cuda/lib64 CC=clang ops doctor    try other compilers";
+
+pub const SETUP_EXAMPLES: &str = "\
+Examples:
+  ops setup    on a machine with pip, before going offline";
 
 /// Reports, and neither downloads nor fails.
 pub fn run() -> anyhow::Result<()> {
@@ -43,6 +53,6 @@ fn describe_nvrtc(nvrtc: &Nvrtc) -> String {
 
 fn describe(device: &Device, units: &str) -> String {
     let info = device.info();
-    let gibibytes = info.memory_bytes as f64 / f64::from(1 << 30);
-    format!("{}, {}, {} {units}, {gibibytes:.1} GiB", info.name, info.target, info.processors)
+    let memory = ByteSize(info.memory_bytes as u64);
+    format!("{}, {}, {} {units}, {memory}", info.name, info.target, info.processors)
 }

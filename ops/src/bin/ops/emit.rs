@@ -3,8 +3,8 @@
 use anyhow::ensure;
 use itertools::Itertools;
 use kdsl::Target;
-use kdsl_ops::harness::{Choice, Job};
-use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions, Recording, host_isa};
+use kdsl_ops::harness::{Choice, Job, Plan};
+use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions, Queue, Recording, host_isa};
 
 use crate::{
     console,
@@ -49,15 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         if target.is_cuda() { "cuda or ptx" } else { "c" }
     );
     let job = args.case.job()?;
-    let choice = plan(&job, target, &args.variant)?;
-    let recording =
-        Recording::of(args.variant.options(target), |q| job.rehearse(&*choice.plan, q))?;
-    ensure!(
-        recording.launches().next().is_some(),
-        "{} has empty outputs, and launches nothing",
-        job.name
-    );
-
+    let (_, recording) = record(&job, target, &args.variant, Job::rehearse)?;
     let launches = recording.launches().unique_by(|launch| launch.source());
     let sources: Vec<_> = if args.target == Some(Language::Ptx) {
         options::nvrtc()?;
@@ -68,10 +60,21 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     console::print(sources.join("\n"))
 }
 
-/// The plan that a device of this architecture would run, whether or not one is here.
-pub fn plan(job: &Job, target: Target, variant: &Variant) -> anyhow::Result<Choice> {
-    let mut options = DeviceOptions::new(DeviceKind::Cpu);
-    options.target = Some(target);
-    let tuning = variant.tuning(target, Device::open(&options).ok().as_ref())?;
-    Ok(session::choose(&tuning, job, target)?)
+/// The plan that a device of this architecture would run, whether or not one is here, and the
+/// launches that `run` makes of it.
+pub fn record(
+    job: &Job,
+    target: Target,
+    variant: &Variant,
+    run: impl FnOnce(&Job, &dyn Plan, &Queue) -> kdsl_ops::Result<()>,
+) -> anyhow::Result<(Choice, Recording)> {
+    // A processor's winners depend on its name and threads, and a GPU's serve its architecture.
+    let mut processor = DeviceOptions::new(DeviceKind::Cpu);
+    processor.target = Some(target);
+    let tuning = variant.tuning(target, Device::open(&processor).ok().as_ref())?;
+    let choice = session::choose(&tuning, job, target)?;
+    let recording = Recording::of(variant.options(target), |queue| run(job, &*choice.plan, queue))?;
+    let launches = recording.launches().count();
+    ensure!(launches > 0, "{} has empty outputs, and launches nothing", job.name);
+    Ok((choice, recording))
 }

@@ -7,7 +7,7 @@ use kdsl_ops::{
     Error,
     harness::{MetricKind, Tensors},
 };
-use kdsl_runtime::{Card, Device, Explanation, Recording, explain};
+use kdsl_runtime::{Card, Device, Explanation, explain};
 use serde_json::json;
 
 use crate::{
@@ -42,15 +42,10 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
     let target = args.arch.or(args.card.map(|card| card.target)).unwrap_or(DEFAULT_GPU);
     ensure!(target.is_cuda(), "explain is for GPUs; for {target}, read `ops emit --target c`");
     let job = args.case.job()?;
-    let choice = emit::plan(&job, target, &args.variant)?;
-    let tensors = Tensors::phantoms(&job.problem, &*choice.plan)?;
-    let recording =
-        Recording::of(args.variant.options(target), |q| choice.plan.launch(q, &tensors))?;
-    ensure!(
-        recording.launches().next().is_some(),
-        "{} has empty outputs, and launches nothing",
-        job.name
-    );
+    // One-off preparation is no part of a call's cost.
+    let (choice, recording) = emit::record(&job, target, &args.variant, |job, plan, queue| {
+        plan.launch(queue, &Tensors::phantoms(&job.problem, plan)?)
+    })?;
 
     options::nvrtc()?;
     let device = Device::sim(target)?;

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use itertools::Itertools;
 use kdsl::Target;
 use kdsl_ops::harness::{self, Inputs, Job, Layouts, Tensors, Trial, Value};
-use kdsl_runtime::{Cache, Device, DeviceKind, Export, Recording, Tensor};
+use kdsl_runtime::{Cache, Device, DeviceKind, Error, Export, Exported, Recording, Tensor};
 use rayon::prelude::*;
 
 use crate::{
@@ -81,21 +81,36 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
             [&job.problem.inputs, &job.problem.outputs].map(|l| named(l, &tensors));
         export.add(size(job), &inputs, &outputs, Some(&tensors.workspace), recording)?;
     }
-    let written = export.write(&args.out, &Cache::from_env(), args.force).map_err(|error| {
-        let is_in_the_way = error.to_string().ends_with("would be overwritten");
-        if is_in_the_way { anyhow::anyhow!("{error}; --force allows that") } else { error.into() }
-    })?;
+    let written = match export.write(&args.out, &Cache::from_env(), args.force) {
+        Err(error @ Error::Exists(_)) => bail!("{error}; --force allows that"),
+        written => written?,
+    };
     console::print(format!(
         "Wrote {} files for {target} to {}.\n",
         written.len(),
         args.out.display()
     ))?;
 
-    let Some(device) = device.filter(|_| args.check) else { return Ok(true) };
-    // SAFETY: this process has just written the folder, and loads it once.
-    let (built, queue) = (unsafe { export.build(&args.out, &device) }?, device.queue());
+    match device {
+        Some(device) if args.check => {
+            // SAFETY: this process has just written the folder, and loads it once.
+            let built = unsafe { export.build(&args.out, &device) }?;
+            check(&built, &device, &jobs, size)
+        }
+        _ => Ok(true),
+    }
+}
+
+/// Holds the C launcher to the reference at every size.
+fn check(
+    built: &Exported,
+    device: &Device,
+    jobs: &[Job],
+    size: impl Fn(&Job) -> usize,
+) -> anyhow::Result<bool> {
+    let queue = device.queue();
     let (generator, mut failures) = (Inputs::new(0), 0);
-    for job in &jobs {
+    for job in jobs {
         let inputs = generator.generate(job)?;
         let trial = Trial::new(&queue, job.operator, &job.problem, &inputs)?;
         let tensors: Vec<_> = job.problem.layouts().map(|(name, _)| &trial.tensors[name]).collect();

@@ -6,6 +6,11 @@ use kdsl_ops::harness::{OPERATORS, Operator};
 
 use crate::{console, table::Table};
 
+pub const EXAMPLES: &str = "\
+Examples:
+  ops list
+  for op in $(ops list --names); do ops check $op; done";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Print only the operators' names, one a line

@@ -1,6 +1,6 @@
 //! The `ops` command: checks, times, tunes and runs kdsl's operators.
 
-mod allocations;
+mod allocator;
 mod bench;
 mod cache;
 mod check;
@@ -10,6 +10,8 @@ mod emit;
 mod explain;
 mod export;
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod interrupt;
 mod launch;
 mod list;
@@ -39,11 +41,13 @@ Examples:
 Exit status: 0 if all passed; 1 if a check failed or a case couldn't run; 2 for bad usage or input.
 
 Environment:
-  KDSL_CACHE_DIR   the kernel cache and tuning results
-  KDSL_TUNING      a tuning file to pin
-  KDSL_NVRTC       NVRTC's folder
-  KDSL_SIM_STEPS   how many steps sim lets a block run
-  KDSL_OFFLINE=1   forbids downloads";
+  KDSL_CACHE_DIR        the kernel cache and tuning results
+  KDSL_CACHE_LIMIT_MB   the kernel cache's size limit
+  KDSL_TUNING           a tuning file to pin
+  KDSL_NVRTC            NVRTC's folder
+  KDSL_OFFLINE=1        forbids downloads
+  KDSL_SIM_STEPS        how many steps sim lets a block run
+  CC                    the C compiler for cpu";
 
 /// Checks, times, tunes and runs kernels written in kdsl.
 #[derive(Parser)]
@@ -56,6 +60,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// List the operators, with their parameters, tunables and suites
+    #[command(after_help = list::EXAMPLES)]
     List(list::Args),
     /// Print an operator's generated source; needs no GPU
     #[command(after_help = emit::EXAMPLES)]
@@ -91,11 +96,13 @@ enum Command {
     #[command(after_help = cache::EXAMPLES)]
     Cache(cache::Args),
     /// Say what was found and what is missing
+    #[command(after_help = doctor::EXAMPLES)]
     Doctor,
     /// Install NVRTC, if it isn't found
+    #[command(after_help = doctor::SETUP_EXAMPLES)]
     Setup,
     /// Print a shell's completion script
-    #[command(after_help = "Example:\n  source <(ops completions bash)")]
+    #[command(after_help = "Examples:\n  source <(ops completions bash)")]
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -120,6 +127,7 @@ fn main() -> ExitCode {
 
 /// Runs a command, and says whether all that it checked passed.
 fn dispatch(command: Command) -> anyhow::Result<bool> {
+    allocator::refuse_politely()?;
     let done = |()| true;
     match command {
         Command::List(args) => list::run(args).map(done),

@@ -12,7 +12,7 @@ use kdsl_ops::{
     Error, Result,
     harness::{Author, Choice, Failure, Inputs, Job, Plan, Rival, Tensors, Trial, Tuning},
 };
-use kdsl_runtime::{Device, Queue};
+use kdsl_runtime::{Device, Queue, support::check_host_memory};
 use rayon::prelude::*;
 
 use crate::{
@@ -163,12 +163,7 @@ impl Session {
     /// Refuses a job at once, and not after drawing inputs until the system steps in.
     fn check_memory(&self, job: &Job) -> Result<()> {
         self.device.check_memory(job.problem.bytes())?;
-        let host = if self.device.info().kind == "cuda" {
-            Device::sim(self.device.target())?
-        } else {
-            self.device.clone()
-        };
-        host.check_memory(host_bytes(job))
+        check_host_memory(host_bytes(job))
     }
 
     fn attempt(

@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
+use unicode_width::UnicodeWidthStr;
+
+/// One long name doesn't pad every row past this.
+const MAX_WIDTH: usize = 200;
 
 /// Columns of equal length.
 #[derive(Default)]
@@ -79,17 +83,13 @@ impl Table {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rows = self.rows();
-        let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
-        let widths = (0..self.columns.len()).map(|at| width(at).min(200)).collect_vec();
+        let width = |at: usize| rows.iter().map(|row| row[at].width()).max().unwrap_or(0);
+        let widths = (0..self.columns.len()).map(|at| width(at).min(MAX_WIDTH)).collect_vec();
         for row in &rows {
-            let cells =
-                itertools::izip!(row, &self.columns, &widths).map(|(cell, column, width)| {
-                    if column.is_numeric {
-                        format!("{cell:>width$}")
-                    } else {
-                        format!("{cell:<width$}")
-                    }
-                });
+            let cells = izip!(row, &self.columns, &widths).map(|(cell, column, width)| {
+                let gap = " ".repeat(width.saturating_sub(cell.width()));
+                if column.is_numeric { format!("{gap}{cell}") } else { format!("{cell}{gap}") }
+            });
             writeln!(f, "{}", cells.collect_vec().join("  ").trim_end())?;
         }
         Ok(())

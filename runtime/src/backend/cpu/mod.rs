@@ -7,6 +7,7 @@ use std::{fs, ptr, sync::Mutex};
 
 use kdsl::{Isa, Target};
 use smallvec::SmallVec;
+use sysinfo::{CpuRefreshKind, System};
 
 pub(crate) use module::Module;
 use pool::Pool;
@@ -121,9 +122,9 @@ fn byte(storage: &Storage, offset: usize) -> *mut u8 {
 }
 
 fn processor_name() -> Option<String> {
-    let info = fs::read_to_string("/proc/cpuinfo").ok()?;
-    let line = info.lines().find(|line| line.starts_with("model name"))?;
-    Some(line.split_once(':')?.1.trim().into())
+    let mut system = System::new();
+    system.refresh_cpu_list(CpuRefreshKind::nothing());
+    Some(system.cpus().first()?.brand().trim().into())
 }
 
 fn last_level_cache() -> Option<usize> {

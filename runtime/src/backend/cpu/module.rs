@@ -46,20 +46,16 @@ impl Module {
 /// reused. So the path spells out `serial` in binary, with `/` and `./` for digits.
 #[cfg(target_os = "linux")]
 fn private_file(serial: u64) -> io::Result<(impl Write, PathBuf)> {
-    use std::os::fd::FromRawFd;
+    use std::{fs::File, os::fd::AsRawFd};
 
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"kdsl".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let file = unsafe { std::fs::File::from_raw_fd(descriptor) };
-    let digits = format!("{serial:b}").replace('0', "/").replace('1', "./");
+    use rustix::fs::{MemfdFlags, memfd_create};
+
+    let file = File::from(memfd_create("kdsl", MemfdFlags::CLOEXEC)?);
+    let spell = |number: u64| format!("{number:b}").replace('0', "/").replace('1', "./");
     // Another copy of this crate in the process counts from 0 too, but its code lies elsewhere.
-    let copy =
-        format!("{:b}", Module::load as *const () as usize).replace('0', "/").replace('1', "./");
-    Ok((file, format!("/proc/{copy}self/fd/{digits}{descriptor}").into()))
+    let copy = spell(Module::load as *const () as u64);
+    let path = format!("/proc/{copy}self/fd/{}{}", spell(serial), file.as_raw_fd());
+    Ok((file, path.into()))
 }
 
 /// A temporary file whose path this process hasn't loaded before.

@@ -225,3 +225,16 @@ fn a_users_own_kernel_is_exported() {
         assert!(message(kdsl_runtime::Export::new(name, None)).contains("can't be exported"));
     }
 }
+
+#[test]
+fn an_export_may_use_the_words_of_c_as_names() {
+    let (device, dir) = (Device::cpu().unwrap(), tempfile::tempdir().unwrap());
+    let (queue, x, y) = (device.queue(), threes(&device, 5), threes(&device, 5));
+    let recording = queue.record(|queue| queue.launch(Scale { rows: 2 }.bind(&x, &y, 2.0)));
+    let mut export = kdsl_runtime::Export::new("int", Some("sizeof")).unwrap();
+    export.add(5, &[("NULL", &x)], &[("workspace", &y)], None, recording.unwrap()).unwrap();
+    export.write(dir.path(), device.cache(), false).unwrap();
+    // SAFETY: the folder is fresh, and the tensors are apart and this test's own.
+    unsafe { export.build(dir.path(), &device).unwrap().launch(&queue, 5, &[&x, &y]) }.unwrap();
+    assert_eq!(y.to_vec::<f32>().unwrap(), [6.0; 40]);
+}

@@ -6,10 +6,10 @@ use anyhow::{Context, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kdsl_ops::harness::{HostTensor, Layout};
+use kdsl_runtime::support;
 use safetensors::tensor::{Metadata, TensorView};
 
 use super::Entry;
-use crate::console;
 
 /// The format's own limit on its header.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -43,5 +43,5 @@ pub fn save<'a>(
         anyhow::Ok((name, TensorView::new(dtype, shape.clone(), tensor.bytes())?))
     };
     let views: Vec<_> = tensors.into_iter().map(view).try_collect()?;
-    console::save(path, &safetensors::serialize(views, None)?)
+    Ok(support::save(path, &safetensors::serialize(views, None)?)?)
 }

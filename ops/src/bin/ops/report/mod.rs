@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::ensure;
 use itertools::Itertools;
+use kdsl_runtime::support;
 
 pub use self::{html::page, tables::text};
 use crate::{
@@ -68,7 +69,7 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
         ))?;
     }
     if let Some(path) = &args.html {
-        console::save(path, page(&documents, comparison.as_ref()).as_bytes())?;
+        support::save(path, page(&documents, comparison.as_ref()).as_bytes())?;
     }
     Ok(regressions == 0)
 }

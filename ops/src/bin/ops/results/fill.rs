@@ -8,14 +8,14 @@ use kdsl_runtime::{Counters, Device};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Compiles, DeviceRecord, Document, FORMAT, FaultRecord, KDSL, MetricRecord, Record, Status,
-    TensorRecord, Timing,
+    DeviceRecord, Document, FORMAT, FaultRecord, KDSL, MetricRecord, Record, Status, TensorRecord,
+    Timing,
 };
 
 impl Document {
     /// These results, with the device and what it has compiled so far.
     pub fn on(device: &Device, results: Vec<Record>) -> Self {
-        let (info, compiles) = (device.info(), device.cache().compiles());
+        let info = device.info();
         Self {
             format: FORMAT,
             device: DeviceRecord {
@@ -25,7 +25,7 @@ impl Document {
                 compiler: device.compiler().ok(),
                 threads: (!info.target.is_cuda()).then_some(info.processors),
             },
-            compiles: Compiles { built: compiles.built, from_disk: compiles.from_disk },
+            compiles: device.cache().compiles(),
             fingerprint: None,
             results,
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use indexmap::IndexMap;
+use kdsl_runtime::Compiles;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -52,14 +53,6 @@ pub struct DeviceRecord {
     pub compiler: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<usize>,
-}
-
-/// How many kernels were compiled, and how many came from the disk cache.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Compiles {
-    pub built: u64,
-    pub from_disk: u64,
 }
 
 /// One case's result.
@@ -240,6 +233,15 @@ impl Record {
         });
         itertools::join(chosen, " ")
     }
+
+    /// Whether two results of one case can be compared: nothing that both state differs.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let same_tensors =
+            self.tensors.is_empty() || other.tensors.is_empty() || self.tensors == other.tensors;
+        same_tensors
+            && self.cache.as_ref().zip(other.cache.as_ref()).is_none_or(|(a, b)| a == b)
+            && self.dependent.zip(other.dependent).is_none_or(|(a, b)| a == b)
+    }
 }
 
 impl Status {
@@ -283,16 +285,5 @@ impl Verdict {
             Self::Slower => "slower",
             Self::WithinNoise => "within the noise",
         }
-    }
-}
-
-impl Record {
-    /// Whether two results of one case can be compared: nothing that both state differs.
-    pub fn is_like(&self, other: &Self) -> bool {
-        let same_tensors =
-            self.tensors.is_empty() || other.tensors.is_empty() || self.tensors == other.tensors;
-        same_tensors
-            && self.cache.as_ref().zip(other.cache.as_ref()).is_none_or(|(a, b)| a == b)
-            && self.dependent.zip(other.dependent).is_none_or(|(a, b)| a == b)
     }
 }

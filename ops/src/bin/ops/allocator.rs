@@ -1,0 +1,87 @@
+//! The system's allocator, watched: a benchmark can say that a steady call allocates nothing, and
+//! running out of memory ends in a message and not a crash.
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    io::{self, Write},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use bytesize::ByteSize;
+use kdsl_runtime::support::host_memory;
+use signal_hook::{consts::SIGABRT, low_level};
+
+static IS_COUNTING: AtomicBool = AtomicBool::new(false);
+static COUNT: AtomicU64 = AtomicU64::new(0);
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
+
+struct Watched;
+
+fn note(allocation: *mut u8) -> *mut u8 {
+    if IS_COUNTING.load(Relaxed) {
+        COUNT.fetch_add(1, Relaxed);
+    }
+    if allocation.is_null() {
+        HAS_FAILED.store(true, Relaxed);
+    }
+    allocation
+}
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        note(unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        note(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        note(unsafe { System.realloc(pointer, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Tensors are refused before they are allocated, but what else a case needs is only estimated, and
+/// Rust aborts when that fails. This turns such an abort into exit 2.
+pub fn refuse_politely() -> io::Result<()> {
+    let limit = ByteSize(host_memory() as u64);
+    let message = format!("error: out of memory; the limit here is {limit}\n");
+    let refuse = move || {
+        if HAS_FAILED.load(Relaxed) {
+            io::stderr().write_all(message.as_bytes()).ok();
+            low_level::exit(2);
+        }
+    };
+    // SAFETY: the handler allocates nothing, and stderr is unbuffered behind a re-entrant lock.
+    unsafe { low_level::register(SIGABRT, refuse) }.map(drop)
+}
+
+/// How many allocations any thread makes while `work` runs.
+pub fn count_during<E>(work: impl FnOnce() -> Result<(), E>) -> Result<u64, E> {
+    COUNT.store(0, Relaxed);
+    IS_COUNTING.store(true, Relaxed);
+    let result = work();
+    IS_COUNTING.store(false, Relaxed);
+    result.map(|()| COUNT.load(Relaxed))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_allocation_is_counted() {
+        let allocate = || std::hint::black_box(Vec::<u8>::new()).try_reserve(64);
+        assert!(super::count_during(allocate).unwrap() >= 1);
+    }
+}

@@ -1,0 +1,115 @@
+//! Holding a launch's tensors to those that its manifest expects.
+
+use anyhow::ensure;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kdsl::DType;
+use kdsl_ops::harness::{Failure, HostTensor};
+
+use super::{Tensors, find};
+use crate::{files::TensorFile, manifest::Expect};
+
+/// The expected tensors, each of which has a tensor of its name and shape to be compared with.
+pub fn read(expect: &Expect, tensors: &Tensors) -> anyhow::Result<IndexMap<String, HostTensor>> {
+    let (file, path) = (TensorFile::open(&expect.file)?, expect.file.display());
+    ensure!(file.names().next().is_some(), "{path} has no tensors to compare with");
+    let read = |name: &str| {
+        let wanted = file.tensor(name)?;
+        let tensor = find(tensors, name).map_err(|error| error.context(format!("in {path}")))?;
+        let (shape, own) = (&wanted.layout().shape, tensor.shape());
+        ensure!(shape == own, "`{name}` has the shape {own:?}, but {shape:?} in {path}");
+        Ok((name.to_owned(), wanted))
+    };
+    file.names().map(read).collect()
+}
+
+/// An element. Integers stay whole, since an f64 can't tell large ones apart.
+#[derive(Clone, Copy)]
+enum Number {
+    Whole(i128),
+    Real(f64),
+}
+
+impl Number {
+    fn all(tensor: &HostTensor) -> impl Iterator<Item = Self> {
+        let dtype = tensor.layout().dtype;
+        tensor.bytes().chunks_exact(dtype.size()).map(move |bytes| {
+            let bits = bytes.iter().rev().fold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
+            let spare = 64 - 8 * dtype.size();
+            match dtype {
+                DType::F16 => Self::Real(half::f16::from_bits(bits as u16).into()),
+                DType::BF16 => Self::Real(half::bf16::from_bits(bits as u16).into()),
+                DType::F32 => Self::Real(f32::from_bits(bits as u32).into()),
+                DType::F64 => Self::Real(f64::from_bits(bits)),
+                DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
+                    Self::Whole(((bits << spare) as i64 >> spare).into())
+                }
+                _ => Self::Whole(bits.into()),
+            }
+        })
+    }
+
+    fn real(self) -> f64 {
+        match self {
+            Self::Whole(value) => value as f64,
+            Self::Real(value) => value,
+        }
+    }
+
+    /// Its error over its bound. A NaN or an infinity matches only its like.
+    fn judge(self, wanted: Self, expect: &Expect) -> f64 {
+        let (got, want) = (self.real(), wanted.real());
+        let error = match (self, wanted) {
+            (Self::Whole(got), Self::Whole(want)) => got.abs_diff(want) as f64,
+            _ if got == want || got.is_nan() && want.is_nan() => 0.0,
+            _ if got.is_finite() && want.is_finite() => (got - want).abs(),
+            _ => return f64::INFINITY,
+        };
+        if error == 0.0 { 0.0 } else { error / (expect.atol + expect.rtol * want.abs()) }
+    }
+}
+
+impl std::fmt::Display for Number {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Whole(value) => write!(f, "{value}"),
+            Self::Real(value) => write!(f, "{value:?}"),
+        }
+    }
+}
+
+/// The worst error over its bound, if that is at most 1.
+pub fn compare(
+    expect: &Expect,
+    expected: &IndexMap<String, HostTensor>,
+    tensors: &Tensors,
+) -> Result<f64, Failure> {
+    let (mut worst, mut messages) = (0f64, Vec::new());
+    for (name, wanted) in expected {
+        let got = HostTensor::download(&tensors[name])?;
+        let (mut wrong, mut first) = (0, None);
+        for (index, (got, want)) in Number::all(&got).zip(Number::all(wanted)).enumerate() {
+            let ratio = got.judge(want, expect);
+            worst = worst.max(ratio);
+            if ratio > 1.0 {
+                wrong += 1;
+                first.get_or_insert((index, got, want));
+            }
+        }
+        if let Some((index, got, want)) = first {
+            let (shape, count) = (&wanted.layout().shape, wanted.layout().elements());
+            let at = (0..shape.len())
+                .map(|axis| index / shape[axis + 1..].iter().product::<usize>() % shape[axis]);
+            let at = at.format(", ");
+            messages.push(format!(
+                "{name}[{at}] is {got}, and {want} is wanted; \
+                 {wrong} of {count} elements are outside the tolerance"
+            ));
+        }
+    }
+    if messages.is_empty() {
+        Ok(worst)
+    } else {
+        Err(Failure::Wrong { message: messages.join("\n"), error_over_bound: worst })
+    }
+}
