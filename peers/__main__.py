@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from peers import PeerError, cases, packages
+from peers import PeerError, cases, packages, run
 from peers.libraries import LIBRARIES
 
 
@@ -65,8 +65,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (PeerError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

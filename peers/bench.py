@@ -30,8 +30,11 @@ def measure(case: Case, machine: Machine, libraries: Sequence[str]) -> dict[str,
     if operator is None or not serving:
         return result | {"status": "skipped", "error": "none of the libraries has this case"}
 
-    inputs = operator.inputs(case)
-    wanted = operator.expected(case, arrays.widen(inputs))
+    try:
+        inputs = operator.inputs(case)
+        wanted = operator.expected(case, arrays.widen(inputs))
+    except (KeyError, TypeError, ValueError, MemoryError) as cause:
+        return result | {"status": "error", "error": f"its inputs can't be made: {cause!r}"}
     contenders: dict[str, Contender] = {}
     errors = []
     for name in serving:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +61,19 @@ def run_ops(ops: Path, arguments: Sequence[str | Path]) -> bytes:
     return done.stdout
 
 
+def run_on(ops: Path, arguments: Sequence[str | Path], inputs: dict[str, Any]) -> dict[str, Any]:
+    """The outputs of `ops run` for these inputs, all as PyTorch's tensors."""
+    from safetensors.torch import load, save_file
+
+    with tempfile.TemporaryDirectory() as folder:
+        given, written = Path(folder) / "in.safetensors", Path(folder) / "out.safetensors"
+        save_file(inputs, given)
+        run_ops(ops, ["run", *arguments, "--in", given, "--out", written])
+        if not written.exists():
+            raise PeerError("`ops run` failed")
+        return dict(load(written.read_bytes()))
+
+
 def parse(text: bytes, origin: str) -> tuple[Machine, list[Case]]:
     """Reads the JSON of `ops check` or `ops bench`."""
     try:
@@ -69,7 +83,7 @@ def parse(text: bytes, origin: str) -> tuple[Machine, list[Case]]:
         device = document["device"]
         machine = Machine(device["kind"], device.get("threads") or 1, device)
         return machine, [_case(result) for result in document["results"]]
-    except (ValueError, KeyError, TypeError) as cause:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as cause:
         raise PeerError(f"{origin} is not the JSON of `ops bench`: {cause!r}") from cause
 
 

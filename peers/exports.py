@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
+from peers import PeerError, cases, packages, run
 
 K, N, TOP_K, EPSILON = 512, 32, 4, 1e-5
 EXPORTS = {
@@ -19,18 +19,21 @@ EXPORTS = {
 }
 
 
-def install(ops: str, device: str, folder: Path) -> None:
-    """Export, build and import each operator."""
+def install(ops: Path, device: str, folder: Path) -> None:
+    """Exports, builds and imports each operator."""
     for name, case in EXPORTS.items():
         out = folder / name
-        subprocess.run([ops, "export", *case.split(), "--device", device, "--out", out], check=True)
-        subprocess.run(["make", "-s", "-C", out], check=True)
+        cases.run_ops(ops, ["export", *case.split(), "--device", device, "--out", out])
+        if subprocess.run(["make", "-s", "-C", out], check=False).returncode != 0:
+            raise PeerError(f"the export of {name} doesn't build")
         sys.path.append(str(out))
         importlib.import_module(f"{name}_op")
 
 
 def check(rows: int, device: str) -> None:
-    """Run both operators on this many rows."""
+    """Runs both operators on this many rows."""
+    import torch
+
     x, skip = torch.randn(rows, K + 1, device=device)[:, 1:], torch.randn(rows, K, device=device)
     gamma, weight = torch.randn(K, device=device), torch.randn(N, K, device=device) / K**0.5
     score_bias = torch.randn(N, device=device) / 10
@@ -52,15 +55,19 @@ def check(rows: int, device: str) -> None:
     )
 
 
-def main() -> None:
-    """Check every exported size, and that another size and a wrong dtype are refused."""
+def main() -> int:
+    """Checks every exported size, and that another size and a wrong dtype are refused."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ops", default="ops", help="the ops command")
+    parser.add_argument("--ops", type=Path, metavar="PATH", help="the ops binary")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     args = parser.parse_args()
+    ops = cases.find_ops(args.ops)
+    packages.ensure(["torch"])
+    import torch
+
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
-        install(args.ops, args.device, Path(folder))
+        install(ops, args.device, Path(folder))
         for rows in [*range(1, 5), *range(33, 41)]:
             check(rows, args.device)
     x = torch.zeros(41, K, device=args.device)
@@ -73,7 +80,8 @@ def main() -> None:
         else:
             sys.exit(f"error: a call was accepted, and should have said: {cause}")
     print(f"The exports agree with PyTorch {torch.__version__} on {args.device}.")
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

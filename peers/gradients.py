@@ -5,30 +5,21 @@ differentiation can show that both have the wrong formula.
 """
 
 import argparse
-import sys
-import tempfile
 from pathlib import Path
 
-from peers import PeerError, cases, packages
+from peers import PeerError, cases, packages, run
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 1e-2}
 
 
-def errors(ops: Path, case: cases.Case, device: str, folder: Path) -> dict[str, float]:
+def errors(ops: Path, case: cases.Case, device: str) -> dict[str, float]:
     """How far each output of `ops` is from PyTorch's, as a share of its norm."""
-    from safetensors.torch import load_file, save_file
-
     from peers.libraries.pytorch import to_torch
     from peers.operators import ladder
 
     inputs = {name: to_torch(array) for name, array in ladder.inputs(case).items()}
-    given, written = folder / "in.safetensors", folder / "out.safetensors"
-    save_file(inputs, given)
-    written.unlink(missing_ok=True)
     settings = [f"{name}={value}" for name, value in case.params.items()]
-    files: list[str | Path] = ["--in", given, "--out", written]
-    cases.run_ops(ops, ["run", "ladder", *settings, "--device", device, *files])
-    ours = load_file(written)
+    ours = cases.run_on(ops, ["ladder", *settings, "--device", device], inputs)
     theirs = ladder.in_torch(case, {name: tensor.double() for name, tensor in inputs.items()})
     return {n: float((ours[n].double() - t).norm() / t.norm()) for n, t in theirs.items()}
 
@@ -46,22 +37,20 @@ def main() -> int:
     ops = cases.find_ops(options.ops)
     printed = cases.run_ops(ops, ["check", "ladder", *selection, "--json"])
     machine, rungs = cases.parse(printed, "what `ops check` printed")
+    rungs = [case for case in rungs if case.params.get("rung") != "noop"]
+    if not rungs:
+        raise PeerError("none of these cases has anything to compare")
     packages.ensure(["numpy", "ml_dtypes", "torch", "safetensors"])
 
     all_agree = True
-    with tempfile.TemporaryDirectory() as folder:
-        for case in (case for case in rungs if case.tensors):
-            shares = errors(ops, case, machine.kind, Path(folder))
-            agrees = all(share <= TOLERANCES[case.tensors["x"].dtype] for share in shares.values())
-            listed = ", ".join(f"{name} {share:.1e}" for name, share in shares.items())
-            print(f"{case.name}: {'agrees' if agrees else 'DIFFERS'}: {listed}", flush=True)
-            all_agree &= agrees
+    for case in rungs:
+        shares = errors(ops, case, machine.kind)
+        agrees = all(share <= TOLERANCES[case.tensors["x"].dtype] for share in shares.values())
+        listed = ", ".join(f"{name} {share:.1e}" for name, share in shares.items())
+        print(f"{case.name}: {'agrees' if agrees else 'DIFFERS'}: {listed}", flush=True)
+        all_agree &= agrees
     return int(not all_agree)
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (PeerError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

@@ -7,12 +7,11 @@ only a model's own code can show that the reading is wrong.
 import argparse
 import importlib
 import inspect
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from peers import PeerError, cases, packages
+from peers import cases, packages, run
 
 TOKENS, HIDDEN = 256, 192
 SMALL = {"hidden_size": HIDDEN, "moe_intermediate_size": 8, "intermediate_size": 8}
@@ -74,14 +73,9 @@ def route(module: str, name: str, config: Any) -> tuple[dict[str, Any], Any, Any
 def differing_rows(ops: Path, folder: Path, module: str, name: str, config: object) -> int:
     """The tokens for which `ops` gives other experts, or other weights."""
     import torch
-    from safetensors.torch import load_file, save_file
 
     inputs, weights, ids = route(module, name, config)
-    given, written = folder / "in.safetensors", folder / "out.safetensors"
-    save_file(inputs, given)
-    written.unlink(missing_ok=True)
-    cases.run_ops(ops, ["run", "router-topk", "--model", folder, "--in", given, "--out", written])
-    ours = load_file(written)
+    ours = cases.run_on(ops, ["router-topk", "--model", folder], inputs)
     # transformers leaves the experts unsorted, so compare each token's weight for every expert.
     nothing = torch.zeros(TOKENS, len(inputs["weight"]))
     got = nothing.scatter(1, ours["ids"].long(), ours["weights"])
@@ -113,8 +107,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (PeerError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

@@ -67,6 +67,20 @@ class Peers(unittest.TestCase):
         self.assertEqual(done.returncode, 2)
         self.assertIn("saved.json is not the JSON of `ops bench`", done.stderr)
 
+    def test_a_damaged_case_is_named(self) -> None:
+        """Each lacks something that `ops` always writes, or names no operator."""
+        damages: list[tuple[dict[str, Any], str]] = [
+            ({"params": {}}, "the case `small/f32` lacks 'dtype'"),
+            ({"params": []}, "is not the JSON"),
+            ({"tensors": {}}, "its inputs can't be made"),
+            ({"op": "a.b"}, "none of the libraries has"),
+        ]
+        for damage, message in damages:
+            saved = json.loads(SAVED) | {"results": [linear("f32") | damage]}
+            done = run_like(json.dumps(saved).encode())
+            self.assertIn(message, done.stdout + done.stderr)
+            self.assertNotIn("Traceback", done.stderr)
+
     def test_decodes_the_known_q4_k_block(self) -> None:
         """The same block as in the f64 reference's tests."""
         block = (37 * np.arange(144) + 11).astype(np.uint8)

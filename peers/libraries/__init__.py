@@ -1,12 +1,13 @@
 """The libraries. Each one's module has `prepare(name, operator, case, inputs, machine)`."""
 
 import importlib
-import importlib.util
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from peers import PeerError, operators
 from peers.cases import Case
 from peers.timing import Sampler
 
@@ -35,7 +36,10 @@ class Library:
         operator = operator_module(case.op)
         if operator is None or not hasattr(operator, self.hook):
             return False
-        return not hasattr(operator, "serves") or bool(operator.serves(self.hook, case))
+        try:
+            return not hasattr(operator, "serves") or bool(operator.serves(self.hook, case))
+        except KeyError as missing:
+            raise PeerError(f"the case `{case.name}` lacks {missing}") from missing
 
     def version(self) -> str:
         """Its name and version."""
@@ -54,5 +58,7 @@ LIBRARIES = {
 
 def operator_module(op: str) -> ModuleType | None:
     """An operator's module in `peers.operators`, where it has one."""
-    name = f"peers.operators.{op.replace('-', '_')}"
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+    for module in pkgutil.iter_modules(operators.__path__):
+        if module.name.replace("_", "-") == op:
+            return importlib.import_module(f"peers.operators.{module.name}")
+    return None
