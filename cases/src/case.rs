@@ -17,7 +17,7 @@ pub struct CaseFile {
     pub tunable_space: IndexMap<String, Vec<String>>,
     /// The cases, in order.
     pub cases: Vec<Case>,
-    /// One message for each key that means nothing.
+    /// One message for each key that means nothing, up to 100.
     pub warnings: Vec<String>,
 }
 

@@ -23,6 +23,7 @@ pub(crate) enum Value<'a> {
 pub(crate) type Scope<'a> = &'a dyn Fn(&str, &str) -> Result<Value<'a>, Error>;
 
 /// The value of an expression whose names are these numbers, as in `m * n / 4`.
+/// One that is negative or not finite is an error.
 pub fn arithmetic(text: &str, numbers: &[(&str, f64)]) -> Result<f64, Error> {
     evaluate(text, &|group, name| {
         let found = numbers.iter().find(|number| group == "args" && number.0 == name);

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use heck::ToSnakeCase;
 use indexmap::IndexMap;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::Value as Json;
 
 use crate::{
     Case, CaseFile, CaseTensor, Distribution, Dtype, Error, MAX_CASES, Metric, MetricKind, Preset,
     expression::{self, Value},
+    json::{self, MAX_VALUES},
     read_text,
     sweep::too_many_cases,
     sweep_values,
@@ -22,6 +24,8 @@ const MAX_WORD: usize = 200;
 
 /// The most parameters or tunables that a case or a file may set.
 const MAX_SETTINGS: usize = 64;
+
+const MAX_DIMENSIONS: usize = 32;
 
 type Object = IndexMap<String, Json>;
 
@@ -102,18 +106,13 @@ impl CaseFile {
 
     /// Reads a file's text. Errors and warnings begin with `origin`.
     pub fn parse(origin: &str, text: &str) -> Result<Self, Error> {
-        let mut file = parse_file(text).map_err(|error| error.within(origin))?;
-        file.warnings.iter_mut().for_each(|warning| *warning = format!("{origin}: {warning}"));
-        Ok(file)
+        parse_file(origin, text).map_err(|error| error.within(origin))
     }
 }
 
-fn parse_file(text: &str) -> Result<CaseFile, Error> {
-    let mut json =
-        serde_json::from_str(text).map_err(|cause| Error::new(cause).within("bad JSON"))?;
-    make_whole(&mut json);
+fn parse_file(origin: &str, text: &str) -> Result<CaseFile, Error> {
     let mut warnings = Vec::new();
-    let raw: RawFile = decode(json, |warning| warnings.push(warning))?;
+    let raw: RawFile = json::decode(json::parse(text)?, origin, &mut warnings)?;
     if let Some(format) = raw.format.filter(|&format| format != FORMAT) {
         return Err(Error::new(format!("`format` is {format}, and this version reads {FORMAT}")));
     }
@@ -122,11 +121,15 @@ fn parse_file(text: &str) -> Result<CaseFile, Error> {
     }
     let op = raw.op.map(|op| word(&op.into()).map_err(|error| error.within("`op`"))).transpose()?;
     let shared = settings("attrs", &raw.attrs, str::to_owned, word)?;
+    if shared.len() * raw.cases.len() > MAX_VALUES {
+        let message = format!("copied to each case, it is past the limit of {MAX_VALUES} values");
+        return Err(Error::new(message).within("`attrs`"));
+    }
     let (mut cases, mut points) = (Vec::new(), 0usize);
     for (index, json) in raw.cases.into_iter().enumerate() {
         let fallback = format!("case-{}", index + 1);
         let place = format!("case `{:.MAX_WORD$}`", json["name"].as_str().unwrap_or(&fallback));
-        let case = decode(json, |warning| warnings.push(format!("{place}: {warning}")))
+        let case = json::decode(json, format_args!("{origin}: {place}"), &mut warnings)
             .and_then(|case: RawCase| case.finish(fallback, op.as_deref(), &shared))
             .map_err(|error| error.within(&place))?;
         let count = case.sweep.values().map(Vec::len).fold(1, usize::saturating_mul);
@@ -140,32 +143,6 @@ fn parse_file(text: &str) -> Result<CaseFile, Error> {
     Ok(CaseFile { description: raw.description, tunable_space, cases, warnings })
 }
 
-/// Turns `256.0` into `256`, since JSON has one kind of number and scripts write either.
-fn make_whole(json: &mut Json) {
-    match json {
-        Json::Array(items) => items.iter_mut().for_each(make_whole),
-        Json::Object(fields) => fields.values_mut().for_each(make_whole),
-        _ => {
-            let whole = json.as_f64().filter(|x| json.is_f64() && *x == f64::from(*x as u32));
-            *json = whole.map_or_else(|| json.take(), |x| (x as u32).into());
-        }
-    }
-}
-
-/// Deserialises, naming the key in an error and warning of each key that is not read.
-fn decode<T: DeserializeOwned>(json: Json, mut warn: impl FnMut(String)) -> Result<T, Error> {
-    // serde would take a list as the fields in order.
-    if !json.is_object() {
-        return Err(Error::new("expected an object, in braces"));
-    }
-    let mut ignored = |key: serde_ignored::Path| warn(format!("unknown key `{key}` is ignored"));
-    let json = serde_ignored::Deserializer::new(json, &mut ignored);
-    serde_path_to_error::deserialize(json).map_err(|error| match error.path().iter().len() {
-        0 => Error::new(error.inner()),
-        _ => Error::new(error.inner()).within(format_args!("`{}`", error.path())),
-    })
-}
-
 impl RawCase {
     fn finish(
         self,
@@ -173,69 +150,84 @@ impl RawCase {
         op: Option<&str>,
         shared: &IndexMap<String, String>,
     ) -> Result<Case, Error> {
-        let name = self.name.clone().filter(|name| !name.is_empty()).unwrap_or(fallback_name);
+        let name = self.name.filter(|name| !name.is_empty()).unwrap_or(fallback_name);
         let mut attrs = shared.clone();
         attrs.extend(settings("attrs", &self.attrs, str::to_owned, word)?);
         if let Some((key, _)) = self.inputs.iter().find(|(_, t)| t.dist == Some(Dist::Empty)) {
             return Err(Error::new(format!("`inputs.{key}.dist`: only an output can be `empty`")));
         }
-        Ok(Case {
+        let mut case = Case {
             name: word(&name.into()).map_err(|error| error.within("`name`"))?,
             attrs,
             sweep: settings("sweep", &self.sweep, str::to_owned, words)?,
             tunables: settings("tunables", &self.tunables, tunable_name, word)?,
             inputs: settings("inputs", &self.inputs, tensor_name, RawTensor::finish)?,
             outputs: settings("outputs", &self.outputs, tensor_name, RawTensor::finish)?,
-            metrics: self.metrics()?,
+            metrics: Vec::new(),
             op: self.op.or(op.map(str::to_owned)),
             preset: self.preset,
             notes: self.provenance.notes,
             primary: self.bench.primary,
-        })
-    }
-
-    fn metrics(&self) -> Result<Vec<Metric>, Error> {
-        let mut metrics = IndexMap::new();
-        for (index, raw) in self.bench.metrics.iter().enumerate() {
-            let place = format!("`bench.metrics[{index}]");
-            let text = raw.value.as_str().map_or_else(|| raw.value.to_string(), str::to_owned);
-            let amount = expression::evaluate(&text, &|group, name| self.look_up(group, name))
-                .map_err(|error| error.within(format_args!("{place}.value`")))?;
-            let name = raw.name.clone().unwrap_or_else(|| raw.r#type.name().into());
-            let metric = Metric { name: name.clone(), kind: raw.r#type, amount };
-            if let Some(Metric { name, .. }) = metrics.insert(name, metric) {
-                return Err(Error::new(format!("{place}.name`: two metrics are called `{name}`")));
-            }
-        }
-        Ok(metrics.into_values().collect())
-    }
-
-    fn look_up(&self, group: &str, name: &str) -> Result<Value<'_>, Error> {
-        let unknown = |known: Vec<&String>| {
-            Error::new(format!("there is no {group}.{name}; the {group} are {known:?}"))
         };
-        match group {
-            "args" => match self.vars.get(name).or(self.attrs.get(name)) {
-                Some(Json::String(text)) => Ok(Value::Text(text)),
-                Some(json) => json.as_f64().map(Value::Number).ok_or_else(|| {
-                    Error::new(format!("args.{name} is neither a number nor a text"))
-                }),
-                None => Err(unknown(self.vars.keys().chain(self.attrs.keys()).collect())),
-            },
-            "shapes" => {
-                let tensors = || self.inputs.iter().chain(&self.outputs);
-                let found = tensors().find(|(key, _)| tensor_name(key) == tensor_name(name));
-                found
-                    .map(|(_, tensor)| Value::Shape(&tensor.shape))
-                    .ok_or_else(|| unknown(tensors().map(|(key, _)| key).collect()))
-            }
-            _ => Err(Error::new(format!("`{group}` should be `args` or `shapes`"))),
+        case.metrics = metrics(self.bench.metrics, &case, &self.vars)?;
+        Ok(case)
+    }
+}
+
+fn metrics(written: Vec<RawMetric>, case: &Case, vars: &Object) -> Result<Vec<Metric>, Error> {
+    let mut metrics = IndexMap::new();
+    for (index, raw) in written.into_iter().enumerate() {
+        let place = format!("`bench.metrics[{index}]");
+        let text = raw.value.as_str().map_or_else(|| raw.value.to_string(), str::to_owned);
+        let amount = expression::evaluate(&text, &|group, name| look_up(case, vars, group, name))
+            .map_err(|error| error.within(format_args!("{place}.value`")))?;
+        let name = raw.name.unwrap_or_else(|| raw.r#type.name().into());
+        let name =
+            word(&name.into()).map_err(|error| error.within(format_args!("{place}.name`")))?;
+        let metric = Metric { name: name.clone(), kind: raw.r#type, amount };
+        if let Some(Metric { name, .. }) = metrics.insert(name, metric) {
+            return Err(Error::new(format!("{place}.name`: two metrics are called `{name}`")));
         }
+    }
+    Ok(metrics.into_values().collect())
+}
+
+/// What `group.name` stands for in an expression.
+fn look_up<'a>(
+    case: &'a Case,
+    vars: &'a Object,
+    group: &str,
+    name: &str,
+) -> Result<Value<'a>, Error> {
+    let unknown = |known: Vec<&String>| {
+        Error::new(format!("there is no {group}.{name}; the {group} are {known:?}"))
+    };
+    match group {
+        "args" => match (vars.get(name), case.attrs.get(name)) {
+            (Some(Json::String(text)), _) => Ok(Value::Text(text)),
+            (Some(json), _) => json
+                .as_f64()
+                .map(Value::Number)
+                .ok_or_else(|| Error::new(format!("args.{name} is neither a number nor a text"))),
+            (None, Some(text)) => Ok(text.parse().map_or(Value::Text(text), Value::Number)),
+            (None, None) => Err(unknown(vars.keys().chain(case.attrs.keys()).collect())),
+        },
+        "shapes" => {
+            let name = tensor_name(name);
+            let found = case.inputs.get(&name).or(case.outputs.get(&name));
+            found
+                .map(|tensor| Value::Shape(&tensor.shape))
+                .ok_or_else(|| unknown(case.inputs.keys().chain(case.outputs.keys()).collect()))
+        }
+        _ => Err(Error::new(format!("`{group}` should be `args` or `shapes`"))),
     }
 }
 
 impl RawTensor {
     fn finish(&self) -> Result<CaseTensor, Error> {
+        if self.shape.len() > MAX_DIMENSIONS {
+            return Err(Error::new(format!("it is past the limit of {MAX_DIMENSIONS} dimensions")));
+        }
         let (scale, offset) = (self.scale.unwrap_or(1.0), self.offset.unwrap_or(0.0));
         let distribution = match self.dist {
             Some(Dist::Uniform) => Some(Distribution::Uniform { scale, offset }),
@@ -296,15 +288,10 @@ fn tunable_name(key: &str) -> String {
 
 /// `queryLayerT` is `query_layer`, and `ecoAT` is `eco_a`.
 fn tensor_name(key: &str) -> String {
-    let mut name = String::new();
-    for letter in key.strip_suffix('T').unwrap_or(key).chars() {
-        if letter.is_uppercase() && !name.is_empty() {
-            name.push('_');
-        }
-        name.extend(letter.to_lowercase());
-    }
-    name
+    key.strip_suffix('T').unwrap_or(key).to_snake_case()
 }
 
+#[cfg(test)]
+mod fuzz;
 #[cfg(test)]
 mod tests;

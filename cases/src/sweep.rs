@@ -38,6 +38,8 @@ fn range(item: &str, first: &str, last: &str) -> Result<std::ops::RangeInclusive
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -55,6 +57,30 @@ mod tests {
             ("0..18446744073709551615", "limit of 100000"),
         ] {
             assert!(sweep_values(text).unwrap_err().to_string().contains(cause), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn random_ranges_expand_as_rusts_do(
+            ranges in prop::collection::vec((0..u64::MAX - 9, 0..9u64, " ?\\.\\.=? ?"), 1..5)
+        ) {
+            let items = ranges.iter().map(|(first, more, dots)| format!("{first}{dots}{}", first + more));
+            let want = ranges.iter().flat_map(|&(first, more, _)| first..=first + more);
+            let want = want.map(|value| value.to_string()).collect();
+            prop_assert_eq!(sweep_values(&items.collect::<Vec<_>>().join(", ")), Ok(want));
+        }
+
+        #[test]
+        fn any_text_is_values_or_an_error(text in r"([0-9]{1,2}|\.\.|[-,.= ]|\PC){0,6}") {
+            let sound = |value: &String| !value.is_empty() && !value.contains("..");
+            prop_assert!(sweep_values(&text).map_or(true, |values| values.iter().all(sound)));
         }
     }
 }

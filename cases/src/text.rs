@@ -5,9 +5,9 @@ use std::{fs::File, io::Read, path::Path};
 use crate::Error;
 
 /// The largest text file that is read.
-pub const MAX_FILE_BYTES: u64 = 32 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark, up to [`MAX_FILE_BYTES`].
+/// Reads UTF-8, or UTF-16 with a byte-order mark, up to 32 MiB.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 
-fn sample() -> Json {
+pub(super) fn sample() -> Json {
     json!({
         "op": "gated-rel-pos-bias",
         "attrs": { "num_heads": 1, "d": 8 },
@@ -45,6 +45,13 @@ fn every_key_is_read() {
 }
 
 #[test]
+fn an_expression_sees_the_files_attrs_under_the_cases_own() {
+    let mut json = sample();
+    json["cases"][0]["bench"]["metrics"][0]["value"] = json!("args.d * num_heads");
+    assert_eq!(parse(&json).unwrap().cases[0].metrics[0].amount, 16.0);
+}
+
+#[test]
 fn an_unknown_key_is_a_warning() {
     let mut json = sample();
     json["cases"][0]["inputs"]["ecoAT"]["sead"] = json!(1);
@@ -79,10 +86,28 @@ fn a_whole_number_may_have_a_point() {
 
 #[test]
 fn limits_are_refusals() {
-    let sweep = json!({ "cases": [{ "sweep": { "m": "1..1000", "k": "1..1000" } }] });
-    assert!(parse(&sweep).unwrap_err().to_string().contains("limit of 100000 cases"));
-    let deep = CaseFile::parse("f.json", &"[".repeat(100_000)).unwrap_err();
-    assert!(deep.to_string().contains("recursion limit"));
+    let one = |case: Json| json!({ "cases": [case] }).to_string();
+    let keys = |count| (0..count).map(|key| (format!("k{key}"), json!(1))).collect::<Json>();
+    for (text, limit) in [
+        (one(json!({ "sweep": { "m": "1..1000", "k": "1..1000" } })), "100000 cases"),
+        (one(json!({ "name": "n".repeat(201) })), "200 bytes"),
+        (one(json!({ "attrs": keys(65) })), "64 keys"),
+        (
+            one(json!({ "inputs": { "x": { "shape": vec![1; 33], "dtype": "f32" } } })),
+            "32 dimensions",
+        ),
+        (
+            json!({ "attrs": keys(64), "cases": vec![json!({}); 31_251] }).to_string(),
+            "2000000 values",
+        ),
+        ("[[1]],".repeat(700_000), "2000000 values"),
+        ("[".repeat(128), "127 levels"),
+    ] {
+        let error = CaseFile::parse("f.json", &text).unwrap_err().to_string();
+        assert!(error.contains(&format!("past the limit of {limit}")), "{error}");
+    }
+    assert!(json::parse(&("[".repeat(127) + &"]".repeat(127))).is_ok());
+    assert_eq!(CaseFile::parse("f.json", &one(keys(500))).unwrap().warnings.len(), 101);
     let large = tempfile::NamedTempFile::new().unwrap();
     large.as_file().set_len(1 << 32).unwrap();
     assert!(CaseFile::read(large.path()).unwrap_err().to_string().contains("limit of 32 MiB"));
