@@ -7,8 +7,7 @@
 pub(crate) const SHARED_WINDOW: u32 = 1;
 pub(crate) const LOCAL_WINDOW: u32 = 2;
 pub(crate) const PARAM_WINDOW: u32 = 3;
-/// A function's address is this high word and its index in the module.
-pub(crate) const FUNCTION_WINDOW: u32 = 4;
+const FUNCTION_WINDOW: u32 = 4;
 
 const ALLOCATION_SHIFT: u32 = 36;
 pub(crate) const MAX_ALLOCATION_BYTES: usize = 1 << (ALLOCATION_SHIFT - 2);
@@ -17,6 +16,11 @@ pub(crate) const MAX_ALLOCATIONS: usize = 1 << 26;
 /// The address of an allocation: the middle of its window, so that an underrun is still its own.
 pub(crate) fn of_allocation(index: usize) -> u64 {
     (2 * index as u64 + 3) << (ALLOCATION_SHIFT - 1)
+}
+
+/// The address of the function that has this index in its module.
+pub(crate) fn of_function(index: usize) -> u64 {
+    join(index as u32, FUNCTION_WINDOW)
 }
 
 /// The allocation in whose window an address lies, and the offset from its start.

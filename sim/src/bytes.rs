@@ -18,24 +18,25 @@ pub(crate) struct Bytes {
 impl Bytes {
     /// `len` undefined bytes, if the machine has room for them.
     pub fn try_undefined(len: usize) -> Option<Self> {
-        let mut data = Vec::new();
-        data.try_reserve_exact(len).ok()?;
-        Some(Self::filling(data, len))
+        let mut bytes = Self::default();
+        bytes.data.try_reserve_exact(len).ok()?;
+        bytes.holes.try_reserve_exact(len.div_ceil(64)).ok()?;
+        Some(bytes.filled(len))
     }
 
     pub fn undefined(len: usize) -> Self {
-        Self::filling(Vec::new(), len)
+        Self::default().filled(len)
     }
 
     pub fn defined(data: &[u8]) -> Self {
         Self { data: data.to_vec(), holes: vec![0; data.len().div_ceil(64)], hole_count: 0 }
     }
 
-    fn filling(mut data: Vec<u8>, len: usize) -> Self {
-        data.resize(len, FILL);
-        let mut bytes = Self { data, holes: vec![0; len.div_ceil(64)], hole_count: 0 };
-        bytes.mark(0..len, false);
-        bytes
+    fn filled(mut self, len: usize) -> Self {
+        self.data.resize(len, FILL);
+        self.holes.resize(len.div_ceil(64), 0);
+        self.mark(0..len, false);
+        self
     }
 
     pub fn len(&self) -> usize {
@@ -73,13 +74,6 @@ impl Bytes {
         for (word, mask) in words(range) {
             self.replace(word, mask, if defined { 0 } else { !0 });
         }
-    }
-
-    pub fn first_undefined(&self, range: Range<usize>) -> Option<usize> {
-        words(range).find_map(|(word, mask)| {
-            let holes = self.holes[word] & mask;
-            (holes != 0).then(|| word * 64 + holes.trailing_zeros() as usize)
-        })
     }
 
     pub fn none_defined(&self, range: Range<usize>) -> bool {

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::lanes::Row;
@@ -51,6 +52,7 @@ impl Reg {
 
 pub(crate) type Regs = SmallVec<[Reg; 4]>;
 
+#[derive(Default)]
 pub(crate) struct Kernel {
     pub entry: Entry,
     pub code: Vec<Instruction>,
@@ -59,6 +61,8 @@ pub(crate) struct Kernel {
     pub slots: Vec<Start>,
     /// The kernel, then the functions that it may call.
     pub routines: Vec<Routine>,
+    /// The index in `routines` of each function's address.
+    pub callable: FxHashMap<u64, usize>,
     /// Shared variables, in the order of their windows. The first is the dynamic memory.
     pub shared: Vec<SharedVariable>,
     /// Bytes of local memory that a thread may need.

@@ -14,7 +14,8 @@ pub enum Error {
         /// What is wrong there.
         message: String,
     },
-    /// The launch names no entry of the module, or its shape or parameters don't fit the entry.
+    /// The launch names no entry of the module, its shape or parameters don't fit the entry, or
+    /// it is too large to simulate.
     #[error("{0}")]
     Launch(String),
     /// The host named bytes that lie in no allocation.

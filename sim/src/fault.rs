@@ -62,8 +62,8 @@ pub struct Site {
     /// The line of the PTX text, from 1.
     pub ptx_line: u32,
     /// The instruction's `.loc`, then each line that it was inlined at: the last is in the kernel's
-    /// own body. Empty when the PTX has no line information. A caller that generated the source
-    /// may rewrite this before it prints the fault.
+    /// own body. Of a very long chain, only the ends are kept. Empty when the PTX has
+    /// no line information. A caller that generated the source may rewrite this before it prints the fault.
     pub source: Vec<SourceLine>,
 }
 

@@ -2,6 +2,8 @@
 //!
 //! An operation gives an [`Exact`]: the nearest f64 and the side on which the true result lies.
 //! That is enough to round correctly to f64 in a directed mode, and to every narrower format.
+//! `half` rounds only to nearest, lacks fp8 and tf32, and has branches that stop a warp's loop from
+//! vectorising, so it serves only as the tests' reference.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {

@@ -10,6 +10,8 @@ const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_THREADS: u32 = 1024;
 const MAX_CLUSTER_BLOCKS: u32 = 16;
+/// The race check remembers when each block started.
+const MAX_BLOCKS_RUN: u64 = 1 << 26;
 
 /// The shape and arguments of one kernel launch. Start from [`Launch::new`] and set fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,11 +117,10 @@ impl Geometry {
         let sample =
             launch.sample.map_or(u64::MAX, |blocks| (blocks / u64::from(cluster_blocks)).max(1));
         let clusters_run = volume(clusters).min(sample);
-        if clusters_run > MAX_GRID[0].into() {
+        let blocks = clusters_run * u64::from(cluster_blocks);
+        if blocks > MAX_BLOCKS_RUN {
             return Err(format!(
-                "the simulator runs at most {} blocks, not {}",
-                MAX_GRID[0],
-                volume(grid)
+                "the simulator runs at most {MAX_BLOCKS_RUN} blocks, not {blocks}"
             ));
         }
         Ok(Self { block_threads, cluster, cluster_blocks, clusters, clusters_run })

@@ -64,10 +64,15 @@ impl Memory {
 
     /// Copies `bytes` to `address`, which defines them.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
-        let (allocation, range) = self.find_mut(address, bytes.len())?;
-        allocation.bytes.data[range.clone()].copy_from_slice(bytes);
-        allocation.bytes.mark(range, true);
+        self.define(address, bytes.len())?.copy_from_slice(bytes);
         Ok(())
+    }
+
+    /// The `len` bytes at `address`, for the caller to fill.
+    pub(crate) fn define(&mut self, address: u64, len: usize) -> Result<&mut [u8], Error> {
+        let (allocation, range) = self.find_mut(address, len)?;
+        allocation.bytes.mark(range.clone(), true);
+        Ok(&mut allocation.bytes.data[range])
     }
 
     /// The `len` bytes at `address`. Bytes never written read as `0xff`, a NaN in every float type.
@@ -81,13 +86,6 @@ impl Memory {
         let (allocation, range) = self.find_mut(address, len)?;
         allocation.bytes.mark(range, false);
         Ok(())
-    }
-
-    /// The offset from `address` of the first undefined byte among the next `len`.
-    pub fn first_undefined(&self, address: u64, len: usize) -> Result<Option<usize>, Error> {
-        let (index, range) = self.find(address, len)?;
-        let start = range.start;
-        Ok(self.allocations[&index].bytes.first_undefined(range).map(|at| at - start))
     }
 
     fn find(&self, address: u64, len: usize) -> Result<(usize, Range<usize>), Error> {

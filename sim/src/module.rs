@@ -94,10 +94,7 @@ impl Module {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let source = ptx::parse(ptx)?;
         let symbols = Symbols::of(&source);
-        let entries = (0..source.functions.len()).filter(|&index| source.functions[index].is_entry);
-        let kernels = entries
-            .map(|index| decode::kernel(&source, &symbols, index))
-            .collect::<Result<_, _>>()?;
+        let kernels = decode::kernels(&source, &symbols)?;
         let variables = source
             .variables
             .iter()
@@ -143,6 +140,6 @@ impl Module {
             memory.variables.insert(self.id, addresses);
         }
         let variables = &memory.variables[&self.id].clone();
-        Ok(exec::run(Job { kernel, lines: &self.lines, launch, geometry, variables }, memory))
+        exec::run(Job { kernel, lines: &self.lines, launch, geometry, variables }, memory)
     }
 }

@@ -109,3 +109,15 @@ impl Type {
 pub(crate) fn low_bits(count: u32) -> u64 {
     u64::MAX.checked_shl(count).map_or(u64::MAX, |high| !high)
 }
+
+/// Every bit set if `condition` holds: a predicate's value, and a mask.
+#[inline]
+pub(crate) fn truth(condition: bool) -> u64 {
+    u64::from(condition).wrapping_neg()
+}
+
+/// The value of up to eight bytes.
+#[inline]
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}

@@ -1,6 +1,6 @@
 //! A module's `.global` and `.const` variables, and their place in a [`Memory`].
 
-use crate::address::{FUNCTION_WINDOW, join};
+use crate::address::of_function;
 use crate::decode::Symbols;
 use crate::ptx::ast::{self, Initial, Storage};
 use crate::{Error, Memory};
@@ -26,9 +26,7 @@ impl Variable {
             Initial::Address { symbol, offset, shift } => {
                 match (symbols.variables.get(symbol), symbols.functions.get(symbol)) {
                     (Some(&variable), _) => Ok(Element::Address { variable, offset, shift }),
-                    (_, Some(&function)) => {
-                        Ok(Element::Bits(join(function as u32, FUNCTION_WINDOW) >> shift))
-                    }
+                    (_, Some(&function)) => Ok(Element::Bits(of_function(function) >> shift)),
                     _ => Err(Error::ptx(declared.line, format!("`{symbol}` is not defined"))),
                 }
             }
@@ -47,7 +45,8 @@ pub(crate) fn load(variables: &[Variable], memory: &mut Memory) -> Result<Vec<u6
     let addresses = variables.iter().map(|variable| memory.allocate(&variable.name, variable.size));
     let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
     for (variable, &address) in variables.iter().zip(&addresses) {
-        let mut bytes = vec![0; variable.size];
+        let bytes = memory.define(address, variable.size)?;
+        bytes.fill(0);
         for (element, place) in
             variable.initial.iter().zip(bytes.chunks_exact_mut(variable.element_bytes))
         {
@@ -59,7 +58,6 @@ pub(crate) fn load(variables: &[Variable], memory: &mut Memory) -> Result<Vec<u6
             };
             place.copy_from_slice(&bits.to_le_bytes()[..variable.element_bytes]);
         }
-        memory.write(address, &bytes)?;
     }
     Ok(addresses)
 }

@@ -274,7 +274,7 @@ mod tests {
         let decode = |statement: &String| {
             let text = format!(".version 8.0 .entry k {{ .reg .b64 r; {statement}; }}");
             let source = crate::ptx::parse(&text).unwrap();
-            let code = decode::kernel(&source, &Symbols::of(&source), 0).ok()?.code;
+            let code = decode::kernels(&source, &Symbols::of(&source)).ok()?.remove(0).code;
             code.into_iter()
                 .rev()
                 .find_map(|one| if let Op::Compute(op) = one.op { Some(op) } else { None })

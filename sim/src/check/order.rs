@@ -17,8 +17,10 @@ use crate::lanes::{self, Lanes, Row, WARP};
 /// A node of the graph. 0 is the node that knows nothing.
 pub(crate) type NodeId = u32;
 
-/// A gigabyte of nodes.
-const MAX_NODES: usize = 1 << 25;
+/// Just under a gigabyte of nodes, so that their vector need not double again.
+pub(crate) const MAX_NODES: usize = 30_000_000;
+/// Leaves room for the ticks between one check and the next.
+pub(crate) const MAX_TIME: Time = 4_000_000_000;
 const MAX_SEARCHES: usize = 64;
 const REMEMBERED_JOINS: usize = 64;
 
@@ -123,7 +125,7 @@ impl Order {
 
     /// Whether the clock or the graph is nearly full.
     pub fn exhausted(&self) -> bool {
-        self.now > Time::MAX - (1 << 28) || self.nodes.len() > MAX_NODES
+        self.now > MAX_TIME || self.nodes.len() > MAX_NODES
     }
 
     pub fn begin_turn(&mut self, cluster: u32) {

@@ -102,25 +102,34 @@ struct Page {
 }
 
 impl Page {
-    fn narrow_to(&mut self, shift: u32) {
+    fn plane_bytes(&self) -> usize {
+        (PAGE >> self.shift) * size_of::<Epoch>()
+    }
+
+    /// Gives the bytes of the new planes.
+    fn narrow_to(&mut self, shift: u32) -> usize {
+        let mut bytes = 0;
         for history in &mut self.histories {
             for plane in [&mut history.latest, &mut history.concurrent] {
                 let copies = 1 << (self.shift - shift);
                 let mut narrow = Vec::with_capacity(plane.len() * copies);
                 narrow.extend(plane.iter().flat_map(|&epoch| std::iter::repeat_n(epoch, copies)));
+                bytes += size_of_val(&narrow[..]);
                 *plane = narrow;
             }
         }
         self.shift = shift;
+        bytes
     }
 
+    /// Gives how many planes it added.
     fn visit(
         &mut self,
         visit: &Visit<'_>,
         lanes: Lanes,
         start: usize,
         conflicts: &mut Vec<Conflict>,
-    ) {
+    ) -> usize {
         let (shift, count) = (self.shift, visit.len as usize >> self.shift);
         let first_cell = |lane: usize| (visit.offsets[lane] as usize % PAGE) >> shift;
         let mut report = |lane, cell: usize, earlier, kind| {
@@ -152,6 +161,7 @@ impl Page {
 
         let History { latest, concurrent, newest } = &mut self.histories[visit.kind as usize];
         *newest = visit.time.max(*newest);
+        let mut added = usize::from(latest.is_empty());
         latest.resize(PAGE >> shift, Epoch::default());
         for lane in lanes::each(lanes) {
             let (epoch, first) =
@@ -163,6 +173,7 @@ impl Page {
                     continue;
                 }
                 if concurrent.is_empty() {
+                    added += 1;
                     concurrent.resize(PAGE >> shift, Epoch::default());
                 }
                 let kept = concurrent[cell];
@@ -178,12 +189,15 @@ impl Page {
                 }
             }
         }
+        added
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Shadow {
     pages: Vec<Option<Box<Page>>>,
+    /// The bytes that it has allocated since this was last cleared.
+    pub grown: usize,
 }
 
 impl Shadow {
@@ -202,9 +216,10 @@ impl Shadow {
             let page = self.pages[index]
                 .get_or_insert_with(|| Box::new(Page { shift, histories: Default::default() }));
             if page.shift > shift {
-                page.narrow_to(shift);
+                self.grown += page.narrow_to(shift);
             }
-            page.visit(visit, together, index << PAGE_SHIFT, conflicts);
+            self.grown +=
+                page.visit(visit, together, index << PAGE_SHIFT, conflicts) * page.plane_bytes();
         }
     }
 

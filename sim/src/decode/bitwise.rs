@@ -1,10 +1,9 @@
 //! Logic, shifts, bit fields, permutes and moves.
 
-use super::formula::truth;
 use super::{Decoded, Decoder};
 use crate::code::Flow;
 use crate::ptx::ast::Operand;
-use crate::types::{Type, low_bits};
+use crate::types::{Type, low_bits, truth};
 use crate::vector::permute;
 
 const U32: Type = Type::U32;

@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 
 use super::float::Numbers;
-use super::formula::{on_each_half, truth};
+use super::formula::on_each_half;
 use super::{Decoded, Decoder, spelling};
 use crate::code::Flow;
 use crate::float::{Format, Rounding};
-use crate::types::Type;
+use crate::types::{Type, truth};
 
 const LESS: u8 = 1;
 const EQUAL: u8 = 2;
@@ -78,9 +78,7 @@ impl Decoder<'_, '_> {
             return self.formula(result, types, Flow::Whole, on_each_half(ty, Box::new(scalar)));
         }
         let written = self.operands_counted(1 + types.len())?;
-        let operands =
-            written[1..].iter().zip(types).map(|(operand, &ty)| Ok((self.value(operand, ty)?, ty)));
-        let operands = operands.collect::<Decoded<Vec<_>>>()?;
+        let operands = self.typed_values(&written[1..], types)?;
         let (first, second) = self.destination_pair(&written[0], result)?;
         // The second result is the upper pair's comparison, or else the opposite one.
         let held = second.map(|second| (second, self.temporary(32)));

@@ -19,6 +19,7 @@ impl<'a> Decoder<'a, '_> {
                 else {
                     return Err(format!("`{table}` is not a table of branch targets"));
                 };
+                self.linker.count_text(labels.iter().map(|label| label.len() + 1).sum())?;
                 let targets =
                     labels.into_iter().map(|label| self.label(label)).collect::<Decoded<_>>()?;
                 Op::BranchTable { index: self.value(index, Type::U32)?, targets }
@@ -90,11 +91,7 @@ impl<'a> Decoder<'a, '_> {
             }
         };
         if indirect {
-            // A pointer from a table of virtual functions could lead to any of them.
-            let functions = self.linker.source.functions.iter().enumerate();
-            functions
-                .filter(|(_, function)| !function.is_entry)
-                .for_each(|(index, _)| self.linker.want(index));
+            self.linker.want_all();
         }
         Ok(Call { callee, frame_pointer: self.locals.routine.frame_pointer, results, arguments })
     }

@@ -1,13 +1,12 @@
 //! Conversions of numbers and of addresses.
 
 use super::float::Numbers;
-use super::formula::truth;
 use super::{Decoded, Decoder};
 use crate::Space;
 use crate::address::{self, LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
 use crate::code::{Flow, Window};
 use crate::float::{Exact, Format};
-use crate::types::{Class, Type};
+use crate::types::{Class, Type, truth};
 
 impl Decoder<'_, '_> {
     pub(super) fn convert(&mut self) -> Decoded {
@@ -72,16 +71,13 @@ impl Decoder<'_, '_> {
     /// `cvt.pack.sat`: saturates two integers and shifts them into a third.
     fn pack(&mut self) -> Decoded {
         let part = self.modifiers.find(|word| {
-            let (class, bits) = word.split_at_checked(1)?;
-            let class = [("u", Class::Unsigned), ("s", Class::Signed)]
-                .iter()
-                .find(|named| named.0 == class)?
-                .1;
-            Some(Type {
-                class,
-                bits: bits.parse().ok().filter(|bits| [2, 4, 8, 16].contains(bits))?,
-                paired: false,
-            })
+            let (class, bits) = match word.split_at_checked(1)? {
+                ("u", bits) => (Class::Unsigned, bits),
+                ("s", bits) => (Class::Signed, bits),
+                _ => return None,
+            };
+            let bits = bits.parse().ok().filter(|bits| [2, 4, 8, 16].contains(bits))?;
+            Some(Type { class, bits, paired: false })
         });
         let part = part.ok_or("expected a type of 2 to 16 bits")?;
         self.modifiers.one_of(&["sat"])?;

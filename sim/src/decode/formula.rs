@@ -9,11 +9,6 @@ use crate::vector;
 pub(super) trait Scalar: Fn([u64; 4]) -> u64 + Send + Sync + 'static {}
 impl<F: Fn([u64; 4]) -> u64 + Send + Sync + 'static> Scalar for F {}
 
-/// A predicate's value.
-pub(super) fn truth(condition: bool) -> u64 {
-    u64::from(condition).wrapping_neg()
-}
-
 /// Extends a formula on one number to the two numbers of a paired type.
 pub(super) fn on_each_half(ty: Type, scalar: ScalarFn) -> ScalarFn {
     let half = ty.element();
@@ -80,9 +75,7 @@ impl Decoder<'_, '_> {
         scalar: ScalarFn,
     ) -> Decoded {
         let written = self.operands_counted(1 + types.len())?;
-        let operands =
-            written[1..].iter().zip(types).map(|(operand, &ty)| Ok((self.value(operand, ty)?, ty)));
-        let operands = operands.collect::<Decoded<Vec<_>>>()?;
+        let operands = self.typed_values(&written[1..], types)?;
         let destination = self.destination(&written[0], result)?;
         self.compute_boxed(
             &spelling(self.statement),

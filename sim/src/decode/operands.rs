@@ -157,6 +157,18 @@ impl<'a> Decoder<'a, '_> {
         elements(operand, count)?.iter().map(|element| self.value(element, ty)).collect()
     }
 
+    pub(super) fn typed_values(
+        &mut self,
+        operands: &[Operand<'a>],
+        types: &[Type],
+    ) -> Decoded<Vec<(Reg, Type)>> {
+        operands
+            .iter()
+            .zip(types)
+            .map(|(operand, &ty)| Ok((self.value(operand, ty)?, ty)))
+            .collect()
+    }
+
     pub(super) fn address(&mut self, operand: &Operand<'a>, window: Window) -> Decoded<Address> {
         let Operand::Address(name, offset) = *operand else {
             return Err("expected an address in brackets".into());

@@ -9,12 +9,16 @@ use std::collections::BinaryHeap;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::Decoded;
 use crate::code::{Instruction, Op, Pc};
+
+/// Each loop is walked once, so this keeps the work linear.
+const MAX_LOOP_DEPTH: u32 = 256;
 
 type Edges = Vec<SmallVec<[usize; 2]>>;
 
 /// Ranks the code of one function, whose first instruction is at `start`.
-pub(super) fn assign(code: &mut [Instruction], start: Pc) {
+pub(super) fn assign(code: &mut [Instruction], start: Pc) -> Decoded {
     let successors: Edges =
         code.iter().enumerate().map(|(at, one)| successors(one, at, start)).collect();
     let (forward, backward) = split_edges(&successors);
@@ -22,7 +26,7 @@ pub(super) fn assign(code: &mut [Instruction], start: Pc) {
     for (from, targets) in forward.iter().enumerate() {
         targets.iter().for_each(|&to| predecessors[to].push(from));
     }
-    let depth = loop_depths(&predecessors, &backward);
+    let depth = loop_depths(&predecessors, &backward)?;
 
     let mut waiting: Vec<_> = predecessors.iter().map(SmallVec::len).collect();
     let mut ready = BinaryHeap::from([(0, Reverse(0))]);
@@ -37,6 +41,7 @@ pub(super) fn assign(code: &mut [Instruction], start: Pc) {
             }
         }
     }
+    Ok(())
 }
 
 fn successors(instruction: &Instruction, at: usize, start: Pc) -> SmallVec<[usize; 2]> {
@@ -85,7 +90,7 @@ fn split_edges(successors: &Edges) -> (Edges, Edges) {
 
 /// How many loops hold each instruction. A head is outside its own loop, so that the loop before
 /// it is finished first.
-fn loop_depths(predecessors: &Edges, backward: &Edges) -> Vec<u32> {
+fn loop_depths(predecessors: &Edges, backward: &Edges) -> Decoded<Vec<u32>> {
     let mut depth = vec![0; predecessors.len()];
     let mut counted_for = vec![usize::MAX; predecessors.len()];
     for (head, tails) in backward.iter().enumerate() {
@@ -94,9 +99,12 @@ fn loop_depths(predecessors: &Edges, backward: &Edges) -> Vec<u32> {
         while let Some(at) = stack.pop() {
             if std::mem::replace(&mut counted_for[at], head) != head {
                 depth[at] += 1;
+                if depth[at] > MAX_LOOP_DEPTH {
+                    return Err(format!("loops nest more than {MAX_LOOP_DEPTH} deep"));
+                }
                 stack.extend(&predecessors[at]);
             }
         }
     }
-    depth
+    Ok(depth)
 }

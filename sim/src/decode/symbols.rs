@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use super::{Decoded, Decoder, Linker};
-use crate::address::{self, FUNCTION_WINDOW, MAX_SHARED_BYTES, MAX_SHARED_VARIABLES};
+use crate::address::{self, MAX_SHARED_BYTES, MAX_SHARED_VARIABLES};
 use crate::code::{Address, Reg, SharedVariable, Start, Window};
 use crate::ptx::ast::{Name, Source, Storage, Variable};
 
@@ -34,7 +34,7 @@ impl Linker<'_> {
     ) -> Decoded<Reg> {
         let kernel = &mut self.kernel;
         if variable.size == 0 {
-            self.dynamic_alignment = self.dynamic_alignment.max(variable.align);
+            self.dynamic_alignment = self.dynamic_alignment.max(Some(variable.align));
             variable.name.clone_into(&mut kernel.shared[0].name);
             return Ok(Reg::at(self.constant(Start::DynamicShared), 32));
         }
@@ -101,11 +101,7 @@ impl<'a> Decoder<'a, '_> {
         }
         if let Some(&index) = self.linker.symbols.functions.get(name) {
             self.linker.want(index);
-            return at(
-                Window::Generic,
-                self.constant(address::join(index as u32, FUNCTION_WINDOW)),
-                0,
-            );
+            return at(Window::Generic, self.constant(address::of_function(index)), 0);
         }
         let &index = self
             .linker

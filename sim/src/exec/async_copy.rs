@@ -1,7 +1,7 @@
 //! `cp.async`. The bytes move at once, and count as in flight until their thread waits for them.
 
 use super::locate::Request;
-use super::transfer::staged;
+use super::stage::staged;
 use super::{Outcome, Turn};
 use crate::check::deferred::Span;
 use crate::check::shadow::{Kind, Shadow};

@@ -2,12 +2,13 @@
 
 use super::locate::{Addresses, Piece, Request, Target};
 use super::registers::Origin;
-use super::transfer::{bits_of_holes, holes_of_bits};
-use super::{Outcome, Turn, traffic};
+use super::stage::{bits_of_holes, holes_of_bits};
+use super::{Outcome, Stop, Turn, traffic};
 use crate::address::{self, SHARED_WINDOW};
 use crate::check::shadow::Kind;
 use crate::code::{Atomic, Scope, Strong};
 use crate::lanes::{self, Lanes};
+use crate::types::{little_endian, truth};
 
 /// A location, as seen by the threads of one block, one cluster or the whole device.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -35,8 +36,7 @@ impl Turn<'_, '_> {
             lanes::each(piece.lanes)
                 .for_each(|lane| self.update(op, &piece, lane, addresses.of(lane)));
         }
-        self.synchronize(op.strong, &addresses, lanes, lanes);
-        Ok(())
+        self.synchronize(op.strong, &addresses, lanes, lanes)
     }
 
     fn update(&mut self, op: &Atomic, piece: &Piece, lane: usize, address: u64) {
@@ -45,7 +45,7 @@ impl Turn<'_, '_> {
         let origin = Origin { pc: self.pc, thread: self.warp.id + lane as u32, address };
         let (bytes, registers) = self.bytes(piece.target);
         let cell = &mut bytes.data[offset..][..len as usize];
-        let old = cell.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
+        let old = little_endian(cell);
         let [a, b] = op.operands.map(|reg| registers.get(reg, lane) & op.ty.mask());
         let new = (op.update)([old, a, b, global.into()]) & op.ty.mask();
         cell.copy_from_slice(&new.to_le_bytes()[..len as usize]);
@@ -55,7 +55,7 @@ impl Turn<'_, '_> {
             & op.ty.mask();
         let new_holes = match (op.overwrites, given != 0 || old_holes != 0) {
             (true, _) => holes_of_bits(given),
-            (false, spoiled) => u64::from(spoiled).wrapping_neg(),
+            (false, spoiled) => truth(spoiled),
         };
         bytes.set_holes(offset, len, new_holes);
         if new_holes != 0 && global {
@@ -89,15 +89,16 @@ impl Turn<'_, '_> {
         addresses: &Addresses,
         reading: Lanes,
         writing: Lanes,
-    ) {
+    ) -> Outcome {
         if reading != 0 {
             let digest = self.warp.spin.polled.rotate_left(7) ^ addresses.of(lanes::first(reading));
             self.warp.spin.polled = digest | 1 << 63;
         }
         let scopes = &self.machine.job.kernel.scopes;
         if scopes.is_empty() {
-            return;
+            return Ok(());
         }
+        self.machine.published.try_reserve(lanes::WARP * scopes.len()).map_err(|_| Stop::NoRoom)?;
         self.machine.order.tick();
         for lane in lanes::each(reading | writing) {
             let (mut knowledge, witness) = (self.warp.knowledge(lane), self.witness(1 << lane));
@@ -129,6 +130,7 @@ impl Turn<'_, '_> {
             }
             self.warp.set_knowledge(1 << lane, knowledge);
         }
+        Ok(())
     }
 
     fn channel(&self, mut address: u64, scope: Scope) -> Channel {

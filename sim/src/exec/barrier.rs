@@ -7,6 +7,7 @@ use super::{Machine, Outcome, Turn};
 use crate::check::order::{Knowledge, Order, Witness};
 use crate::code::{Barrier, Kernel, Op, Reduction};
 use crate::lanes::{self, ALL, Lanes, WARP};
+use crate::types::truth;
 use crate::{Fault, FaultKind};
 
 /// One of a block's sixteen barriers. It counts warps, as hardware does.
@@ -191,14 +192,13 @@ impl Cluster {
                 let Some(reduction) = &barrier_at(machine.job.kernel, path).reduction else {
                     continue;
                 };
-                let all_if = |condition: bool| u64::from(condition).wrapping_neg();
                 let value = match reduction.kind {
-                    Reduction::And => all_if(gate.votes.no == 0),
-                    Reduction::Or => all_if(gate.votes.yes != 0),
+                    Reduction::And => truth(gate.votes.no == 0),
+                    Reduction::Or => truth(gate.votes.yes != 0),
                     _ => gate.votes.yes.into(),
                 };
                 for lane in lanes::each(path.lanes) {
-                    warp.registers.set(reduction.result, lane, value, all_if(gate.votes.undefined));
+                    warp.registers.set(reduction.result, lane, value, truth(gate.votes.undefined));
                 }
             }
             warp.resume(State::Arrived, ALL, 1);

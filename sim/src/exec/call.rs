@@ -5,10 +5,14 @@ use std::ops::Range;
 use super::warp::State;
 use super::{Outcome, Turn};
 use crate::FaultKind;
-use crate::address::{FUNCTION_WINDOW, join};
 use crate::bytes::Bytes;
-use crate::code::{Call, Callee, Kernel, Op, Pc, Reg, Routine};
+use crate::code::{Call, Callee, Kernel, Op, Pc, Reg};
 use crate::lanes::{self, Lanes, Row, WARP};
+
+/// The most registers that a thread's recursive calls may have saved at once.
+const MAX_SAVED: usize = 1 << 17;
+/// A call uses up a step for each so many bytes, registers and outer calls that it handles.
+const WORK_PER_STEP: usize = 64;
 
 struct Frame {
     call: Pc,
@@ -16,7 +20,9 @@ struct Frame {
     routine: usize,
     caller_top: u32,
     /// Values and undefined bits of the routine's registers, if an outer call is using them.
-    saved: Vec<(u64, u64)>,
+    saved: Vec<(u32, u32)>,
+    /// How many registers this call and the outer ones have saved.
+    total_saved: usize,
 }
 
 /// The local memory of a warp's lanes, one after another.
@@ -91,16 +97,13 @@ impl Turn<'_, '_> {
         };
         self.require_defined(pointer, lanes, "a call")?;
         self.check_deadline(lanes)?;
-        let routines = &self.machine.job.kernel.routines;
         for lane in lanes::each(lanes) {
             let address = self.warp.registers.get(pointer, lane);
-            let named =
-                |routine: &Routine| join(routine.function as u32, FUNCTION_WINDOW) == address;
-            let Some(index) = routines.iter().skip(1).position(named) else {
+            let Some(&index) = self.machine.job.kernel.callable.get(&address) else {
                 let summary = format!("a call to {address:#x}, which is no function");
                 return Err(self.fault(FaultKind::OutOfBounds, summary, "calls", 1 << lane, None));
             };
-            self.enter(call, index + 1, lane)?;
+            self.enter(call, index, lane)?;
         }
         Ok(false)
     }
@@ -115,11 +118,21 @@ impl Turn<'_, '_> {
             let summary = format!("a call overflows the thread's stack of {} bytes", stack.stride);
             return Err(self.fault(FaultKind::OutOfBounds, summary, "calls", 1 << lane, None));
         }
-        let recursive = stack.frames[lane].iter().any(|outer| outer.routine == index);
-        let words = routine.slots.iter().filter(|_| recursive).map(|&slot| Reg::word(slot));
-        let saved =
-            words.map(|word| (registers.get(word, lane), registers.unknown(word, lane))).collect();
-        stack.frames[lane].push(Frame { call: self.pc, routine: index, caller_top, saved });
+        let frames = &mut stack.frames[lane];
+        let recursive = frames.iter().any(|outer| outer.routine == index);
+        let in_use = if recursive { &routine.slots[..] } else { &[] };
+        let total_saved = frames.last().map_or(0, |outer| outer.total_saved) + in_use.len();
+        if total_saved > MAX_SAVED {
+            let summary = format!("a recursion overflows the limit of {MAX_SAVED} saved registers");
+            return Err(self.fault(FaultKind::OutOfBounds, summary, "calls", 1 << lane, None));
+        }
+        let save =
+            |&slot| (registers.row(slot)[lane], registers.unknown(Reg::word(slot), lane) as u32);
+        let saved: Vec<_> = in_use.iter().map(save).collect();
+        self.machine.room.take(size_of::<Frame>() + size_of_val(&saved[..]))?;
+        self.machine
+            .spend((routine.frame_bytes as usize + saved.len() + frames.len()) / WORK_PER_STEP);
+        frames.push(Frame { call: self.pc, routine: index, caller_top, saved, total_saved });
         stack.tops[lane] = frame + routine.frame_bytes;
         stack.bytes.mark(stack.range(lane, frame, &(0..routine.frame_bytes)), false);
         stack.pass(
@@ -143,7 +156,7 @@ impl Turn<'_, '_> {
             let routine = &kernel.routines[frame.routine];
             let own = registers.row(routine.frame_pointer)[lane];
             for (&slot, (value, unknown)) in routine.slots.iter().zip(frame.saved) {
-                registers.set(Reg::word(slot), lane, value, unknown);
+                registers.set(Reg::word(slot), lane, value.into(), unknown.into());
             }
             stack.pass(
                 lane,

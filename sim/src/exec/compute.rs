@@ -3,6 +3,7 @@
 use super::registers::Registers;
 use crate::code::{Compute, Flow, Formula, Reg, STAGE};
 use crate::lanes::{self, Lanes};
+use crate::types::truth;
 
 impl Registers {
     /// `converged` says that no other lane is alive, so that whole rows may be overwritten.
@@ -64,9 +65,8 @@ impl Registers {
 fn spread(formula: &Formula, values: [u64; 4], unknown: [u64; 4]) -> u64 {
     let unknown: [u64; 4] =
         std::array::from_fn(|index| unknown[index] & formula.operands[index].mask());
-    let all_if = |spoiled: bool| u64::from(spoiled).wrapping_neg();
     match formula.flow {
-        Flow::Whole => all_if(unknown != [0; 4]),
+        Flow::Whole => truth(unknown != [0; 4]),
         Flow::Halves => {
             let (from, to) = (formula.operands[0].element(), formula.result.element());
             let any = unknown.iter().fold(0, |any, bits| any | bits);
@@ -76,14 +76,14 @@ fn spread(formula: &Formula, values: [u64; 4], unknown: [u64; 4]) -> u64 {
             } else {
                 (unknown[0], unknown[1])
             };
-            all_if(upper != 0) << to.bits | all_if(lower != 0) & to.mask()
+            truth(upper != 0) << to.bits | truth(lower != 0) & to.mask()
         }
         Flow::Bits { data } if unknown[data..].iter().any(|&bits| bits != 0) => !0,
         // A bit is defined if it is the same whichever operands' undefined bits are set.
         Flow::Bits { .. } => {
             let with = |set: usize| {
                 formula.evaluate(std::array::from_fn(|index| {
-                    values[index] & !unknown[index] | unknown[index] & all_if(set >> index & 1 != 0)
+                    values[index] & !unknown[index] | unknown[index] & truth(set >> index & 1 != 0)
                 }))
             };
             let spoiled =

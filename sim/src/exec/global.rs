@@ -7,6 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::room::Room;
 use super::{Outcome, Stop};
 use crate::bytes::Bytes;
 use crate::check::shadow::Shadow;
@@ -52,7 +53,11 @@ pub(super) struct Region {
 
 impl Region {
     /// Readies the region for a write to each of `offsets`.
-    pub fn prepare_write(&mut self, offsets: impl Iterator<Item = usize>) -> Outcome {
+    pub fn prepare_write(
+        &mut self,
+        offsets: impl Iterator<Item = usize>,
+        room: &mut Room,
+    ) -> Outcome {
         if self.shadow.is_none() && self.traffic.load_bytes > 0 {
             return Err(Stop::Retry(self.index));
         }
@@ -62,6 +67,7 @@ impl Region {
         for page in offsets.map(|offset| offset / UNDO_PAGE) {
             if matches!(self.undo[page], Undo::Unwritten) {
                 let range = page * UNDO_PAGE..bytes.len().min((page + 1) * UNDO_PAGE);
+                room.take(UNDO_PAGE)?;
                 let blank = bytes.none_defined(range.clone());
                 self.undo[page] =
                     if blank { Undo::Undefined } else { Undo::Saved(Box::new(bytes.save(range))) };

@@ -8,14 +8,21 @@ use crate::bytes::Bytes;
 use crate::check::order::Order;
 use crate::lanes::{Row, WARP};
 use crate::special::MULTIPROCESSORS;
-use crate::{Memory, Report};
+use crate::{Error, Memory, Report};
 
-/// The host memory that the registers and stacks of waiting clusters may take.
-const RESIDENT_BYTES: usize = 1 << 30;
+/// The host memory that the registers, stacks and shared memory of running clusters may take.
+const RESIDENT_BYTES: usize = 2 << 30;
 /// Clusters that keep changing memory may still be waiting for one that has not started.
 const PASSES_BEFORE_ADMITTING: u32 = 64;
 
-pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Report {
+pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Result<Report, Error> {
+    if cluster_bytes(&job) > RESIDENT_BYTES {
+        return Err(Error::Launch(format!(
+            "a block or cluster needs {} MiB for its registers and local memory, past the limit of {} MiB",
+            cluster_bytes(&job) >> 20,
+            RESIDENT_BYTES >> 20
+        )));
+    }
     let mut tracked = Tracked::These(Vec::new());
     loop {
         let mut machine = Machine {
@@ -25,6 +32,7 @@ pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Report {
             order: Order::new(),
             published: Default::default(),
             conflicts: Vec::new(),
+            room: Default::default(),
             findings: Default::default(),
             counters: Default::default(),
             printed: String::new(),
@@ -32,10 +40,18 @@ pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Report {
             changes: 0,
         };
         let mut finished = 0;
-        if let Err(Stop::Retry(allocation)) = run_clusters(&mut machine, &mut finished) {
-            machine.global.undo_writes();
-            tracked.add(allocation);
-            continue;
+        match run_clusters(&mut machine, &mut finished) {
+            Err(Stop::Retry(allocation)) => {
+                machine.global.undo_writes();
+                tracked.add(allocation);
+                continue;
+            }
+            Err(Stop::NoRoom) => {
+                let message = "the launch needs more memory than this process may have, for its \
+                               threads and for the race check's record of their accesses";
+                return Err(Error::Launch(message.into()));
+            }
+            _ => {}
         }
         let (mut counters, traffic) = (machine.counters, machine.global.traffic());
         for one in &traffic {
@@ -45,13 +61,13 @@ pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Report {
             counters.global_store_sectors += one.store_sectors;
         }
         let blocks_run = finished * u64::from(job.geometry.cluster_blocks);
-        return Report {
+        return Ok(Report {
             faults: machine.findings.into_faults(),
             counters,
             traffic,
             printed: machine.printed,
             blocks_run,
-        };
+        });
     }
 }
 
@@ -62,8 +78,9 @@ fn run_clusters(machine: &mut Machine<'_>, finished: &mut u64) -> Outcome {
     let (mut resident, mut spare) = (Vec::<Cluster>::new(), Vec::new());
     let (mut started, mut admit, mut passes) = (0, 1, 0);
     while *finished < job.geometry.clusters_run && !machine.findings.has_race() {
-        let room = (capacity - resident.len()) as u64;
-        for _ in 0..admit.min(room).min(job.geometry.clusters_run - started) {
+        let places = (capacity - resident.len()) as u64;
+        for _ in 0..admit.min(places).min(job.geometry.clusters_run - started) {
+            machine.room.take(if spare.is_empty() { cluster_bytes(&job) } else { 0 })?;
             let mut cluster = spare.pop().unwrap_or_else(|| Cluster::new(&job));
             cluster.start(machine, &template, started as u32);
             resident.push(cluster);
@@ -91,10 +108,15 @@ fn run_clusters(machine: &mut Machine<'_>, finished: &mut u64) -> Outcome {
 
 /// How many clusters can be under way at once: as many as on an H100, if the host has room.
 fn capacity(job: &Job<'_>) -> usize {
-    let (warps, blocks) =
-        (job.geometry.block_warps() as usize, job.geometry.cluster_blocks as usize);
-    let on_device = MULTIPROCESSORS as usize * (64 / warps).min(32);
-    let warp_bytes =
-        job.kernel.slots.len() * size_of::<Row>() + job.kernel.stack_bytes as usize * WARP;
-    (on_device.min(RESIDENT_BYTES / (warps * warp_bytes)) / blocks).max(2)
+    let on_device = MULTIPROCESSORS * (64 / job.geometry.block_warps()).min(32);
+    ((on_device / job.geometry.cluster_blocks) as usize).min(RESIDENT_BYTES / cluster_bytes(job))
+}
+
+/// The host memory that a cluster starts with.
+fn cluster_bytes(job: &Job<'_>) -> usize {
+    // Each slot has a second row for its undefined bits.
+    let registers = job.kernel.slots.len() * 2 * size_of::<Row>();
+    let warp = registers + job.kernel.stack_bytes as usize * WARP;
+    let shared = (job.kernel.entry.static_shared_bytes + job.launch.shared_bytes) as usize;
+    (warp * job.geometry.block_warps() as usize + shared) * job.geometry.cluster_blocks as usize
 }

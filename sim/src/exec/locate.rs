@@ -11,7 +11,7 @@ use crate::lanes::{self, ALL, Lanes, Row, WARP};
 use crate::{FaultKind, Place, Space};
 
 /// An access takes far longer to simulate than arithmetic, so it uses up more of the step limit.
-const ACCESS_STEPS: u64 = 10;
+const ACCESS_STEPS: usize = 10;
 
 /// What one instruction asks of memory.
 #[derive(Clone, Copy)]
@@ -161,7 +161,7 @@ impl Turn<'_, '_> {
         addresses: &Addresses,
         lanes: Lanes,
     ) -> Outcome<Piece> {
-        self.machine.deadline = self.machine.deadline.saturating_sub(ACCESS_STEPS);
+        self.machine.spend(ACCESS_STEPS);
         let mut piece = first_piece(addresses, lanes);
         let address = addresses.of(lanes::first(lanes));
         let Some((start, end)) = self.aim(&mut piece, request, address) else {
@@ -219,14 +219,8 @@ impl Turn<'_, '_> {
                 let position = self.machine.global.find(index)?;
                 (piece.target, piece.base) =
                     (Target::Global(position), usize::try_from(offset >> 32 << 32).ok()?);
-                Some((
-                    0,
-                    self.machine.global.regions[position]
-                        .allocation
-                        .bytes
-                        .len()
-                        .checked_sub(piece.base)?,
-                ))
+                let len = self.machine.global.regions[position].allocation.bytes.len();
+                Some((0, len.checked_sub(piece.base)?))
             }
         }
     }

@@ -5,7 +5,7 @@
 
 use super::locate::Request;
 use super::registers::Registers;
-use super::transfer::staged;
+use super::stage::staged;
 use super::warp::State;
 use super::{Outcome, Turn};
 use crate::FaultKind;

@@ -19,6 +19,8 @@ mod mma;
 mod printf;
 mod race;
 mod registers;
+mod room;
+mod stage;
 mod step;
 mod traffic;
 mod transfer;
@@ -29,6 +31,7 @@ use rustc_hash::FxHashMap;
 use self::cluster::{Block, Common};
 use self::findings::Findings;
 use self::global::Global;
+use self::room::Room;
 use self::warp::Warp;
 use crate::bytes::Bytes;
 use crate::check::order::{NodeId, Order};
@@ -47,7 +50,7 @@ pub(crate) struct Job<'a> {
     pub lines: &'a LineTable,
     pub launch: &'a Launch,
     pub geometry: Geometry,
-    /// The addresses of the module's variables.
+    /// The addresses of the module's variables, which rise.
     pub variables: &'a [u64],
 }
 
@@ -60,6 +63,7 @@ struct Machine<'a> {
     /// What has been released through each atomic location.
     published: FxHashMap<atomic::Channel, NodeId>,
     conflicts: Vec<Conflict>,
+    room: Room,
     findings: Findings,
     counters: Counters,
     printed: String,
@@ -67,6 +71,14 @@ struct Machine<'a> {
     deadline: u64,
     /// How often a strong write has changed memory: what a spinning thread waits for.
     changes: u64,
+}
+
+impl Machine<'_> {
+    /// Uses up steps, beyond the one that every instruction takes.
+    #[inline]
+    fn spend(&mut self, steps: usize) {
+        self.deadline = self.deadline.saturating_sub(steps as u64);
+    }
 }
 
 /// One warp's turn.
@@ -88,6 +100,8 @@ enum Stop {
     Warp,
     /// The launch must start again, tracking reads of this allocation.
     Retry(usize),
+    /// The host has too little memory left.
+    NoRoom,
 }
 
 type Outcome<T = ()> = Result<T, Stop>;

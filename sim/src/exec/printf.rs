@@ -8,6 +8,7 @@ use crate::FaultKind;
 use crate::check::shadow::Kind;
 use crate::code::{Call, Window};
 use crate::lanes::{self, Lanes, WARP};
+use crate::types::little_endian;
 
 /// Output beyond this is dropped, as a GPU's buffer drops it.
 const MAX_PRINTED: usize = 16 << 20;
@@ -24,16 +25,10 @@ impl Turn<'_, '_> {
             }
             let frame = self.warp.registers.row(call.frame_pointer)[lane];
             let stack = &mut self.warp.stack;
-            for range in call
-                .results
-                .iter()
-                .map(|result| stack.range(lane, frame, result))
-                .collect::<Vec<_>>()
-            {
-                stack.bytes.data[range.clone()]
-                    .iter_mut()
-                    .zip(count.to_le_bytes())
-                    .for_each(|(to, byte)| *to = byte);
+            for result in &call.results {
+                let range = stack.range(lane, frame, result);
+                let bytes = stack.bytes.data[range.clone()].iter_mut();
+                bytes.zip(count.to_le_bytes()).for_each(|(to, byte)| *to = byte);
                 stack.bytes.mark(range, true);
             }
         }
@@ -134,8 +129,4 @@ impl Turn<'_, '_> {
         }
         Ok((text + format, count))
     }
-}
-
-fn little_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }

@@ -2,7 +2,7 @@
 
 use super::cluster::Cluster;
 use super::locate::{Addresses, Piece, Request, Target};
-use super::{Machine, Turn};
+use super::{Machine, Outcome, Turn};
 use crate::check::order::Knowledge;
 use crate::check::shadow::{Conflict, Kind, Shadow, Visit};
 use crate::check::{BLOCK_SHIFT, Epoch, IN_FLIGHT, WARP_SHIFT};
@@ -38,7 +38,12 @@ fn action(op: &Op, kind: Kind) -> &'static str {
 
 impl Turn<'_, '_> {
     #[inline]
-    pub(super) fn check_races(&mut self, request: Request, addresses: &Addresses, piece: &Piece) {
+    pub(super) fn check_races(
+        &mut self,
+        request: Request,
+        addresses: &Addresses,
+        piece: &Piece,
+    ) -> Outcome {
         let (who, machine) = (self.witness(piece.lanes), &mut *self.machine);
         let (alone, mut deferred) = (self.blocks.len() == 1, None);
         let (shadow, horizon) = match piece.target {
@@ -49,9 +54,9 @@ impl Turn<'_, '_> {
                 deferred = alone.then_some(&mut block.deferred);
                 (Some(&mut block.shadow), if private { block.floor } else { self.cluster.start })
             }
-            Target::Local | Target::Param => return,
+            Target::Local | Target::Param => return Ok(()),
         };
-        let Some(shadow) = shadow else { return };
+        let Some(shadow) = shadow else { return Ok(()) };
         let copies = request.kind == Kind::Write
             && matches!(machine.job.kernel.code[self.pc as usize].op, Op::AsyncCopy(_));
         let time = match request.kind {
@@ -75,9 +80,10 @@ impl Turn<'_, '_> {
         if deferred.is_some_and(|deferred| {
             deferred.absorb(&visit, &(piece.least..=piece.greatest), shadow)
         }) {
-            return;
+            return Ok(());
         }
         shadow.visit(&visit, piece.lanes, &mut machine.conflicts);
+        machine.room.take(std::mem::take(&mut shadow.grown))?;
         if !machine.conflicts.is_empty() {
             let mut conflicts = std::mem::take(&mut machine.conflicts);
             for conflict in conflicts.drain(..) {
@@ -91,6 +97,7 @@ impl Turn<'_, '_> {
             }
             self.machine.conflicts = conflicts;
         }
+        Ok(())
     }
 
     fn is_benign(&mut self, kind: Kind, piece: &Piece, conflict: &Conflict, time: u32) -> bool {

@@ -3,13 +3,15 @@
 use super::warp::{Path, State};
 use super::{Outcome, Turn};
 use crate::FaultKind;
-use crate::check::order::Witness;
+use crate::check::order::{MAX_NODES, MAX_TIME, Witness};
 use crate::code::{Guard, Op, Pc, Reg};
 use crate::lanes::{self, Lanes};
 
 impl Turn<'_, '_> {
     pub(super) fn run(&mut self) -> Outcome {
         let code = &self.machine.job.kernel.code;
+        // A kernel with no loop can fill the graph too, given enough blocks.
+        self.check_order(self.warp.alive)?;
         loop {
             self.finish_collectives()?;
             let ready =
@@ -120,7 +122,7 @@ impl Turn<'_, '_> {
         false
     }
 
-    pub(super) fn broadcast(&mut self, result: Reg, value: u64, lanes: Lanes) {
+    fn broadcast(&mut self, result: Reg, value: u64, lanes: Lanes) {
         lanes::each(lanes).for_each(|lane| self.warp.registers.set(result, lane, value, 0));
     }
 
@@ -144,15 +146,24 @@ impl Turn<'_, '_> {
 
     #[inline]
     pub(super) fn check_deadline(&mut self, lanes: Lanes) -> Outcome {
-        let machine = &self.machine;
-        let summary = if machine.counters.warp_instructions > machine.deadline {
-            format!("no block ended within the limit of {} steps", machine.job.launch.step_limit)
-        } else if machine.order.exhausted() {
-            "the kernel synchronises more often than the race check can record".to_owned()
-        } else {
-            return Ok(());
-        };
+        if self.machine.counters.warp_instructions <= self.machine.deadline {
+            return self.check_order(lanes);
+        }
+        let limit = self.machine.job.launch.step_limit;
+        let summary = format!("no block ended within the limit of {limit} steps");
         Err(self.fault(FaultKind::Timeout, summary, "still loops", lanes, None))
+    }
+
+    #[inline]
+    fn check_order(&mut self, lanes: Lanes) -> Outcome {
+        if !self.machine.order.exhausted() {
+            return Ok(());
+        }
+        let summary = format!(
+            "the launch is past the race check's limit of {MAX_NODES} fences and releases, or of \
+             {MAX_TIME} barriers and atomics"
+        );
+        Err(self.fault(FaultKind::Timeout, summary, "still runs", lanes, None))
     }
 
     fn branch_table(&mut self, index: Reg, targets: &[Pc], lanes: Lanes) -> Outcome {

@@ -9,7 +9,7 @@ use crate::check::{BLOCK_SHIFT, ThreadId, Time, WARP_SHIFT};
 use crate::code::{Pc, Slot, Start};
 use crate::lanes::{self, Lanes, WARP};
 use crate::special::{Coordinates, Special};
-use crate::types::low_bits;
+use crate::types::{little_endian, low_bits};
 
 /// Lanes that are at the same instruction. Each live lane is in exactly one path.
 #[derive(Clone, Copy)]
@@ -114,7 +114,7 @@ impl Warp {
                 }),
                 Start::Param { offset, len } => {
                     let bytes = &job.launch.params[offset as usize..][..len as usize];
-                    [bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)); WARP]
+                    [little_endian(bytes) as u32; WARP]
                 }
                 Start::Variable(variable) => [(job.variables[variable] >> 32) as u32; WARP],
                 Start::DynamicShared => {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::lines::{LineTable, Position};
-use crate::types::{Class, Type};
+use crate::types::{Class, Type, truth};
 
 #[derive(Debug, Default)]
 pub(crate) struct Source<'a> {
@@ -50,6 +50,8 @@ pub(crate) enum Initial<'a> {
 pub(crate) struct Function<'a> {
     pub name: &'a str,
     pub line: u32,
+    /// The length of its text.
+    pub bytes: usize,
     pub is_entry: bool,
     /// Its results, then its parameters, then the variables of its body.
     pub variables: Vec<Variable<'a>>,
@@ -138,9 +140,7 @@ impl Literal {
     pub fn bits(self, ty: Type) -> u64 {
         let float = matches!(ty.class, Class::Float(_));
         let bits = match self {
-            Self::Integer(value) if ty.class == Class::Predicate => {
-                u64::from(value != 0).wrapping_neg()
-            }
+            Self::Integer(value) if ty.class == Class::Predicate => truth(value != 0),
             Self::Integer(value) => value,
             Self::Single(bits) if float && ty.bits == 64 => {
                 f64::from(f32::from_bits(bits)).to_bits()

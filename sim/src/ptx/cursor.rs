@@ -1,11 +1,11 @@
 //! Reads tokens one at a time, with errors that say what was expected.
 
 use super::ast::Literal;
-use super::lexer::{self, Token};
+use super::lexer::{self, Placed, Token};
 use crate::Error;
 
 pub(super) struct Cursor<'a> {
-    tokens: Vec<(Token<'a>, u32)>,
+    tokens: Vec<Placed<'a>>,
     at: usize,
 }
 
@@ -15,7 +15,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn peek(&self) -> Option<Token<'a>> {
-        self.tokens.get(self.at).map(|&(token, _)| token)
+        self.tokens.get(self.at).map(|next| next.token)
     }
 
     pub fn skip(&mut self) {
@@ -24,13 +24,18 @@ impl<'a> Cursor<'a> {
 
     /// The line of the next token, or of the last one at the end of the text.
     pub fn line(&self) -> u32 {
-        self.tokens.get(self.at).or(self.tokens.last()).map_or(1, |&(_, line)| line)
+        self.tokens.get(self.at).or(self.tokens.last()).map_or(1, |next| next.line)
+    }
+
+    /// The same, in bytes from the start.
+    pub fn position(&self) -> usize {
+        self.tokens.get(self.at).or(self.tokens.last()).map_or(0, |next| next.offset as usize)
     }
 
     /// An error about the token that has just been read.
     pub fn error(&self, message: impl Into<String>) -> Error {
         let previous = self.at.checked_sub(1).and_then(|at| self.tokens.get(at));
-        Error::ptx(previous.map_or(self.line(), |&(_, line)| line), message)
+        Error::ptx(previous.map_or(self.line(), |previous| previous.line), message)
     }
 
     pub fn expected(&self, what: &str) -> Error {

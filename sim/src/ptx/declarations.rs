@@ -7,7 +7,11 @@ use super::lexer::Token;
 use crate::Error;
 use crate::types::{Class, Type};
 
+const MAX_FUNCTIONS: usize = 1 << 14;
+const MAX_VARIABLES: usize = 1 << 16;
+/// The size of any one variable, and of all the module's together.
 const MAX_VARIABLE_BYTES: u64 = 1 << 30;
+const MAX_PATH_BYTES: usize = 4096;
 const MAX_ALIGNMENT: u32 = 1 << 16;
 
 pub(crate) fn parse(text: &str) -> Result<Source<'_>, Error> {
@@ -18,6 +22,20 @@ pub(crate) fn parse(text: &str) -> Result<Source<'_>, Error> {
     let mut source = Source::default();
     while cursor.peek().is_some() {
         directive(cursor, &mut source)?;
+        if source.functions.len() > MAX_FUNCTIONS {
+            return Err(cursor.error(format!("more than {MAX_FUNCTIONS} functions")));
+        }
+        if source.variables.len() > MAX_VARIABLES {
+            return Err(cursor.error(format!("more than {MAX_VARIABLES} variables")));
+        }
+    }
+    let mut bytes = 0;
+    for variable in &source.variables {
+        bytes += u64::from(variable.size);
+        if bytes > MAX_VARIABLE_BYTES {
+            let message = format!("more than {MAX_VARIABLE_BYTES} bytes of variables");
+            return Err(Error::ptx(variable.line, message));
+        }
     }
     Ok(source)
 }
@@ -40,7 +58,11 @@ fn directive<'a>(cursor: &mut Cursor<'a>, source: &mut Source<'a>) -> Result<(),
             let number = cursor.small_integer()?;
             let name =
                 cursor.take(|token| if let Token::Text(name) = token { Some(name) } else { None });
-            source.lines.add_file(number, name.ok_or_else(|| cursor.expected("a file name"))?);
+            let name = name.ok_or_else(|| cursor.expected("a file name"))?;
+            if name.len() > MAX_PATH_BYTES {
+                return Err(cursor.error(format!("a path has at most {MAX_PATH_BYTES} bytes")));
+            }
+            source.lines.add_file(number, name);
             while cursor.eat_mark(b',') {
                 cursor.integer()?;
             }
@@ -49,9 +71,11 @@ fn directive<'a>(cursor: &mut Cursor<'a>, source: &mut Source<'a>) -> Result<(),
         "pragma" => cursor.skip_past(b';')?,
         "visible" | "extern" | "weak" | "common" => {}
         kind @ ("entry" | "func") => {
+            let start = cursor.position();
             let mut function = header(cursor, kind == "entry")?;
             if !cursor.eat_mark(b';') {
                 body::parse(cursor, &mut function, &mut source.lines)?;
+                function.bytes = cursor.position() - start;
                 source.functions.push(function);
             }
         }

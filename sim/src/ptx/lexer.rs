@@ -1,5 +1,6 @@
 //! Splits PTX text into tokens.
 
+use super::MAX_BYTES;
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,18 +18,30 @@ pub(super) enum Token<'a> {
     Mark(u8),
 }
 
-/// The tokens of `text`, each with its line.
-pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, u32)>, Error> {
-    let mut rest = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
-    let mut found = Vec::new();
-    let mut line = 1u32;
-    while !rest.is_empty() {
+/// A token, and where it starts.
+pub(super) struct Placed<'a> {
+    pub token: Token<'a>,
+    pub line: u32,
+    pub offset: u32,
+}
+
+pub(super) fn tokens(text: &str) -> Result<Vec<Placed<'_>>, Error> {
+    if text.len() > MAX_BYTES {
+        return Err(Error::ptx(
+            1,
+            format!("the text is past the limit of {} MiB", MAX_BYTES >> 20),
+        ));
+    }
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
+    let (mut found, mut line, mut offset) = (Vec::new(), 1, 0);
+    while offset < text.len() {
+        let rest = &text[offset..];
         let (token, len) = next(rest).map_err(|message| Error::ptx(line, message))?;
         match token {
-            Some(token) => found.push((token, line)),
+            Some(token) => found.push(Placed { token, line, offset: offset as u32 }),
             None => line += rest[..len].bytes().filter(|&byte| byte == b'\n').count() as u32,
         }
-        rest = &rest[len..];
+        offset += len;
     }
     Ok(found)
 }

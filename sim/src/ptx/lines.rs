@@ -4,6 +4,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{Site, SourceLine};
 
+/// How many of the innermost lines a site keeps, beside the outermost.
+const MAX_INLINED: usize = 64;
+
 /// A file number, a line and a column.
 pub(super) type Point = [u32; 3];
 
@@ -40,12 +43,15 @@ impl LineTable {
     }
 
     pub fn site(&self, position: Position) -> Site {
-        let source = std::iter::successors(position.location, |&at| self.locations[at as usize].1)
-            .map(|at| self.locations[at as usize].0)
-            .filter(|&[_, line, _]| line != 0)
-            .filter_map(|[file, line, _]| {
-                Some(SourceLine { file: self.files.get(&file)?.clone(), line })
-            });
+        let mut points =
+            std::iter::successors(position.location, |&at| self.locations[at as usize].1)
+                .map(|at| self.locations[at as usize].0)
+                .filter(|&[_, line, _]| line != 0);
+        let mut kept: Vec<_> = points.by_ref().take(MAX_INLINED).collect();
+        kept.extend(points.last());
+        let source = kept.into_iter().filter_map(|[file, line, _]| {
+            Some(SourceLine { file: self.files.get(&file)?.clone(), line })
+        });
         Site { ptx_line: position.line, source: source.collect() }
     }
 }

@@ -8,3 +8,6 @@ mod lexer;
 pub(crate) mod lines;
 
 pub(crate) use declarations::parse;
+
+/// The longest text. It holds about as many instructions as a kernel may have.
+pub(crate) const MAX_BYTES: usize = 16 << 20;

@@ -1,8 +1,11 @@
 //! Damaged PTX is an error with a line, or runs to a report. It never panics.
 
 use kdsl_sim::{Error, Launch, Memory, Module};
+use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
+
+use crate::kernel;
 
 const SEED: &str = include_str!("fuzz.ptx");
 
@@ -52,11 +55,23 @@ fn attempt(text: &str) -> Option<usize> {
     Some(report.faults.iter().map(ToString::to_string).count())
 }
 
+/// Tries many texts, of which a fair share must get as far as running.
+fn fuzz(mutant: impl Fn(&mut Pcg64Mcg) -> String) {
+    let rounds = std::env::var("KDSL_FUZZ_ROUNDS").map_or(5_000, |text| text.parse().unwrap());
+    let (mut rng, mut ran) = (Pcg64Mcg::seed_from_u64(0), 0);
+    for _ in 0..rounds {
+        let text = mutant(&mut rng);
+        let outcome = std::panic::catch_unwind(|| attempt(&text));
+        ran += usize::from(
+            outcome.unwrap_or_else(|_| panic!("this mutant panics:\n{text}")).is_some(),
+        );
+    }
+    assert!(ran > rounds / 20, "only {ran} mutants reached the interpreter");
+}
+
 #[test]
-fn mutants_never_panic() {
+fn changed_words_never_panic() {
     assert_eq!(attempt(SEED), Some(0));
-    let rounds = std::env::var("KDSL_FUZZ_ROUNDS").map_or(10_000, |text| text.parse().unwrap());
-    let mut rng = Pcg64Mcg::seed_from_u64(0);
     let original = pieces(SEED);
     let solid: Vec<_> = (0..original.len()).filter(|&at| !original[at].trim().is_empty()).collect();
     let pool: Vec<_> = solid
@@ -64,8 +79,7 @@ fn mutants_never_panic() {
         .map(|&at| original[at])
         .chain(STRANGERS.split_whitespace().flat_map(|word| [word; 3]))
         .collect();
-    let mut ran = 0;
-    for _ in 0..rounds {
+    fuzz(|rng| {
         let mut mutant = original.clone();
         for _ in 0..rng.random_range(1..=2) {
             let (at, how) = (solid[rng.random_range(0..solid.len())], rng.random_range(0..8));
@@ -76,13 +90,62 @@ fn mutants_never_panic() {
                 others.find(|other| how == 1 || alike(other, original[at])).unwrap()
             };
         }
-        let text = mutant.concat();
-        let outcome = std::panic::catch_unwind(|| attempt(&text));
-        ran += usize::from(
-            outcome.unwrap_or_else(|_| panic!("this mutant panics:\n{text}")).is_some(),
-        );
-    }
-    assert!(ran > rounds / 20, "only {ran} mutants reached the interpreter");
+        mutant.concat()
+    });
+}
+
+/// Moved, repeated and guarded statements divide warps and upset barriers.
+#[test]
+fn rearranged_statements_never_panic() {
+    let original: Vec<_> = SEED.lines().map(String::from).collect();
+    let line_of = |text| original.iter().position(|line| line.contains(text)).unwrap();
+    let body = line_of("cp.async.cg")..line_of("exit;");
+    fuzz(|rng| {
+        let mut lines = original.clone();
+        for _ in 0..rng.random_range(1..=4) {
+            let [at, other] = [(); 2].map(|()| rng.random_range(body.clone()));
+            match rng.random_range(0..5) {
+                0 => lines.swap(at, other),
+                1 => lines[at].clear(),
+                2 => lines[at] += &original[other],
+                3 => lines[at] += ["bra again;", "exit;", "bar.arrive 1, 64;"].choose(rng).unwrap(),
+                _ => lines[at].insert_str(0, "setp.lt.u32 %p3, %r0, 40; @%p3 "),
+            }
+        }
+        lines.join("\n")
+    });
+}
+
+/// The instructions of the tables, with other modifiers, on awkward values and undefined ones.
+#[test]
+fn respelled_instructions_never_panic() {
+    let rows = include_str!("instructions.rs").lines().filter_map(|line| line.split_once(" => "));
+    let statements =
+        rows.flat_map(|row| row.0.split(';')).map(|text| text.trim_matches([' ', '"']));
+    let statements: Vec<_> = statements.filter_map(|text| text.split_once(' ')).collect();
+    let modifiers: Vec<_> = statements.iter().flat_map(|one| one.0.split('.').skip(1)).collect();
+    let values = [
+        "0",
+        "1",
+        "-1",
+        "32",
+        "64",
+        "0x80000000",
+        "0x8000000000000000",
+        "0x7ff0000000000000",
+        "0f7F800000",
+        "t",
+        "x",
+        "d9",
+    ];
+    fuzz(|rng| {
+        let (spelling, operands) = statements.choose(rng).unwrap();
+        let mut words: Vec<_> = spelling.split('.').collect();
+        let at = rng.random_range(1..=words.len());
+        words.splice(at..words.len().min(at + 1), modifiers.choose(rng).copied());
+        let operands = operands.matches(',').map(|_| format!(", {}", values.choose(rng).unwrap()));
+        kernel(&format!("{} d0{};", words.join("."), operands.collect::<String>()))
+    });
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn freed_memory_is_out_of_bounds_and_the_host_is_checked_too() {
     let mut memory = Memory::new();
     let address = memory.allocate("x", 100).unwrap();
     memory.write(address + 3, &[1; 70]).unwrap();
-    assert_eq!(memory.first_undefined(address + 3, 97), Ok(Some(70)));
+    assert_eq!(memory.read(address + 72, 2), Ok(&[1, 0xff][..]));
     assert!(memory.read(address + 99, 2).is_err());
     memory.free(address).unwrap();
     let module = Module::parse(&kernel("ld.global.u8 r0, [x];")).unwrap();

@@ -4,6 +4,7 @@ mod counters;
 mod fuzz;
 mod instructions;
 mod launches;
+mod limits;
 mod matrices;
 
 use kdsl_sim::{Launch, Memory, Module, Report};

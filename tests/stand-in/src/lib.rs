@@ -36,8 +36,9 @@ pub fn install(command: &mut Command) -> io::Result<&mut Command> {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
         _ => {}
     }
-    let others = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let path = env::join_paths([folder].into_iter().chain(env::split_paths(&others)));
+    let others = env::var_os("LD_LIBRARY_PATH");
+    let path =
+        env::join_paths([folder].into_iter().chain(others.iter().flat_map(env::split_paths)));
     Ok(command.env("LD_LIBRARY_PATH", path.map_err(io::Error::other)?))
 }
 

@@ -4,7 +4,10 @@ use std::{
     cell::Cell,
     collections::BTreeMap,
     env,
-    sync::{LazyLock, Mutex},
+    sync::{
+        LazyLock, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 pub use cudarc::driver::sys::CUresult::{self, *};
@@ -75,11 +78,10 @@ impl<T> Objects<T> {
     }
 
     pub fn add(&mut self, card: usize, object: T) -> Handle {
-        static NEXT: Mutex<Handle> = Mutex::new(0x1000);
-        let mut next = NEXT.lock().expect("nothing panics here");
-        *next += 1;
-        self.0.insert(*next, (card, object));
-        *next
+        static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
+        let handle = NEXT.fetch_add(1, Ordering::Relaxed);
+        self.0.insert(handle, (card, object));
+        handle
     }
 }
 
