@@ -8,6 +8,7 @@
 //! the floors don't settle.
 
 use std::collections::BinaryHeap;
+use std::mem;
 
 use rustc_hash::FxHashMap;
 
@@ -78,7 +79,28 @@ impl Search {
             || lane().is_some_and(|time| epoch.time() < time)
     }
 
-    fn learn(&mut self, Node { time, witness, .. }: Node) {
+    /// Adds the search from an ancestor, so that a chain of blocks is not walked again by each.
+    fn take_over(&mut self, mut other: Self) {
+        self.frontier.append(&mut other.frontier);
+        if other.warps.len() > self.warps.len() {
+            mem::swap(&mut self.blocks, &mut other.blocks);
+            mem::swap(&mut self.warps, &mut other.warps);
+        }
+        for (block, floor) in other.blocks {
+            let known = self.blocks.entry(block).or_default();
+            *known = floor.max(*known);
+        }
+        for (warp, times) in other.warps {
+            let known = self.warps.entry(warp).or_default();
+            *known = lanes::row_of(|lane| times[lane].max(known[lane]));
+        }
+    }
+
+    fn learn(&mut self, Node { parents, time, witness }: Node) {
+        self.frontier.extend(parents.into_iter().filter(|&parent| parent != 0));
+        if witness.lanes == 0 {
+            return;
+        }
         let floor = self.blocks.entry((witness.cluster, witness.warp >> BLOCK_SHIFT)).or_default();
         *floor = witness.block_floor.max(*floor);
         let times = self.warps.entry((witness.cluster, witness.warp >> WARP_SHIFT)).or_default();
@@ -180,30 +202,73 @@ impl Order {
             return false;
         }
         let cluster = self.cluster_at(epoch.time());
-        if self.searches.len() >= MAX_SEARCHES && !self.searches.contains_key(&node) {
+        if self.searches.get(&node).is_some_and(|search| search.covers(cluster, epoch)) {
+            return true;
+        }
+        let fresh = || Search { frontier: [node].into(), ..Search::default() };
+        let mut search = self.searches.remove(&node).unwrap_or_else(fresh);
+        // A node from before the access knows nothing of it, and nor do its parents.
+        while !search.covers(cluster, epoch)
+            && let Some(&id) = search.frontier.peek()
+            && self.nodes[id as usize].time > epoch.time()
+        {
+            search.frontier.pop();
+            if let Some(earlier) = self.searches.remove(&id) {
+                search.take_over(earlier);
+            } else if mem::replace(&mut search.last, id) != id {
+                search.learn(self.nodes[id as usize]);
+            }
+        }
+        let covered = search.covers(cluster, epoch);
+        if self.searches.len() == MAX_SEARCHES {
             self.searches.clear();
         }
-        let search = self
-            .searches
-            .entry(node)
-            .or_insert_with(|| Search { frontier: [node].into(), ..Search::default() });
-        while !search.covers(cluster, epoch) {
-            // A node from before the access knows nothing of it, and nor do its parents.
-            let next = search
-                .frontier
-                .peek()
-                .copied()
-                .filter(|&id| self.nodes[id as usize].time > epoch.time());
-            let Some(id) = next else { return false };
-            search.frontier.pop();
-            if std::mem::replace(&mut search.last, id) != id {
-                let node = self.nodes[id as usize];
-                search.frontier.extend(node.parents.into_iter().filter(|&parent| parent != 0));
-                if node.witness.lanes != 0 {
-                    search.learn(node);
+        self.searches.insert(node, search);
+        covered
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_pcg::Pcg64Mcg;
+
+    use super::*;
+
+    /// Adds a node for an access by the one thread of a new cluster.
+    fn access(order: &mut Order, cluster: u32, parents: [NodeId; 2]) -> (Epoch, NodeId) {
+        order.begin_turn(cluster);
+        let epoch = Epoch::new(order.now(), 0, 0);
+        order.tick();
+        (epoch, order.snapshot(Witness { cluster, lanes: 1, ..Witness::default() }, parents))
+    }
+
+    #[test]
+    fn searches_that_resume_and_merge_agree_with_plain_reachability() {
+        let mut rng = Pcg64Mcg::seed_from_u64(0);
+        for _ in 0..200 {
+            // For each node, its access and a bit for each node that it leads to.
+            let (mut order, mut graph) = (Order::new(), vec![(Epoch::default(), 0u128)]);
+            for id in 1..128u32 {
+                let parents = [4, 128].map(|reach| id.saturating_sub(rng.random_range(1..reach)));
+                let reached = parents.iter().fold(1 << id, |all, &one| all | graph[one as usize].1);
+                graph.push((access(&mut order, id, parents).0, reached));
+                for _ in 0..4 {
+                    let [from, to] = [(); 2].map(|()| rng.random_range(1..=id));
+                    let want = graph[from as usize].1 >> to & 1 != 0;
+                    assert_eq!(order.precedes(graph[to as usize].0, from), want);
                 }
             }
         }
-        true
+    }
+
+    #[test]
+    fn a_chain_is_walked_by_one_search() {
+        let mut order = Order::new();
+        let (first, mut node) = access(&mut order, 0, [0, 0]);
+        for cluster in 1..1000 {
+            node = access(&mut order, cluster, [node, 0]).1;
+            assert!(order.precedes(first, node) && order.searches.len() == 1);
+        }
     }
 }
