@@ -15,6 +15,9 @@ const MAX_DEPTH: usize = 127;
 
 const MAX_WARNINGS: usize = 100;
 
+/// The characters of a key's path that a message shows.
+const MAX_PATH: usize = 200;
+
 pub(crate) fn parse(text: &str) -> Result<Json, Error> {
     // One of these comes before every value.
     if text.bytes().filter(|byte| b"[{,".contains(byte)).count() > MAX_VALUES {
@@ -52,7 +55,8 @@ pub(crate) fn decode<T: DeserializeOwned>(
     }
     let mut ignored = |key: serde_ignored::Path| match warnings.len() {
         ..MAX_WARNINGS => {
-            warnings.push(format!("{place}: unknown key `{:.200}` is ignored", key.to_string()));
+            warnings
+                .push(format!("{place}: unknown key `{:.MAX_PATH$}` is ignored", key.to_string()));
         }
         MAX_WARNINGS => warnings.push(format!("{place}: further unknown keys are not listed")),
         _ => {}
@@ -60,6 +64,7 @@ pub(crate) fn decode<T: DeserializeOwned>(
     let json = serde_ignored::Deserializer::new(json, &mut ignored);
     serde_path_to_error::deserialize(json).map_err(|error| match error.path().iter().len() {
         0 => Error::new(error.inner()),
-        _ => Error::new(error.inner()).within(format_args!("`{}`", error.path())),
+        _ => Error::new(error.inner())
+            .within(format_args!("`{:.MAX_PATH$}`", error.path().to_string())),
     })
 }
