@@ -42,7 +42,7 @@ fn the_cuda_export_is_right_and_breaks_no_rule_of_the_driver() {
 #[test]
 fn an_edited_file_is_kept_and_a_range_has_one_size() {
     let shell = Shell::new();
-    let export = "export router m=3 k=64 n=5 --arch generic --out out";
+    let export = "export router m=3 k=64 n=5 --target c --out out";
     shell.ops(export).exits(0);
     shell.ops(export).exits(0);
     shell.write("out/router.h", "mine");
@@ -51,4 +51,15 @@ fn an_edited_file_is_kept_and_a_range_has_one_size() {
     shell.ops(&format!("{export} --force")).exits(0);
     shell.ops("export router m=1,2 k=64 n=5,6 --out two").refuses("differ in m, n");
     assert!(!shell.path("two").exists());
+}
+
+#[test]
+fn an_export_needs_no_device_of_its_architecture() {
+    let shell = Shell::new();
+    for (arch, kernel) in [("avx512", "router_kernel_0.c"), ("sm_80", "router_kernel_0.cu")] {
+        shell.ops(&format!("export router m=3 k=64 n=5 --arch {arch} --out {arch}")).exits(0);
+        assert!(shell.path(arch).join("kernels").join(kernel).exists());
+        let mut make = Command::new("make");
+        Ran::from(make.current_dir(shell.path(arch)).output().unwrap()).exits(0);
+    }
 }

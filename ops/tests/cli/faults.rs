@@ -94,6 +94,9 @@ fn under_a_cap_on_memory_each_limit_is_a_refusal() {
 #[test]
 fn memory_that_runs_out_unforeseen_is_a_message_and_no_crash() {
     let shell = Shell::new();
-    shell.write("wide.json", format!("[{}0]", "0,".repeat(8 << 20)));
+    shell.write(
+        "wide.json",
+        format!(r#"{{"format":1,"results":[{{"":[{}0]}}]}}"#, "0,".repeat(8 << 20)),
+    );
     shell.ops_after("ulimit -v 200000", "report wide.json").refuses("out of memory; the limit");
 }

@@ -32,8 +32,12 @@ fn a_warmed_cache_serves_with_no_compile() {
     let shell = Shell::new();
     shell.ops(&format!("cache warm {SMALL} --arch generic")).exits(0);
     shell.ops(&format!("cache warm {SMALL} --arch sm_80")).exits(0);
-    assert!(shell.ops("cache").exits(0).stdout.contains(": 2 kernels"));
-    assert_eq!(shell.json(&format!("check {SMALL} --arch generic"))["compiles"]["built"], 0);
+    assert!(shell.ops("cache").exits(0).stdout.contains(": 3 kernels"));
+    for place in ["--arch generic", "--arch sm_80 --device sim"] {
+        let line = format!("check {SMALL} {place} --json");
+        let served = shell.ops_after("export CC=absent KDSL_NVRTC=absent", &line).exits(0).json();
+        assert_eq!(served["compiles"]["built"], 0);
+    }
     assert!(shell.ops("cache clear").exits(0).stdout.contains(": 0 kernels"));
 }
 

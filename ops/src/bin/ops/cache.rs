@@ -3,7 +3,7 @@
 use anyhow::Context;
 use bytesize::ByteSize;
 use kdsl::Target;
-use kdsl_runtime::{Cache, Device, Recording, Usage};
+use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions, Recording, Usage};
 use rayon::prelude::*;
 
 use crate::{
@@ -64,19 +64,23 @@ fn warm(
 ) -> anyhow::Result<()> {
     let (jobs, best) = (cases.jobs()?, Device::auto()?);
     let target = arch.unwrap_or(best.target());
-    if target.is_cuda() {
-        options::nvrtc()?;
-    }
+    // The simulator's PTX goes in too, so that the folder can be tried with no GPU.
+    let mut sim = DeviceOptions::new(DeviceKind::Sim);
+    (sim.target, sim.cache) = (Some(target), Some(cache.clone()));
+    let sim = target.is_cuda().then(|| options::nvrtc().and_then(|_| Device::open(&sim)));
+    let sim = sim.transpose()?;
     let tuning = variant.tuning(target, Some(&best).filter(|best| best.target() == target))?;
     let bar = console::progress("compiling", jobs.len());
     jobs.par_iter().with_max_len(1).try_for_each(|job| {
         let compile = || {
             let plan = session::choose(&tuning, job, target)?.plan;
-            cache.warm([&Recording::of(variant.options(target), |q| job.rehearse(&*plan, q))?])
+            let recording = Recording::of(variant.options(target), |q| job.rehearse(&*plan, q))?;
+            cache.warm([&recording])?;
+            sim.iter().try_for_each(|sim| sim.warm_up([&recording]))
         };
         compile().with_context(|| job.name.clone()).inspect(|()| bar.inc(1))
     })?;
-    log::info!("Compiled {} kernels for {target}.", cache.compiles().built);
+    log::info!("The cache serves these {} cases on {target}.", jobs.len());
     Ok(())
 }
 

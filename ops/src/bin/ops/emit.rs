@@ -4,11 +4,11 @@ use anyhow::ensure;
 use itertools::Itertools;
 use kdsl::Target;
 use kdsl_ops::harness::{Choice, Job, Plan};
-use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions, Queue, Recording, host_isa};
+use kdsl_runtime::{Cache, Queue, Recording};
 
 use crate::{
     console,
-    options::{self, DEFAULT_GPU, OneCase, Variant},
+    options::{self, DEFAULT_GPU, Language, OneCase, Variant},
     session,
 };
 
@@ -32,22 +32,11 @@ pub struct Args {
     variant: Variant,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Language {
-    Cuda,
-    Ptx,
-    C,
-}
-
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let is_c = args.target.map(|language| language == Language::C);
-    let target =
-        args.arch.unwrap_or(if is_c == Some(true) { Target::Cpu(host_isa()) } else { DEFAULT_GPU });
-    ensure!(
-        is_c != Some(target.is_cuda()),
-        "--arch {target} goes with --target {}",
-        if target.is_cuda() { "cuda or ptx" } else { "c" }
-    );
+    let target = match args.target {
+        Some(language) => language.target(args.arch)?,
+        None => args.arch.unwrap_or(DEFAULT_GPU),
+    };
     let job = args.case.job()?;
     let (_, recording) = record(&job, target, &args.variant, Job::rehearse)?;
     let launches = recording.launches().unique_by(|launch| launch.source());
@@ -68,11 +57,7 @@ pub fn record(
     variant: &Variant,
     run: impl FnOnce(&Job, &dyn Plan, &Queue) -> kdsl_ops::Result<()>,
 ) -> anyhow::Result<(Choice, Recording)> {
-    // A processor's winners depend on its name and threads, and a GPU's serve its architecture.
-    let mut processor = DeviceOptions::new(DeviceKind::Cpu);
-    processor.target = Some(target);
-    let tuning = variant.tuning(target, Device::open(&processor).ok().as_ref())?;
-    let choice = session::choose(&tuning, job, target)?;
+    let choice = session::choose(&variant.tuning(target, None)?, job, target)?;
     let recording = Recording::of(variant.options(target), |queue| run(job, &*choice.plan, queue))?;
     let launches = recording.launches().count();
     ensure!(launches > 0, "{} has empty outputs, and launches nothing", job.name);

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use crate::{
     console,
-    options::{self, Cases, DEFAULT_GPU, Place, Variant},
+    options::{self, Cases, DEFAULT_GPU, Language, Place, Variant},
     session,
 };
 
@@ -35,6 +35,9 @@ pub struct Args {
     /// Export for this device, with its tuning: cuda, cuda:N or cpu
     #[arg(long)]
     device: Option<DeviceKind>,
+    /// The language; CUDA comes with its PTX [default: the device's, or cuda]
+    #[arg(long, conflicts_with = "device")]
+    target: Option<Language>,
     /// What to compile for [default: the device's, or sm_90]
     #[arg(long)]
     arch: Option<Target>,
@@ -49,15 +52,16 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
     let jobs = args.cases.jobs()?;
     let size_name = varying_size(&jobs)?;
     let size = |job: &Job| size_name.map_or(0, |name| job.problem.size(name));
-    let is_cpu = args.arch.is_some_and(|arch| !arch.is_cuda());
-    let kind = args.device.or((args.check || is_cpu).then_some(DeviceKind::Auto));
-    let device =
-        kind.map(|device| Place { device, arch: args.arch, threads: None }.open()).transpose()?;
+    let arch = args.target.map(|language| language.target(args.arch)).transpose()?.or(args.arch);
+    let device = match args.device.or(args.check.then_some(DeviceKind::Auto)) {
+        Some(device) => Some(Place { device, arch, threads: None }.open()?),
+        None => None,
+    };
     ensure!(
         !(args.check && device.as_ref().is_some_and(Device::is_sim)),
         "--check runs the export, which takes cuda or cpu"
     );
-    let target = device.as_ref().map(Device::target).or(args.arch).unwrap_or(DEFAULT_GPU);
+    let target = device.as_ref().map(Device::target).or(arch).unwrap_or(DEFAULT_GPU);
     if target.is_cuda() {
         options::nvrtc()?;
     }

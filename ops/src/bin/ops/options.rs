@@ -9,7 +9,7 @@ use kdsl_ops::{
     harness::{self, Job, Operator, Selection, Settings, Tuning},
     model::ModelConfig,
 };
-use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, TuningStore};
+use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, TuningStore, host_isa};
 
 /// What CUDA is compiled for when no card says.
 pub const DEFAULT_GPU: Target = Target::Cuda(90);
@@ -151,14 +151,32 @@ impl Place {
         let mut options = DeviceOptions::new(self.device);
         (options.target, options.threads) = (self.arch, self.threads);
         let device = Device::open(&options)?;
-        if device.target().is_cuda() {
-            match nvrtc() {
-                // A GPU can do without it, if a shipped cache has every kernel.
-                Err(error) if !device.is_sim() => log::warn!("{error}"),
-                found => drop(found?),
-            }
+        // A shipped cache may have every kernel, and then no NVRTC is needed.
+        if device.target().is_cuda()
+            && let Err(error) = nvrtc()
+        {
+            log::warn!("{error}");
         }
         Ok(device)
+    }
+}
+
+/// What to write source for.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Language {
+    Cuda,
+    Ptx,
+    C,
+}
+
+impl Language {
+    /// The architecture that was asked for, if it goes with this language, or else the usual one.
+    pub fn target(self, arch: Option<Target>) -> anyhow::Result<Target> {
+        let is_c = self == Self::C;
+        let target = arch.unwrap_or(if is_c { Target::Cpu(host_isa()) } else { DEFAULT_GPU });
+        let languages = if target.is_cuda() { "cuda or ptx" } else { "c" };
+        ensure!(is_c != target.is_cuda(), "--arch {target} goes with --target {languages}");
+        Ok(target)
     }
 }
 
@@ -186,9 +204,13 @@ impl Variant {
         Options::from(target).dependent(self.dependent)
     }
 
+    /// The stored winners for a device, or for an architecture whether or not it is here.
     pub fn tuning(&self, target: Target, device: Option<&Device>) -> anyhow::Result<Tuning> {
         let store = if self.no_tuned { TuningStore::default() } else { TuningStore::from_env()? };
-        Ok(Tuning::new(store, self.options(target), device))
+        // A processor's winners depend on its name and threads, and a GPU's serve its architecture.
+        let processor = || Place { device: DeviceKind::Cpu, arch: Some(target), threads: None };
+        let device = device.cloned().or_else(|| processor().open().ok());
+        Ok(Tuning::new(store, self.options(target), device.as_ref()))
     }
 }
 

@@ -191,16 +191,14 @@ pub enum Verdict {
 impl Document {
     /// Reads a saved document.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let text = kdsl_cases::read_text(path)?;
-        let not_results = || format!("{} is not the output of `ops … --json`", path.display());
-        let json: Value = serde_json::from_str(&text).with_context(not_results)?;
-        if let Some(format) = json.get("format") {
-            let path = path.display();
-            ensure!(
-                *format == FORMAT,
-                "{path} has format {format}, and this version reads {FORMAT}"
-            );
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
         }
+        let (text, path) = (kdsl_cases::read_text(path)?, path.display());
+        let not_results = || format!("{path} is not the output of `ops … --json`");
+        let Header { format } = serde_json::from_str(&text).with_context(not_results)?;
+        ensure!(format == FORMAT, "{path} has format {format}, and this version reads {FORMAT}");
         serde_json::from_str(&text).with_context(not_results)
     }
 
