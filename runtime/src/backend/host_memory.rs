@@ -26,10 +26,11 @@ static IN_USE: AtomicUsize = AtomicUsize::new(0);
 /// The least of the machine's memory, the container's limit and the address-space limit.
 pub fn host_memory() -> usize {
     static TOTAL: LazyLock<usize> = LazyLock::new(|| {
-        let mut system = System::new();
-        system.refresh_memory();
-        let container = system.cgroup_limits().map(|limits| limits.total_memory);
-        let limits = [Some(system.total_memory()), container, getrlimit(Resource::As).current];
+        let mut system = System::new().ok();
+        system.iter_mut().for_each(System::refresh_memory);
+        let machine = system.as_ref().map(System::total_memory);
+        let container = system.and_then(|system| Some(system.cgroup_limits()?.total_memory));
+        let limits = [machine, container, getrlimit(Resource::As).current];
         // A system that hides its figure reports 0.
         limits.into_iter().flatten().filter(|&limit| limit > 0).min().unwrap_or(u64::MAX) as usize
     });

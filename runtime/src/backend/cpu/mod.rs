@@ -122,7 +122,7 @@ fn byte(storage: &Storage, offset: usize) -> *mut u8 {
 }
 
 fn processor_name() -> Option<String> {
-    let mut system = System::new();
+    let mut system = System::new().ok()?;
     system.refresh_cpu_list(CpuRefreshKind::nothing());
     Some(system.cpus().first()?.brand().trim().into())
 }
