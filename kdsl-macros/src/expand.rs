@@ -2,8 +2,8 @@
 
 use heck::ToUpperCamelCase;
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
-use syn::{Ident, ItemFn, Result, ext::IdentExt};
+use quote::quote;
+use syn::{Error, Ident, ItemFn, Result, ext::IdentExt};
 
 use crate::{
     naming,
@@ -19,7 +19,7 @@ pub fn kernel(mut function: ItemFn) -> Result<TokenStream> {
 
     let (vis, ident) = (&function.vis, &function.sig.ident);
     let name = ident.unraw().to_string();
-    let ty = format_ident!("{}", name.to_upper_camel_case(), span = ident.span());
+    let ty = struct_name(ident)?;
     let doc = format!("The kernel [`{name}()`], with its constexprs chosen.");
     let fields: Vec<_> = constexprs.iter().map(|p| &p.name).collect();
     let field_types = constexprs.iter().map(|p| &p.ty);
@@ -27,6 +27,7 @@ pub fn kernel(mut function: ItemFn) -> Result<TokenStream> {
         if fields.is_empty() { quote!(;) } else { quote!({ #(#vis #fields: #field_types),* }) };
     let (tunables, spaces): (Vec<_>, Vec<_>) =
         constexprs.iter().filter_map(|p| space(p, position)).unzip();
+    let (field_names, tunable_names) = (texts(&fields), texts(&tunables));
     let params = passed.iter().map(|p| param(p, position));
     let (bound, args): (Vec<_>, Vec<_>) = passed.iter().map(|p| binding(p)).unzip();
     let traced = all.iter().map(|p| traced(p, position(&p.name)));
@@ -56,17 +57,17 @@ pub fn kernel(mut function: ItemFn) -> Result<TokenStream> {
             const NAME: &'static str = #name;
             const PARAMS: &'static [::kdsl::Param] = &[#(#params),*];
 
-            fn constexprs(&self) -> Vec<(&'static str, String)> {
-                vec![#((stringify!(#fields), format!("{:?}", self.#fields))),*]
+            fn constexprs(&self) -> ::std::vec::Vec<(&'static str, ::std::string::String)> {
+                vec![#((#field_names, format!("{:?}", self.#fields))),*]
             }
 
-            fn space(shapes: &[&[usize]]) -> Vec<(&'static str, Vec<usize>)> {
-                vec![#((stringify!(#tunables), #spaces)),*]
+            fn space(shapes: &[&[usize]]) -> ::std::vec::Vec<(&'static str, ::std::vec::Vec<usize>)> {
+                vec![#((#tunable_names, #spaces)),*]
             }
 
-            fn tunable(&mut self, name: &str) -> Option<&mut usize> {
-                #(if name == stringify!(#tunables) { return Some(&mut self.#tunables); })*
-                None
+            fn tunable(&mut self, name: &str) -> ::std::option::Option<&mut usize> {
+                #(if name == #tunable_names { return ::std::option::Option::Some(&mut self.#tunables); })*
+                ::std::option::Option::None
             }
 
             fn trace(&self, __inputs: &mut ::kdsl::__private::Inputs) {
@@ -74,6 +75,19 @@ pub fn kernel(mut function: ItemFn) -> Result<TokenStream> {
             }
         }
     })
+}
+
+fn struct_name(function: &Ident) -> Result<Ident> {
+    let name = function.unraw().to_string().to_upper_camel_case();
+    if syn::parse_str::<Ident>(&name).is_err() || *function == name {
+        let message = "a kernel's struct is its name in camel case, so name it as in `add_rows`";
+        return Err(Error::new_spanned(function, message));
+    }
+    Ok(Ident::new(&name, function.span()))
+}
+
+fn texts(names: &[&Ident]) -> Vec<String> {
+    names.iter().map(|name| name.unraw().to_string()).collect()
 }
 
 fn space(
@@ -133,6 +147,6 @@ fn traced(Parameter { name, kind, .. }: &Parameter, at: usize) -> TokenStream {
             if *optional { tensor } else { quote!(#tensor.expect("the arguments were checked")) }
         }
         Kind::Scalar(..) => quote!(__inputs.scalar(#at)),
-        Kind::Constexpr(_) => quote!(Clone::clone(&self.#name)),
+        Kind::Constexpr(_) => quote!(::std::clone::Clone::clone(&self.#name)),
     }
 }

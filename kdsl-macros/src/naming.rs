@@ -1,7 +1,9 @@
 //! Tells the trace the name of each variable that a `let` or a `for` binds.
 
 use syn::{
-    Block, ExprForLoop, Ident, Item, Pat, PatIdent, Stmt, parse_quote,
+    Block, ExprForLoop, Ident, Item, Pat, PatIdent, Stmt,
+    ext::IdentExt,
+    parse_quote,
     visit_mut::{self, VisitMut},
 };
 
@@ -44,7 +46,7 @@ fn name_each(pattern: &mut Pat) -> Vec<Stmt> {
     let mut bindings = Bindings(Vec::new());
     bindings.visit_pat_mut(pattern);
     let name = |ident: &Ident| {
-        let text = ident.to_string();
+        let text = ident.unraw().to_string();
         parse_quote!((&::kdsl::__private::Naming(&#ident)).name(#text);)
     };
     bindings.0.iter().map(name).collect()

@@ -62,13 +62,7 @@ fn pipeline<K: Kernel>(
     options: Options,
     show: &mut dyn FnMut(&'static str, &dyn std::fmt::Display),
 ) -> Result<(Function, thread::Routine), Error> {
-    transform(lang::trace(kernel, args, options)?, show)
-}
-
-fn transform(
-    mut function: Function,
-    show: &mut dyn FnMut(&'static str, &dyn std::fmt::Display),
-) -> Result<(Function, thread::Routine), Error> {
+    let mut function = lang::trace(kernel, args, options)?;
     ir::verify(&function, "trace")?;
     show("trace", &function);
     for (name, pass) in PASSES {

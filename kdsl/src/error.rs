@@ -29,14 +29,6 @@ pub enum Error {
 }
 
 impl Error {
-    /// The line of Rust that the error points at.
-    pub fn location(&self) -> Option<Location> {
-        match self {
-            Self::Invalid { at, .. } | Self::Limit { at, .. } => *at,
-            Self::Bug(_) => None,
-        }
-    }
-
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::Invalid { message: message.into(), at: None }
     }

@@ -37,6 +37,7 @@ pub struct Program {
 
 /// A value passed to the entry. `param` is a position in [`Program::params`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Slot {
     /// The address of a tensor's first element.
@@ -51,6 +52,7 @@ pub enum Slot {
 
 /// A number of elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Size {
     /// Known when compiling.
@@ -61,6 +63,7 @@ pub enum Size {
 
 /// An axis shared out among ⌈extent / piece⌉ blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Cut {
     /// The axis's length.
     pub extent: Size,

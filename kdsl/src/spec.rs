@@ -15,6 +15,7 @@ pub const MAX_DIM: usize = (1 << 31) - (1 << 26);
 
 /// A dimension or a stride, in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Extent {
     /// Known when compiling, and part of the compile key.
     Static(usize),
@@ -108,7 +109,7 @@ impl TensorSpec {
     }
 
     /// Whether an offset may not fit in 32 bits.
-    pub fn is_wide(&self) -> bool {
+    pub(crate) fn is_wide(&self) -> bool {
         self.wide
     }
 }

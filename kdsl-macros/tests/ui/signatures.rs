@@ -39,4 +39,7 @@ fn in_place_weights(w: Weights<1>, #[in_place(w)] y: Out<1>) {}
 #[kernel(block = 128)]
 fn arguments() {}
 
+#[kernel]
+fn _2d() {}
+
 fn main() {}

@@ -67,7 +67,7 @@ impl Builder {
                 (Ok(_), _, _) if like != Some(DType::U32) => return self.affine(n.into(), &[]),
                 _ => {
                     let dtype = like.unwrap_or(DType::I32);
-                    return self.invalid(format!("{n} doesn't fit in {dtype}"));
+                    return self.invalid(format!("{n} doesn't fit in {dtype}; convert the tile"));
                 }
             },
         };
@@ -141,7 +141,12 @@ impl Builder {
             _ if (op == Unary::Not) != (dtype == DType::F32) => {
                 self.def(Op::Unary(op, value), dtype, &[])
             }
-            _ => self.undefined(op.spelling(), dtype),
+            _ => match op {
+                Unary::Neg => self.undefined("-", dtype),
+                Unary::Not => self.undefined("!", dtype),
+                Unary::Ln1p => self.undefined("ln_1p", dtype),
+                _ => self.undefined(&format!("{op:?}").to_lowercase(), dtype),
+            },
         }
     }
 
@@ -167,7 +172,10 @@ impl Builder {
                  a constant, a dimension, or `n.maximum(1)`",
             );
         }
-        if shifts && !matches!(right.op, Op::Const(0..32)) && !self.is_constant_in(b, 0..32) {
+        if shifts && right.op == Op::Const(0) {
+            return Ok(a);
+        }
+        if shifts && (right.range.low < 0 || right.range.high > 31) {
             b = self.binary(Binary::And, b.into(), Operand::Int(31))?;
         }
         // A sum of `dot4`s is no index, and lowering looks for it as a tree.
@@ -190,10 +198,6 @@ impl Builder {
         self.invalid(format!("`{op}` isn't defined on {dtype}; convert the tile with `.{other}()`"))
     }
 
-    fn is_constant_in(&self, value: ValueId, range: std::ops::Range<i64>) -> bool {
-        self.f.affine(value).as_constant().is_some_and(|n| range.contains(&n))
-    }
-
     /// A shift has the type of its left side, whichever integer the count is.
     fn shift_operands(&mut self, a: Operand, b: Operand) -> Result<(ValueId, ValueId)> {
         let a = self.tile(a, None)?;
@@ -207,8 +211,7 @@ impl Builder {
     pub fn select(&mut self, condition: Operand, a: Operand, b: Operand) -> Result<ValueId> {
         let condition = self.tile(condition, None)?;
         if self.dtype(condition) != DType::Bool {
-            let dtype = self.dtype(condition);
-            return self.invalid(format!("`select` chooses by a comparison, not by {dtype}"));
+            return self.invalid("`select` chooses by a comparison, such as `.ne(0)`");
         }
         let (a, b) = self.unify(a, b)?;
         self.def(Op::Select(condition, a, b), self.dtype(a), &[])
@@ -233,7 +236,9 @@ impl Builder {
             Binary::Max if self.f.at_most(&b, &a) => a,
             Binary::Max if self.f.at_most(&a, &b) => b,
             _ => {
-                let (a, b) = (self.affine(a, &[])?, self.affine(b, &[])?);
+                let mut tile =
+                    |side: Affine| side.as_value().map_or_else(|| self.affine(side, &[]), Ok);
+                let (a, b) = (tile(a)?, tile(b)?);
                 let result = self.binary(op, a.into(), b.into())?;
                 self.f.affine(result)
             }
@@ -254,48 +259,4 @@ fn fold(op: Binary, a: Affine, b: Affine) -> Option<Affine> {
         (Binary::Rem, Some(a), Some(b)) => (a % b).into(),
         _ => return None,
     })
-}
-
-impl Unary {
-    /// How a kernel writes it.
-    fn spelling(self) -> &'static str {
-        match self {
-            Self::Neg => "-",
-            Self::Not => "!",
-            Self::Abs => "abs",
-            Self::Exp => "exp",
-            Self::Exp2 => "exp2",
-            Self::Ln => "ln",
-            Self::Ln1p => "ln_1p",
-            Self::Sqrt => "sqrt",
-            Self::Rsqrt => "rsqrt",
-            Self::Round => "round",
-        }
-    }
-}
-
-impl Binary {
-    /// How a kernel writes it.
-    fn spelling(self) -> &'static str {
-        match self {
-            Self::Add => "+",
-            Self::Sub => "-",
-            Self::Mul => "*",
-            Self::Div => "/",
-            Self::Rem => "%",
-            Self::Min => "minimum",
-            Self::Max => "maximum",
-            Self::And => "&",
-            Self::Or => "|",
-            Self::Xor => "^",
-            Self::Shl => "<<",
-            Self::Shr => ">>",
-            Self::Lt => "lt",
-            Self::Le => "le",
-            Self::Gt => "gt",
-            Self::Ge => "ge",
-            Self::Eq => "eq",
-            Self::Ne => "ne",
-        }
-    }
 }

@@ -19,6 +19,13 @@ const SECTOR: usize = 32;
 /// On a CPU, a shorter row loses more at its two masked ends than it gains by being aligned.
 const MIN_SHIFTED_VECTORS: usize = 32;
 
+/// What tells one `rest` from another: its root, digits and vector, and whether a cluster shares it.
+pub(super) type Rest = (AxisId, Vec<Digit>, usize, bool);
+
+pub(super) fn as_rest(axis: &Axis) -> Option<Rest> {
+    Some((axis.rest_of?, axis.digits.clone(), axis.vector, axis.cluster))
+}
+
 impl Builder {
     /// Factors the thread index, the last digit varying fastest. `declared` is the thread count of
     /// an earlier call. A CPU runs a block on one thread, so there each digit has size 1.
@@ -34,7 +41,7 @@ impl Builder {
         }
         if let Some(declared) = declared.filter(|&declared| declared != threads) {
             return self.invalid(format!(
-                "the block already has {declared} threads, which {product} doesn't factor"
+                "the block already has {declared} threads, so its sizes can't be {product}"
             ));
         }
         if !self.f.is_cuda() {
@@ -99,27 +106,27 @@ impl Builder {
             return Ok(());
         }
         let axis = self.describe(id);
-        self.invalid(format!("`{method}` takes a whole dimension, and {axis} is already cut"))
+        self.invalid(format!(
+            "`{method}` takes a whole dimension, and {axis} is cut; call it first"
+        ))
     }
 
     pub fn span(&self, axis: AxisId, method: &str) -> Result<usize> {
-        self.f.axes[axis].span.map_or_else(
-            || {
-                let axis = self.describe(axis);
-                self.invalid(format!("`{method}` needs the length of {axis}, which is dynamic"))
-            },
-            Ok,
-        )
+        let Some(span) = self.f.axes[axis].span else {
+            return self.invalid(format!(
+                "`{method}` needs the length of {}, which is dynamic; use a static dimension, or \
+                 a piece from `blocks` or `steps`",
+                self.describe(axis)
+            ));
+        };
+        Ok(span)
     }
 
     pub fn blocks(&mut self, id: AxisId, piece: usize) -> Result<AxisId> {
         self.require_piece(piece)?;
         self.require_whole(id, "blocks")?;
         if self.open.len() > 1 {
-            return self.invalid(
-                "the grid is fixed before the kernel runs; call `blocks` outside \
-                                 `steps` and `last_block`",
-            );
+            return self.invalid("call `blocks` outside `steps`, `when` and `last_block`");
         }
         if self.f.grid.len() == MAX_CUTS {
             return self.limit(format!("the limit is {MAX_CUTS} axes cut into blocks"));
@@ -202,7 +209,7 @@ impl Builder {
         let new = self.derive(id, |axis| axis.digits.extend(added));
         if self.f.idle_digits(&[new]).is_none() {
             let axis = self.describe(id);
-            return self.invalid(format!("{axis} is already laid over those threads"));
+            return self.invalid(format!("{axis} is already laid over those threads; use others"));
         }
         Ok(new)
     }
@@ -235,8 +242,10 @@ impl Builder {
         let span = self.span(id, "split")?;
         if !span.is_multiple_of(inner) {
             let axis = self.describe(id);
-            return self
-                .invalid(format!("{axis} has {span} elements, which {inner} doesn't divide"));
+            return self.invalid(format!(
+                "{axis} has {span} elements, which {inner} doesn't divide; `blocks` and `steps` \
+                 take any size"
+            ));
         }
         Ok((self.axis(Size::Static(span / inner))?, self.axis(Size::Static(inner))?))
     }
@@ -261,11 +270,13 @@ impl Builder {
         let bound = self.widen(bound)?;
         if self.dtype(bound) != DType::I32 || !self.f.values[bound].axes.is_empty() {
             return self.invalid(
-                "a `range` is bounded by single i32 values, the same for the whole \
-                                 block, such as `i.start()` or an axis cut by `blocks(1)`",
+                "a `range` is bounded by single i32 values, the same for the whole block, such \
+                 as `i.start()` or an axis cut by `blocks(1)`",
             );
         }
-        Ok(self.f.affine(bound))
+        // A sum that may wrap is not what its terms say, and so proves nothing.
+        let affine = self.f.affine(bound);
+        Ok(if self.f.fits(&affine) { affine } else { Atom::Value(bound).into() })
     }
 
     /// Moves the origin back to the sector, or a CPU's vector, in which `row` begins, where that helps.
@@ -297,14 +308,16 @@ impl Builder {
     pub fn rest(&mut self, id: AxisId) -> Result<AxisId> {
         let of = self.f.axes[id].clone();
         let vector = if self.f.is_cuda() { 1 } else { of.vector };
-        let layout = (Some(of.rest_of.unwrap_or(of.root)), &of.digits, vector, of.cluster);
-        let same = |axis: &Axis| (axis.rest_of, &axis.digits, axis.vector, axis.cluster) == layout;
-        if let Some((rest, _)) = self.f.axes.iter().find(|(_, axis)| same(axis)) {
+        let root = of.rest_of.unwrap_or(of.root);
+        let key = (root, of.digits.clone(), vector, of.cluster);
+        let lasts = |id: &AxisId| self.f.axes.get(*id).and_then(as_rest).as_ref() == Some(&key);
+        if let Some(rest) = self.rests.get(&key).copied().filter(lasts) {
             return Ok(rest);
         }
         let rest = self.axis(Size::Static(of.threads() * vector))?;
+        self.rests.insert(key, rest);
         let axis = &mut self.f.axes[rest];
-        (axis.name, axis.rest_of) = (of.name, layout.0);
+        (axis.name, axis.rest_of) = (of.name, Some(root));
         (axis.digits, axis.vector, axis.cluster) = (of.digits, vector, of.cluster);
         Ok(rest)
     }
@@ -329,7 +342,7 @@ impl Builder {
     pub fn require_unshifted(&self, axis: AxisId) -> Result<()> {
         if self.f.axes[axis].shifted {
             let axis = self.describe(axis);
-            return self.invalid(format!("{axis} is `aligned_to` a row, so its layout is final"));
+            return self.invalid(format!("{axis} is `aligned_to` a row, so lay out another axis"));
         }
         Ok(())
     }

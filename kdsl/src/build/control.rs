@@ -12,12 +12,16 @@ impl Builder {
     pub fn declare(&mut self, axes: &[AxisId], initial: Operand) -> Result<VarId> {
         let initial = self.tile(initial, None)?;
         let initial = self.widen(initial)?;
-        let origins = axes.iter().flat_map(|&axis| self.axes_of(&self.index(axis)));
-        let axes = self.tile_axes(origins.chain(self.f.values[initial].axes.iter().copied()))?;
+        let axes = self.var_axes(&[axes, &self.f.values[initial].axes].concat())?;
         let dtype = self.dtype(initial);
         let var = self.f.vars.push(Var { name: None, dtype, axes });
         self.push(Kind::Declare(var, initial));
         Ok(var)
+    }
+
+    /// These axes, and those along which their origins vary.
+    pub fn var_axes(&self, axes: &[AxisId]) -> Result<Vec<AxisId>> {
+        self.tile_axes(axes.iter().flat_map(|&axis| self.axes_of(&self.index(axis))))
     }
 
     pub fn read(&mut self, var: VarId) -> ValueId {
@@ -31,8 +35,11 @@ impl Builder {
         let value = self.tile(value, Some(dtype))?;
         let value = self.widen(value)?;
         if self.dtype(value) != dtype || (op.is_some() && dtype == DType::Bool) {
-            let found = self.dtype(value);
-            return self.invalid(format!("a variable of {dtype} can't take this tile of {found}"));
+            return self.invalid(format!(
+                "a variable of {dtype} can't take this tile of {}; convert the tile, or start the \
+                 variable with `Var::full` of another type",
+                self.dtype(value)
+            ));
         }
         self.require_within(value, &axes, "the variable")?;
         self.push(Kind::Update { var, op, value });
@@ -63,7 +70,8 @@ impl Builder {
         let divides = self.f.multiple(&len).is_multiple_of(step as u64);
         let ragged = !divides || (fixed.is_some() && axis.end.is_some());
         let single = len.as_constant().is_some_and(|len| len <= step as i64);
-        let this = self.f.loops.push(Loop { name: None, len, step, stages: 1 });
+        let this = Loop { name: None, len, step, stages: 1, ragged: ragged && fixed.is_none() };
+        let this = self.f.loops.push(this);
         let piece = self.derive(id, |axis| {
             if !single {
                 axis.origin = axis.origin.clone() + Atom::Step(this);
@@ -79,6 +87,7 @@ impl Builder {
             return self.limit(format!("a loop has 1 to {MAX_STAGES} stages, not {stages}"));
         }
         let this = &self.f.loops[id];
+        self.require_piece(stages * this.step)?;
         let repeats = self.f.range(&this.len).high > this.step as i64;
         self.f.loops[id].stages = if self.f.is_cuda() && repeats { stages } else { 1 };
         Ok(())

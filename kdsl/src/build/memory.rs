@@ -11,6 +11,9 @@ use crate::{
     },
 };
 
+/// Placing a buffer in shared memory looks at all the others.
+const MAX_BUFFERS: usize = 1024;
+
 impl Builder {
     fn buffer_name(&self, buffer: BufferId) -> &'static str {
         self.f.buffers[buffer].name.unwrap_or("shared memory")
@@ -18,13 +21,22 @@ impl Builder {
 
     pub fn dim(&self, buffer: BufferId, axis: usize) -> Result<Size> {
         let dims = &self.f.buffers[buffer].dims;
-        dims.get(axis).copied().map_or_else(
-            || {
-                let (name, rank) = (self.buffer_name(buffer), dims.len());
-                self.invalid(format!("`{name}` has {rank} dimensions, so it has no axis {axis}"))
-            },
-            Ok,
-        )
+        let Some(&dim) = dims.get(axis) else {
+            let (name, rank) = (self.buffer_name(buffer), dims.len());
+            return self
+                .invalid(format!("`{name}` has {rank} dimensions, so it has no axis {axis}"));
+        };
+        Ok(dim)
+    }
+
+    pub fn add_buffer(&mut self, buffer: Buffer) -> Result<BufferId> {
+        if self.f.buffers.len() >= MAX_BUFFERS {
+            return self.limit(format!(
+                "the kernel has more tensors, bitcasts and pieces of shared memory than the limit \
+                 of {MAX_BUFFERS}; a Rust loop is unrolled, so use `steps` for a long one"
+            ));
+        }
+        Ok(self.f.buffers.push(buffer))
     }
 
     pub fn view(&mut self, buffer: BufferId, indices: &[Operand]) -> Result<Access> {
@@ -40,8 +52,9 @@ impl Builder {
                 continue;
             }
             let index = self.tile(operand, None)?;
-            if self.dtype(index).is_float() || self.dtype(index) == DType::Bool {
-                return self.invalid(format!("an index is an integer, not {}", self.dtype(index)));
+            let dtype = self.dtype(index);
+            if dtype.is_float() || dtype == DType::Bool {
+                return self.invalid(format!("an index is an integer, not {dtype}; use `.i32()`"));
             }
             let index = self.cast(index, DType::I32)?;
             let affine = self.f.affine(index);
@@ -89,7 +102,9 @@ impl Builder {
                     continue;
                 }
                 let axis = self.describe(new);
-                return self.invalid(format!("{axis} wasn't made from any axis of this view"));
+                return self.invalid(format!(
+                    "{axis} wasn't made from any axis of this view; use `piece`"
+                ));
             };
             let old = access.axes[at];
             if old == new {
@@ -142,7 +157,7 @@ impl Builder {
         self.require_supported(dtype)?;
         let mut buffer = self.f.buffers[id].clone();
         let (from, to) = (buffer.dtype.size(), dtype.size());
-        let rescale = |n: usize| (n * from).is_multiple_of(to).then_some(n * from / to);
+        let rescale = |n: usize| n.checked_mul(from).filter(|n| n % to == 0).map(|n| n / to);
         let mut fits = buffer.align >= to && dtype != DType::Bool;
         let last = buffer.dims.len().saturating_sub(1);
         for (axis, (dim, stride)) in buffer.dims.iter_mut().zip(&mut buffer.strides).enumerate() {
@@ -170,7 +185,7 @@ impl Builder {
         }
         buffer.wide |= from > to;
         buffer.dtype = dtype;
-        Ok(self.f.buffers.push(buffer))
+        self.add_buffer(buffer)
     }
 
     /// Shared memory for the pieces of `axes`, row-major, and the view of it along them.
@@ -186,7 +201,7 @@ impl Builder {
         }
         let stride = |at: usize| Stride::Static(dims[at + 1..].iter().product());
         let axes = shared.axes.clone();
-        let buffer = self.f.buffers.push(Buffer {
+        let buffer = self.add_buffer(Buffer {
             name: None,
             home: Home::Shared(shared),
             dtype,
@@ -195,7 +210,7 @@ impl Builder {
             align: 16,
             wide: false,
             streams_from: None,
-        });
+        })?;
         let index = axes.iter().map(|&axis| Atom::Local(axis).into()).collect();
         Ok(Access { buffer, index, trusted: 0, axes, peer: None })
     }
@@ -214,7 +229,7 @@ impl Builder {
     pub fn stage(&mut self, from: Access, within: Option<LoopId>) -> Result<Access> {
         let buffer = self.f.buffers[from.buffer].clone();
         if buffer.shared().is_some() {
-            return self.invalid("this view is of shared memory already");
+            return self.invalid("this view is of shared memory already; drop the `stage`");
         }
         let mut axes = from.axes.clone();
         if self.f.is_cuda() {
@@ -228,7 +243,11 @@ impl Builder {
         let shared = Shared { axes, slots, zero_filled: self.f.is_cuda(), ..Shared::default() };
         let mut to = self.shared_buffer(buffer.dtype, shared)?;
         if let Some(id) = within {
-            to.index.insert(0, self.slot(id, Atom::Step(id).into())?);
+            let known = self.open.last().into_iter().flatten().find_map(|stmt| match &stmt.kind {
+                Kind::Copy { to, .. } => Some(to.index[0].clone()),
+                _ => None,
+            });
+            to.index.insert(0, known.map_or_else(|| self.slot(id, Atom::Step(id).into()), Ok)?);
         }
         self.push(Kind::Copy { to: to.clone(), from });
         Ok(to)

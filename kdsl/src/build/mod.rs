@@ -8,19 +8,24 @@ mod control;
 mod memory;
 mod reduce;
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 pub use arithmetic::Operand;
 
 use crate::{
-    DType, Error, Location,
-    ir::{Affine, Atom, AxisId, Function, Kind, Op, Stmt, Value, ValueId},
+    DType, Error, Location, Size,
+    ir::{Affine, Atom, Axis, AxisId, Function, Kind, Op, Stmt, Value, ValueId},
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// The most tiles, axes and statements that a kernel may have, together.
+/// The most statements, axes and views that a kernel may have, together.
 pub const MAX_NODES: usize = 200_000;
+/// Each level of loops doubles the time that tracing takes.
+const MAX_NESTING: usize = 12;
+const MAX_AXES: usize = 16;
 
 /// The most elements of a tile that one GPU thread may work through, since that code is unrolled.
 const MAX_UNROLLED: usize = 8192;
@@ -32,11 +37,15 @@ pub struct Builder {
     /// The statements so far of each open body, the kernel's own first.
     pub open: Vec<Vec<Stmt>>,
     statements: usize,
+    /// What `rest` has given. A loop's second trace may have taken an entry's axis away.
+    rests: BTreeMap<axes::Rest, AxisId>,
 }
 
 impl Builder {
     pub fn new(f: Function, at: Location) -> Self {
-        Self { f, at, open: vec![Vec::new()], statements: 0 }
+        let rests =
+            f.axes.iter().filter_map(|(id, axis)| Some((axes::as_rest(axis)?, id))).collect();
+        Self { f, at, open: vec![Vec::new()], statements: 0, rests }
     }
 
     pub fn finish(mut self) -> Function {
@@ -76,6 +85,9 @@ impl Builder {
                 "the kernel has more than {MAX_NODES} operations, which is the limit; \
                  a Rust loop is unrolled, so use `steps` for a long one"
             ));
+        }
+        if self.open.len() - 1 > MAX_NESTING {
+            return self.limit(format!("loops and `when` nest past the limit of {MAX_NESTING}"));
         }
         Ok(())
     }
@@ -121,6 +133,9 @@ impl Builder {
     pub fn tile_axes(&self, axes: impl IntoIterator<Item = AxisId>) -> Result<Vec<AxisId>> {
         let f = &self.f;
         let mut axes = axes.into_iter().filter(|&a| !f.axes[a].is_unit()).unique().collect_vec();
+        if axes.len() > MAX_AXES {
+            return self.limit(format!("a tile has more axes than the limit of {MAX_AXES}"));
+        }
         for (&a, &b) in axes.iter().tuple_combinations() {
             let shared = if f.idle_digits(&[a, b]).is_none() {
                 "the same threads"
@@ -161,18 +176,16 @@ impl Builder {
     /// How a message refers to an axis.
     pub fn describe(&self, axis: AxisId) -> String {
         match &self.f.axes[axis] {
-            crate::ir::Axis { name: Some(name), rest_of: None, .. } => format!("axis `{name}`"),
-            crate::ir::Axis { name: Some(name), .. } => format!("axis `{name}.rest()`"),
+            Axis { name: Some(name), rest_of: None, .. } => format!("axis `{name}`"),
+            Axis { name: Some(name), .. } => format!("axis `{name}.rest()`"),
             axis => format!("an unnamed axis of length {}", self.describe_size(axis.extent)),
         }
     }
 
-    fn describe_size(&self, size: crate::Size) -> String {
+    fn describe_size(&self, size: Size) -> String {
         match size {
-            crate::Size::Static(n) => n.to_string(),
-            crate::Size::Dim { param, axis } => {
-                format!("{}.dim({axis})", self.f.params[param].name)
-            }
+            Size::Static(n) => n.to_string(),
+            Size::Dim { param, axis } => format!("{}.dim({axis})", self.f.params[param].name),
         }
     }
 

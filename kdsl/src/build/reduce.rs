@@ -76,7 +76,7 @@ impl Builder {
                 Ok(())
             }
             None => self.invalid(format!(
-                "{} wasn't made from any axis that the result has",
+                "{} wasn't made from any axis that the result has; use `piece` or `spread`",
                 self.describe(new)
             )),
         }

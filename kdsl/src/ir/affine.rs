@@ -36,6 +36,12 @@ impl Affine {
         self.terms.is_empty().then_some(self.constant)
     }
 
+    /// The tile that this consists of, if it is one.
+    pub fn as_value(&self) -> Option<ValueId> {
+        let ([(Atom::Value(value), 1)], 0) = (&self.terms[..], self.constant) else { return None };
+        Some(*value)
+    }
+
     pub fn atoms(&self) -> impl Iterator<Item = Atom> {
         self.terms.iter().map(|term| term.0)
     }

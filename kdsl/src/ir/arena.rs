@@ -58,6 +58,10 @@ impl<I: Id, T> Arena<I, T> {
         self.0.len()
     }
 
+    pub fn get(&self, id: I) -> Option<&T> {
+        self.0.get(id.index())
+    }
+
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (I, &T)> {
         self.0.iter().enumerate().map(|(index, item)| (I::new(index), item))
     }

@@ -17,7 +17,7 @@ impl Range {
         Self { low, high }
     }
 
-    fn of(dtype: DType) -> Self {
+    pub fn of(dtype: DType) -> Self {
         let bits = 8 * dtype.size().min(4);
         match dtype {
             DType::Bool => Self::new(0, 1),
@@ -26,7 +26,7 @@ impl Range {
         }
     }
 
-    fn contains(self, other: Self) -> bool {
+    pub fn contains(self, other: Self) -> bool {
         self.low <= other.low && other.high <= self.high
     }
 }
@@ -70,6 +70,15 @@ impl Function {
             sum = Range::new(sum.low.saturating_add(a.min(b)), sum.high.saturating_add(a.max(b)));
         }
         sum
+    }
+
+    /// Whether the terms can be added up in 32 bits, in any order.
+    pub fn fits(&self, affine: &Affine) -> bool {
+        let terms = affine.terms.iter().map(|&(atom, by)| Affine::from(atom) * by);
+        let ranges = terms.chain([affine.constant.into()]).map(|term| self.range(&term));
+        Range::of(DType::I32).contains(ranges.fold(Range::new(0, 0), |sum, Range { low, high }| {
+            Range::new(sum.low.saturating_add(low.min(0)), sum.high.saturating_add(high.max(0)))
+        }))
     }
 
     fn atom_range(&self, atom: Atom) -> Range {

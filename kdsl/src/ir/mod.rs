@@ -158,6 +158,30 @@ impl Binary {
     pub fn compares(self) -> bool {
         matches!(self, Self::Lt | Self::Le | Self::Gt | Self::Ge | Self::Eq | Self::Ne)
     }
+
+    /// C's operator, or else the kernel's method.
+    pub fn spelling(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Sub => "-",
+            Self::Mul => "*",
+            Self::Div => "/",
+            Self::Rem => "%",
+            Self::Min => "minimum",
+            Self::Max => "maximum",
+            Self::And => "&",
+            Self::Or => "|",
+            Self::Xor => "^",
+            Self::Shl => "<<",
+            Self::Shr => ">>",
+            Self::Lt => "<",
+            Self::Le => "<=",
+            Self::Gt => ">",
+            Self::Ge => ">=",
+            Self::Eq => "==",
+            Self::Ne => "!=",
+        }
+    }
 }
 
 /// A tile that statements can change.
@@ -237,6 +261,8 @@ pub struct Loop {
     pub step: usize,
     /// Trips whose staged copies are in flight or in use at once.
     pub stages: usize,
+    /// Whether its last trip, and no other, may have invalid elements.
+    pub ragged: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -274,10 +300,10 @@ pub enum Kind {
     Print(String, ValueId),
     /// Asks a CPU to bring memory into its cache. It needn't exist.
     Prefetch(Access),
-
-    // Only passes make the rest.
     /// Runs if `a < b`, which is the same for the whole block.
     IfLess(Affine, Affine, Vec<Stmt>),
+
+    // Only passes make the rest.
     /// Combines the variable across a digit that lies within a warp.
     Shuffle {
         var: VarId,
@@ -337,9 +363,19 @@ impl Buffer {
             Home::Param(_) => None,
         }
     }
+
+    /// Whether a pipelined loop rotates through copies of it.
+    pub fn is_pipelined(&self) -> bool {
+        self.shared().is_some_and(|shared| shared.slots > 1)
+    }
 }
 
 impl Function {
+    pub fn new(params: &'static [Param], options: Options) -> Self {
+        let (digit_names, grid, equal, entities, body) = Default::default();
+        Self { params, options, threads: 1, cluster: 1, digit_names, grid, equal, entities, body }
+    }
+
     pub fn is_cuda(&self) -> bool {
         self.options.target.is_cuda()
     }
@@ -351,6 +387,14 @@ impl Function {
 
     pub fn vector_axis(&self, axes: &[AxisId]) -> Option<AxisId> {
         axes.iter().copied().find(|&axis| self.axes[axis].vector > 1)
+    }
+
+    /// Whether a thread holds more of `value` than a tile over `axes` has room for.
+    pub fn loses_elements(&self, value: ValueId, axes: &[AxisId]) -> bool {
+        let mut others = self.values[value].axes.iter().filter(|axis| !axes.contains(axis));
+        others.any(|&id| {
+            self.axes[id].registers() > 1 || (self.is_cuda() && self.axes[id].vector > 1)
+        })
     }
 
     /// The digits along which a tile with these axes is replicated, unless its own digits overlap.

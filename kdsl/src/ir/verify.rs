@@ -54,7 +54,7 @@ impl Verifier<'_> {
                 self.value(value)
             }
             Kind::Declare(var, value) | Kind::Update { var, op: None, value } => {
-                require(within(&f.values[value].axes, &f.vars[var].axes), "an axis is lost")?;
+                require(!f.loses_elements(value, &f.vars[var].axes), "an axis is lost")?;
                 require(f.values[value].dtype == f.vars[var].dtype, "a variable changes type")
             }
             Kind::Store(ref access, value) => {

@@ -199,7 +199,8 @@ impl Drop for Steps {
 }
 
 /// Runs `body` only if `condition` holds, which is a single comparison that is the same for the
-/// whole block. What the body computes leaves it through a [`Var`] or a store.
+/// whole block. What the body computes leaves it through a [`Var`] or a store. A kernel with a
+/// cluster can't use it.
 #[track_caller]
 pub fn when(condition: Tile, body: impl FnOnce()) {
     let sides = with(|t| {
@@ -226,9 +227,6 @@ pub fn when(condition: Tile, body: impl FnOnce()) {
     body();
     with(|t| {
         let body = t.leave();
-        if t.f.cluster > 1 {
-            return t.invalid("a cluster's blocks wait for each other, so they can't use `when`");
-        }
         t.push(Kind::IfLess(low, high, body));
         Ok(())
     });
@@ -247,10 +245,9 @@ pub fn last_block<const N: usize>(
     body: impl FnOnce(),
 ) {
     let head = with(|t| {
-        let (along, counter) = (t.axes(along)?, counter.element(t, at)?);
+        let (along, counter) = (t.axes(along)?, counter.access(t, at)?);
         if t.open.len() > 1 {
-            return t
-                .invalid("a block finishes once, so `last_block` can't be in a loop or another");
+            return t.invalid("a block finishes once, so move `last_block` to the top level");
         }
         if t.f.buffers[counter.buffer].dtype != DType::I32 || !counter.axes.is_empty() {
             return t.invalid("the counter of `last_block` is a single element of an i32 tensor");

@@ -2,6 +2,8 @@
 
 use std::{marker::PhantomData, ops::Deref};
 
+use itertools::Itertools;
+
 use super::{
     Axes, Axis, Operand, Tile,
     trace::{Handle, Trace, make, with},
@@ -64,7 +66,7 @@ macro_rules! tuples {
 tuples!(1: A 0, 2: A 0 B 1, 3: A 0 B 1 C 2, 4: A 0 B 1 C 2 D 3, 5: A 0 B 1 C 2 D 3 E 4);
 
 impl<const N: usize> In<N> {
-    fn access(self, t: &mut Trace, at: impl Indices<N>) -> Result<Access> {
+    pub(super) fn access(self, t: &mut Trace, at: impl Indices<N>) -> Result<Access> {
         let (buffer, indices) = (t.get(self.0)?, at.operands(t)?);
         t.view(buffer, &indices)
     }
@@ -144,12 +146,8 @@ impl<const N: usize> Out<N> {
             let has_instruction =
                 matches!(t.f.options.target, Target::Cpu(Isa::Avx2 | Isa::Avx512));
             buffer.streams_from = has_instruction.then_some(bytes);
-            Ok(t.f.buffers.push(buffer))
+            t.add_buffer(buffer)
         })))
-    }
-
-    pub(super) fn element(self, t: &mut Trace, at: impl Indices<N>) -> Result<Access> {
-        self.0.access(t, at)
     }
 }
 
@@ -177,7 +175,7 @@ impl View {
         Self::new(|t| {
             let (axes, zero) = (t.axes(axes)?, t.tile(build::Operand::Float(0.0), None)?);
             t.tile_axes(axes.iter().copied())?;
-            t.share(zero, axes)
+            t.share(zero, axes.into_iter().unique().collect())
         })
     }
 
@@ -187,15 +185,17 @@ impl View {
         Tile(make(|t| self.access(t).and_then(|access| t.load(access))))
     }
 
-    /// Overwrites these elements of what [`Tile::shared`] made. With [`with`](Self::with), that is
-    /// state of which each step of a loop changes a piece.
+    /// Overwrites these elements of what [`Tile::shared`] or [`zeros`](Self::zeros) made. Through
+    /// [`with`](Self::with), each step of a loop can change a piece.
     #[track_caller]
     pub fn store(self, value: impl Operand) {
         with(|t| {
             let (access, value) = (self.access(t)?, value.operand(t)?);
             match t.f.buffers[access.buffer].shared() {
                 Some(shared) if !shared.zero_filled => t.store(access, value),
-                _ => t.invalid("only a view that `shared()` made can be stored to; a tensor has its own `store`"),
+                _ => {
+                    t.invalid("only `shared()` or `View::zeros` can be stored to; use `Out::store`")
+                }
             }
         });
     }
@@ -260,8 +260,8 @@ impl Inputs {
     pub fn input<const N: usize>(&self, param: usize) -> Option<In<N>> {
         let spec = self.0[param].tensor()?;
         Some(In(make(|t| {
-            let name = t.f.params[param].name;
-            Ok(t.f.buffers.push(buffer(name, param, spec)))
+            let buffer = buffer(t.f.params[param].name, param, spec);
+            t.add_buffer(buffer)
         })))
     }
 

@@ -1,11 +1,12 @@
 //! The trace in progress on this thread.
 //!
-//! Operators can't return a `Result`, so the first mistake is kept, later calls do nothing, and the
-//! mistake comes out when the function returns.
+//! Operators can't return a `Result`, so the first mistake is kept, and the user's function is
+//! unwound: it may be in a loop of any length. Where nothing can unwind, later calls do nothing.
 
 use std::{
     cell::RefCell,
     ops::{Deref, DerefMut},
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::atomic::{AtomicU64, Ordering},
 };
 
@@ -126,7 +127,11 @@ pub fn with_at<T>(at: Location, record: impl FnOnce(&mut Trace) -> Result<T>) ->
         let result = trace.check_size().and_then(|()| record(trace));
         Some(result.map_err(|error| trace.error = Some(error)).ok())
     });
-    result.expect("tiles and axes exist only while a #[kernel] function is traced, on its thread")
+    let result = result.expect("tiles exist only while a #[kernel] is traced, on its thread");
+    if result.is_none() && cfg!(panic = "unwind") && !std::thread::panicking() {
+        resume_unwind(Box::new(Abandoned));
+    }
+    result
 }
 
 /// Like [`with`], for a call that makes an entity.
@@ -135,14 +140,8 @@ pub fn make<I: Id>(record: impl FnOnce(&mut Trace) -> Result<I>) -> Handle {
     with(|trace| record(trace).map(|id| trace.handle(id))).unwrap_or(POISON)
 }
 
-/// Puts back the trace that was in progress, also when the user's function panics.
-struct Restore(Option<Trace>);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        CURRENT.set(self.0.take());
-    }
-}
+/// What unwinds the user's function after a mistake.
+struct Abandoned;
 
 /// Runs the kernel's function and returns what it recorded.
 pub fn trace<K: Kernel>(
@@ -151,35 +150,19 @@ pub fn trace<K: Kernel>(
     options: Options,
 ) -> Result<Function> {
     let mut inputs = Inputs::new(K::NAME, K::PARAMS, args)?;
-    let _outer = begin(K::PARAMS, options);
-    kernel.trace(&mut inputs);
-    end()
-}
-
-fn begin(params: &'static [crate::Param], options: Options) -> Restore {
-    let function = Function {
-        params,
-        options,
-        threads: 1,
-        cluster: 1,
-        digit_names: Vec::new(),
-        grid: Default::default(),
-        equal: Vec::new(),
-        entities: Default::default(),
-        body: Vec::new(),
-    };
-    let builder = Builder::new(function, std::panic::Location::caller());
+    let builder = Builder::new(Function::new(K::PARAMS, options), std::panic::Location::caller());
     let mut trace =
         Trace { builder, scopes: Vec::new(), error: None, threads: None, digits: Vec::new() };
     trace.enter(None);
-    Restore(CURRENT.replace(Some(trace)))
-}
-
-fn end() -> Result<Function> {
-    let trace = CURRENT.take().expect("`begin` installed a trace");
-    match trace.error {
-        Some(error) => Err(error),
-        None if trace.scopes.len() > 1 => trace.invalid("a `steps` loop was never finished"),
-        None => Ok(trace.builder.finish()),
+    let outer = CURRENT.replace(Some(trace));
+    let ran = catch_unwind(AssertUnwindSafe(|| kernel.trace(&mut inputs)));
+    let trace = CURRENT.replace(outer).expect("the trace was just installed");
+    match (ran, &trace.error) {
+        (Err(panic), _) if !panic.is::<Abandoned>() => resume_unwind(panic),
+        (_, Some(error)) => Err(error.clone()),
+        _ if trace.scopes.len() > 1 => {
+            trace.invalid("a `steps` loop was never finished; run it to its end, with `for`")
+        }
+        _ => Ok(trace.builder.finish()),
     }
 }

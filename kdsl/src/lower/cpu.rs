@@ -1,11 +1,11 @@
 //! A CPU's loads and stores: whole vectors, some lanes of one at an edge, or lane by lane.
 
 use super::{
-    Lower, Place,
+    Lower,
     runs::{Edges, are_edges},
 };
 use crate::{
-    ir::{Access, Atom, Binary, Function, Less, ValueId},
+    ir::{Access, Affine, Atom, Binary, Function, Less, ValueId},
     thread::{Expr, Kind, Storage, Type},
 };
 
@@ -19,21 +19,21 @@ pub(super) fn moves_whole_vectors(f: &Function, access: &Access) -> bool {
 impl Lower<'_> {
     pub(super) fn cpu_load(&mut self, access: &Access) -> Expr {
         let f = self.f;
-        let (mut guards, mut indices) = (self.guards(access), Vec::new());
+        let (mut guards, mut indices) = (self.guards(access), self.indices(access));
         // Past an edge, reading the last row again costs nothing in an inner loop; a branch would.
         for (at, index) in access.index.iter().enumerate() {
-            let mut position = self.affine(index);
             if let [(Atom::Index(axis), 1)] = index.terms[..]
                 && access.trusted >> at & 1 == 1
                 && f.axes[axis].vector == 1
+                && !f.axes[axis].shifted
                 && f.is_read_only(access.buffer)
                 && access.index.iter().filter(|index| f.slope(index, axis) != Some(0)).count() == 1
                 && guards.iter().any(|less| less.edge_of == Some(axis))
             {
                 guards.retain(|less| less.edge_of != Some(axis));
-                position = position.binary(Binary::Min, self.last_index(f.axes[axis].extent));
+                let last = self.affine(&(Affine::from(f.axes[axis].extent) - 1i64));
+                indices[at] = indices[at].clone().binary(Binary::Min, last);
             }
-            indices.push(position);
         }
         let from = self.pointer_to(access, indices);
         let ty = self.tile_type(from.ty.dtype, &access.axes);
@@ -56,20 +56,13 @@ impl Lower<'_> {
         let (dtype, guards) = (self.f.values[id].dtype, self.guards(access));
         if self.values[id].is_none() {
             let (name, ty) = (self.tile_name(&self.value_name(id)), Type { dtype, vector: true });
-            self.emit(Kind::Declare {
-                name: name.clone(),
-                ty,
-                dims: Vec::new(),
-                storage: Storage::ZeroedRegisters,
-            });
-            self.values[id] = Some(Place { name, ty, shape: Vec::new() });
+            self.values[id] = Some(self.declare(name, ty, &[], Storage::ZeroedRegisters));
         }
         let lanes = self.f.lanes();
         self.repeat("lane", [0.into(), lanes.into()], 1, guards.is_empty(), |this, lane| {
             this.at_lane(lane, |this| {
-                let element = this
-                    .all(&guards)
-                    .select(this.pointer(access).deref(false), Expr::number(0, dtype));
+                let (valid, from) = (this.all(&guards), this.pointer(access));
+                let element = valid.select(from.deref(false), Expr::number(0, dtype));
                 let place = this.value(id);
                 this.emit(Kind::Assign(place, None, element));
             });

@@ -11,20 +11,19 @@ use crate::{
     thread::{Expr, Type},
 };
 
-const WORDS: Type = Type { dtype: DType::I32, vector: true };
-
 /// A sum of `dot4`s of unsigned bytes with one scale.
 struct Sum {
     pairs: Expr,
     scale: Option<ValueId>,
 }
 
-/// Bits that cover every byte of an unsigned operand of `dot4`.
-fn byte_mask(f: &Function, id: ValueId) -> u8 {
+/// Bits that cover every byte of an unsigned operand of `dot4`, looking back `depth` operations.
+fn byte_mask(f: &Function, id: ValueId, depth: usize) -> u8 {
+    let of = |side| depth.checked_sub(1).map_or(u8::MAX, |depth| byte_mask(f, side, depth));
     match f.values[id].op {
         Op::Const(bits) => bits.to_le_bytes().into_iter().fold(0, |all, byte| all | byte),
-        Op::Binary(Binary::And, a, b) => byte_mask(f, a) & byte_mask(f, b),
-        Op::Binary(Binary::Or | Binary::Xor, a, b) => byte_mask(f, a) | byte_mask(f, b),
+        Op::Binary(Binary::And, a, b) => of(a) & of(b),
+        Op::Binary(Binary::Or | Binary::Xor, a, b) => of(a) | of(b),
         _ => u8::MAX,
     }
 }
@@ -48,14 +47,14 @@ impl Lower<'_> {
 
     pub(super) fn short_sum(&mut self, id: ValueId) -> Expr {
         let Sum { pairs, scale } = self.pair_sums(id);
-        Expr::call("widen_pairs", [pairs, self.scale_pairs(scale)], WORDS)
+        Expr::call("widen_pairs", [pairs, self.scale_pairs(scale)], Type::WORDS)
     }
 
     /// The largest that the sum's pairs can be, and the scale of its terms.
     fn short_bound(&self, id: ValueId) -> Option<(usize, Option<ValueId>)> {
         match self.f.values[id].op {
             Op::Dot4(a, _, scale) if self.f.values[a].dtype == DType::U32 => {
-                Some((2 * 127 * usize::from(byte_mask(self.f, a) & 127), scale))
+                Some((2 * 127 * usize::from(byte_mask(self.f, a, 6) & 127), scale))
             }
             Op::Binary(Binary::Add, a, b) if self.plan.inlined[a] && self.plan.inlined[b] => {
                 let ((a, scale), (b, other)) = (self.short_bound(a)?, self.short_bound(b)?);
@@ -69,7 +68,7 @@ impl Lower<'_> {
         match self.f.values[id].op {
             Op::Dot4(a, b, scale) => {
                 let words = [a, b].map(|word| self.value(word).splat_if(true));
-                Sum { pairs: Expr::call("pair_products", words, WORDS), scale }
+                Sum { pairs: Expr::call("pair_products", words, Type::WORDS), scale }
             }
             Op::Binary(_, a, b) => {
                 let (a, b) = (self.pair_sums(a), self.pair_sums(b));
@@ -81,6 +80,6 @@ impl Lower<'_> {
 
     fn scale_pairs(&mut self, scale: Option<ValueId>) -> Expr {
         let scale = scale.map_or(1.into(), |scale| self.value(scale));
-        Expr::call(if scale.ty.vector { "vpairs" } else { "splat_pairs" }, [scale], WORDS)
+        Expr::call(if scale.ty.vector { "vpairs" } else { "splat_pairs" }, [scale], Type::WORDS)
     }
 }

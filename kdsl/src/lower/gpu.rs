@@ -104,11 +104,8 @@ impl Lower<'_> {
     /// Whether a load leaves some of its tile unwritten, which must then start as zero.
     pub(super) fn skips_elements(&self, access: &Access) -> bool {
         let f = self.f;
-        let wide = f.vector_axis(&access.axes).is_some();
-        f.is_cuda()
-            && wide
-            && f.buffers[access.buffer].shared().is_some()
-            && !f.guards(access, None).is_empty()
+        let (wide, shared) = (f.vector_axis(&access.axes), f.buffers[access.buffer].shared());
+        f.is_cuda() && wide.is_some() && shared.is_some() && !f.guards(access, None).is_empty()
     }
 
     pub(super) fn gpu_load(&mut self, id: ValueId, access: &Access) {
@@ -121,10 +118,8 @@ impl Lower<'_> {
             }
             let (to, bytes) = (this.value(id), width * buffer.dtype.size());
             if let Mask::Edges(edges) = mask {
-                this.call(
-                    format!("load_run<{}>", word(bytes)),
-                    [vec![to.address(), from], edges].concat(),
-                );
+                let args = [vec![to.address(), from], edges].concat();
+                this.call(format!("load_run<{}>", word(bytes)), args);
             } else if valid.is_true() || buffer.shared().is_some() {
                 this.when(valid, |this| this.call(format!("copy{bytes}"), [to.address(), from]));
             } else {
@@ -165,12 +160,7 @@ impl Lower<'_> {
             let (name, first) =
                 (self.names.local("out"), self.lane.clone().expect("a run is chosen"));
             let run = Expr::name(&name, dtype);
-            self.emit(Kind::Declare {
-                name,
-                ty: dtype.into(),
-                dims: vec![width],
-                storage: Storage::Registers,
-            });
+            self.declare(name, dtype.into(), &[width], Storage::Registers);
             self.repeat("e", [0.into(), width.into()], 1, true, |this, lane| {
                 let element = this.at_lane(first + lane.clone(), |this| this.value(value));
                 this.emit(Kind::Assign(run.clone().at(lane), None, element));

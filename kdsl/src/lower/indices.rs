@@ -2,8 +2,8 @@
 
 use super::Lower;
 use crate::{
-    DType, Role, Size, Slot,
-    ir::{Access, Affine, Atom, AxisId, Binary, BufferId, CutId, Digit, Home, Less, Stride},
+    DType, Role, Slot,
+    ir::{Access, Affine, Atom, AxisId, Binary, BufferId, CutId, Digit, Home, Less, Stride, WARP},
     thread::{Builtin, Expr, Kind, Node, Parameter, Stmt, Storage, Type},
 };
 
@@ -25,61 +25,54 @@ impl Lower<'_> {
     fn global(
         &mut self,
         key: Global,
-        name: &str,
+        name: impl FnOnce(&Self) -> String,
         ty: DType,
         declare: impl FnOnce(&mut Self, String) -> Kind,
     ) -> Expr {
-        if !self.prologue.iter().any(|global| global.0 == key) {
-            let name = self.names.global(name);
-            let kind = declare(self, name.clone());
-            self.prologue.push((key, name, Stmt { kind, at: None }));
+        if !self.prologue.contains_key(&key) {
+            let name = self.names.global(&name(self));
+            let (expr, kind) = (Expr::name(&name, ty), declare(self, name));
+            self.prologue.insert(key, (expr, Stmt { kind, at: None }));
         }
-        let global =
-            self.prologue.iter().find(|global| global.0 == key).expect("it was just added");
-        Expr::name(&global.1, ty)
+        self.prologue[&key].0.clone()
     }
 
     pub(super) fn param(&mut self, slot: Slot, dtype: DType) -> Expr {
-        let (Slot::Pointer { param } | Slot::Scalar { param }) = slot else {
-            return self.size_param(slot, dtype);
+        let mut name = || match slot {
+            Slot::Pointer { param } | Slot::Scalar { param } => self.tensor_names[param].clone(),
+            Slot::Dim { param, axis } => {
+                self.names.global(&format!("{}_dim{axis}", self.tensor_names[param]))
+            }
+            Slot::Stride { param, axis } => {
+                self.names.global(&format!("{}_stride{axis}", self.tensor_names[param]))
+            }
         };
-        let (name, written) =
-            (self.tensor_names[param].clone(), self.f.params[param].role == Role::Out);
-        let param = self.params.entry(slot).or_insert(Parameter { name, slot, dtype, written });
+        let written =
+            matches!(slot, Slot::Pointer { param } if self.f.params[param].role == Role::Out);
+        let new = || Parameter { name: name(), slot, dtype, written };
+        let param = self.params.entry(slot).or_insert_with(new);
         Expr::name(&param.name, param.dtype)
     }
 
-    fn size_param(&mut self, slot: Slot, dtype: DType) -> Expr {
-        let wanted = match slot {
-            Slot::Dim { param, axis } => format!("{}_dim{axis}", self.tensor_names[param]),
-            Slot::Stride { param, axis } => format!("{}_stride{axis}", self.tensor_names[param]),
-            _ => unreachable!("pointers and scalars have the user's names"),
-        };
-        let new = || Parameter { name: self.names.global(&wanted), slot, dtype, written: false };
-        Expr::name(&self.params.entry(slot).or_insert_with(new).name, dtype)
+    fn digit_name(&self, digit: Digit) -> String {
+        let named = self.f.digit_names.iter().find(|named| named.0 == digit);
+        let over = self.f.axes.iter().filter(|(_, axis)| axis.digits == [digit]);
+        let serves = over.filter_map(|(_, axis)| axis.name).next();
+        match (named, digit.stride, digit.size) {
+            (Some(named), ..) => named.1.into(),
+            (_, 1, size) if size == self.f.threads => "thread".into(),
+            (_, 1, WARP) => "warp_lane".into(),
+            (_, WARP, _) if serves.is_none_or(|axis| axis == "part") => "warp".into(),
+            _ => serves.map_or("replica".into(), |axis| format!("{axis}_thread")),
+        }
     }
 
     pub(super) fn digit(&mut self, digit: Digit) -> Expr {
-        let named = self.f.digit_names.iter().find(|named| named.0 == digit);
-        let serves = self
-            .f
-            .axes
-            .iter()
-            .filter(|(_, axis)| axis.digits == [digit])
-            .find_map(|(_, axis)| axis.name);
-        let name = match (named, digit.stride, digit.size) {
-            (Some(named), ..) => named.1.into(),
-            (_, 1, size) if size == self.f.threads => "thread".into(),
-            (_, 1, 32) => "warp_lane".into(),
-            (_, 32, _) if serves.is_none_or(|axis| axis == "part") => "warp".into(),
-            _ => serves.map_or("replica".into(), |axis| format!("{axis}_thread")),
-        };
-        self.global(Global::Digit(std::cmp::Reverse(digit)), &name, DType::I32, |this, name| {
+        let name = |this: &Self| this.digit_name(digit);
+        self.global(Global::Digit(std::cmp::Reverse(digit)), name, DType::I32, |this, name| {
             let above = Expr::new(Node::Builtin(Builtin::Thread), DType::I32) / digit.stride;
-            Kind::Let(
-                name,
-                if digit.reach() == this.f.threads { above } else { above % digit.size },
-            )
+            let is_top = digit.reach() == this.f.threads;
+            Kind::Let(name, if is_top { above } else { above % digit.size })
         })
     }
 
@@ -88,33 +81,41 @@ impl Lower<'_> {
     }
 
     fn rank(&mut self) -> Expr {
-        self.global(Global::Rank, "rank", DType::I32, |this, name| {
-            Kind::Let(name, this.block_index() % this.f.cluster)
-        })
+        self.global(
+            Global::Rank,
+            |_| "rank".into(),
+            DType::I32,
+            |this, name| Kind::Let(name, this.block_index() % this.f.cluster),
+        )
     }
 
     /// The grid is a number in mixed radix: the cuts in order, then the rank in the cluster.
     fn origin(&mut self, id: CutId) -> Expr {
         let (f, (cut, name)) = (self.f, self.f.grid[id]);
         let name = format!("{}0", name.unwrap_or("block"));
-        self.global(Global::Origin(id), &name, self.index_type(), |this, name| {
-            let mut count =
-                |cut: crate::Cut| (this.affine(&cut.extent.into()) + (cut.piece - 1)) / cut.piece;
-            let counts: Vec<_> = f.grid.iter().map(|(other, cut)| (other, count(cut.0))).collect();
-            let own = count(cut);
-            let later = counts.iter().filter(|other| other.0 > id).map(|other| other.1.clone());
-            let number =
-                this.block_index() / later.fold(f.cluster.into(), |all: Expr, count| all * count);
-            let first = counts.iter().all(|other| other.0 >= id || other.1.as_int() == Some(1));
-            Kind::Let(name, if first { number } else { number % own } * cut.piece)
-        })
+        self.global(
+            Global::Origin(id),
+            |_| name,
+            self.index_type(),
+            |this, name| {
+                let mut count = |cut: crate::Cut| {
+                    (this.affine(&cut.extent.into()) + (cut.piece - 1)) / cut.piece
+                };
+                let counts: Vec<_> =
+                    f.grid.iter().map(|(other, cut)| (other, count(cut.0))).collect();
+                let own = count(cut);
+                let later = counts.iter().filter(|other| other.0 > id).map(|other| other.1.clone());
+                let number = this.block_index()
+                    / later.fold(f.cluster.into(), |all: Expr, count| all * count);
+                let first = counts.iter().all(|other| other.0 >= id || other.1.as_int() == Some(1));
+                Kind::Let(name, if first { number } else { number % own } * cut.piece)
+            },
+        )
     }
 
     pub(super) fn register(&self, axis: AxisId) -> Expr {
-        self.registers
-            .iter()
-            .rfind(|bound| bound.0 == axis)
-            .map_or(0.into(), |bound| bound.1.clone())
+        let bound = self.registers.iter().rfind(|bound| bound.0 == axis);
+        bound.map_or(0.into(), |bound| bound.1.clone())
     }
 
     /// The element's position in its piece; for a whole vector, its first lane's.
@@ -138,19 +139,25 @@ impl Lower<'_> {
 
     /// The value at the current element; for a whole vector, at its first lane.
     pub(super) fn affine(&mut self, affine: &Affine) -> Expr {
+        self.sum(affine, false)
+    }
+
+    /// The same, with every step in 64 bits if `wide`.
+    pub(super) fn sum(&mut self, affine: &Affine, wide: bool) -> Expr {
         let affine = self.shortened(self.f.localize(affine));
-        let (added, subtracted): (Vec<_>, Vec<_>) =
+        let (added, subtracted): (Vec<_>, Vec<(Atom, i64)>) =
             affine.terms.iter().partition(|term| term.1 > 0);
         // A constant leads only where nothing else can: `4095 - k0`, but `k0 - 4095`.
         let (lead, trail) =
             if added.is_empty() { (affine.constant, 0) } else { (0, affine.constant) };
-        let sum = added.iter().chain(&subtracted).fold(
-            Expr::int(lead),
-            |sum, &(atom, coefficient): &(Atom, i64)| {
-                let term = self.atom(atom) * Expr::int(coefficient.wrapping_abs());
-                if coefficient > 0 { sum + term } else { sum - term }
-            },
-        );
+        let mut sum = Expr::int(lead);
+        for (atom, by) in added.into_iter().chain(subtracted) {
+            let atom = self.atom(atom);
+            let widens = wide && atom.as_int().is_none() && (by != 1 || sum.ty.dtype != DType::I64);
+            let term =
+                if widens { atom.cast(DType::I64) } else { atom } * Expr::int(by.wrapping_abs());
+            sum = if by > 0 { sum + term } else { sum - term };
+        }
         sum + Expr::int(trail)
     }
 
@@ -203,26 +210,22 @@ impl Lower<'_> {
         let scalar = affine.substitute(|atom| {
             (by_lane(atom) && matches!(atom, Atom::Value(_))).then(Affine::default)
         });
-        let first = self.affine(&scalar).cast(DType::I32);
-        affine.terms.iter().filter(|term| by_lane(term.0)).fold(
-            first,
-            |sum, &(atom, coefficient)| {
-                let lanes = match atom {
-                    Atom::Value(value) => self.value(value),
-                    _ => Expr::new(
-                        Node::Builtin(Builtin::Lanes),
-                        Type { dtype: DType::I32, vector: true },
-                    ),
-                };
-                sum + lanes * Expr::int(coefficient)
-            },
-        )
+        let mut sum = self.affine(&scalar).cast(DType::I32);
+        for &(atom, coefficient) in affine.terms.iter().filter(|term| by_lane(term.0)) {
+            let lanes = match atom {
+                Atom::Value(value) => self.value(value),
+                _ => Expr::new(Node::Builtin(Builtin::Lanes), Type::WORDS),
+            };
+            sum = sum + lanes * Expr::int(coefficient);
+        }
+        sum
     }
 
     pub(super) fn less(&mut self, less: &Less) -> Expr {
-        let by_lane = !self.f.is_cuda() && self.lane.is_none();
-        let side = |this: &mut Self, side| {
-            if by_lane { this.affine_lanes(side) } else { this.affine(side) }
+        let by_lane = !self.f.is_cuda() && self.lane.is_none() && less.edge_of.is_some();
+        let side = |this: &mut Self, side| match by_lane {
+            true => this.affine_lanes(side),
+            false => this.sum(side, this.overflows(side, less.edge_of.is_some())),
         };
         let (low, high) = (side(self, &less.low), side(self, &less.high));
         if low.as_int() == Some(-1) {
@@ -242,20 +245,14 @@ impl Lower<'_> {
         let f = self.f;
         let idle = f.idle_digits(axes).expect("the builder saw that the digits fit");
         let mut positions: Vec<_> = idle.into_iter().rev().map(|digit| self.digit(digit)).collect();
-        if in_cluster
-            && f.cluster > 1
-            && !self.in_last_block
-            && !axes.iter().any(|&id| f.axes[id].cluster)
-        {
-            positions.push(self.rank());
-        }
-        positions
-            .into_iter()
-            .fold(Expr::truth(), |all, at| all.and(at.binary(Binary::Eq, 0.into())))
+        let shared_out = self.in_last_block || axes.iter().any(|&id| f.axes[id].cluster);
+        positions.extend((in_cluster && f.cluster > 1 && !shared_out).then(|| self.rank()));
+        let firsts = positions.into_iter().map(|at| at.binary(Binary::Eq, 0.into()));
+        firsts.fold(Expr::truth(), Expr::and)
     }
 
     pub(super) fn pointer(&mut self, access: &Access) -> Expr {
-        let indices = access.index.iter().map(|index| self.affine(index)).collect();
+        let indices = self.indices(access);
         self.pointer_to(access, indices)
     }
 
@@ -267,19 +264,16 @@ impl Lower<'_> {
         let mut offset = Expr::int(0);
         for (axis, (index, stride)) in indices.into_iter().zip(&buffer.strides).enumerate() {
             let widens = (buffer.wide || !self.f.is_cuda()) && index.as_int().is_none();
-            offset = offset
-                + match (*stride, &buffer.home) {
-                    (Stride::Static(stride @ 2..), _) if widens => index.cast(DType::I64) * stride,
-                    (Stride::Static(stride), _) => index * stride,
-                    (Stride::Dynamic { scale, .. }, &Home::Param(param)) => {
-                        index
-                            * (self.param(Slot::Stride { param, axis }, DType::I64) * scale.0
-                                / scale.1)
-                    }
-                    (Stride::Dynamic { .. }, Home::Shared(_)) => {
-                        unreachable!("shared memory is static")
-                    }
-                };
+            let term = match (*stride, &buffer.home) {
+                (Stride::Static(stride @ 2..), _) if widens => index.cast(DType::I64) * stride,
+                (Stride::Static(stride), _) => index * stride,
+                (Stride::Dynamic { scale, .. }, &Home::Param(param)) => {
+                    let stride = self.param(Slot::Stride { param, axis }, DType::I64);
+                    index * (stride * scale.0 / scale.1)
+                }
+                (Stride::Dynamic { .. }, _) => unreachable!("shared memory is static"),
+            };
+            offset = offset + term;
         }
         if let Some(((shift, mask), column)) = swizzle.zip(column) {
             offset = Expr::call(format!("swizzle<{shift}, {mask}>"), [offset, column], DType::I32);
@@ -313,16 +307,16 @@ impl Lower<'_> {
                 let taken = self.tensor_names.iter().any(|tensor| tensor == name);
                 let name = if taken { format!("{name}_shared") } else { name.into() };
                 let len = shared.place.len() / buffer.dtype.size();
-                self.global(Global::Shared(id), &name, buffer.dtype, |_, name| {
-                    let storage = Storage::Shared(shared.place.start);
-                    Kind::Declare { name, ty: buffer.dtype.into(), dims: vec![len], storage }
-                })
+                self.global(
+                    Global::Shared(id),
+                    |_| name,
+                    buffer.dtype,
+                    |_, name| {
+                        let storage = Storage::Shared(shared.place.start);
+                        Kind::Declare { name, ty: buffer.dtype.into(), dims: vec![len], storage }
+                    },
+                )
             }
         }
-    }
-
-    /// The last valid index of an axis's whole dimension.
-    pub(super) fn last_index(&mut self, extent: Size) -> Expr {
-        self.affine(&(Affine::from(extent) - 1i64))
     }
 }

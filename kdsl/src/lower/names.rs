@@ -56,11 +56,8 @@ impl Names {
 /// Lower-case ASCII with no leading underscore, which no macro of a C compiler is.
 pub fn identifier(name: &str) -> String {
     let letter = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
-    let name: String = name.trim_start_matches("r#").chars().map(letter).collect();
+    let name: String = name.chars().map(letter).collect();
     let name = name.trim_start_matches('_');
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) {
-        name.into()
-    } else {
-        format!("t{name}")
-    }
+    let has_letter = name.starts_with(|c: char| c.is_ascii_alphabetic());
+    if has_letter { name.into() } else { format!("t{name}") }
 }

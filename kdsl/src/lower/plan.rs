@@ -15,6 +15,9 @@ const MAX_FUSED: usize = 256;
 
 pub struct Plan {
     pub inlined: Arena<ValueId, bool>,
+    pub hidden: Arena<ValueId, bool>,
+    /// The tiles that are operand B of an `mma`.
+    pub operand_b: Arena<ValueId, bool>,
     /// The statements that a stored tile is read in.
     readers: Arena<ValueId, Vec<*const Stmt>>,
 }
@@ -52,7 +55,7 @@ pub fn shape(f: &Function, axes: &[AxisId]) -> Vec<AxisId> {
 }
 
 /// The axes that a statement's own code loops over.
-pub fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
+fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
     let mut axes = match kind {
         Kind::Def(value) | Kind::Print(_, value) => f.values[*value].axes.clone(),
         Kind::Store(access, _) | Kind::Prefetch(access) => access.axes.clone(),
@@ -68,7 +71,7 @@ pub fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
     shape(f, &axes)
 }
 
-pub fn same_axes(a: &[AxisId], b: &[AxisId]) -> bool {
+fn same_axes(a: &[AxisId], b: &[AxisId]) -> bool {
     a.len() == b.len() && a.iter().all(|axis| b.contains(axis))
 }
 
@@ -106,6 +109,7 @@ impl Planner<'_> {
             }
             _ => None,
         };
+        let linear = |side: ValueId| matches!(f.values[side].op, Op::Affine(_));
         match &value.op {
             Op::Const(_) | Op::Affine(_) | Op::Scalar(_) | Op::Valid(_) => true,
             Op::Get(var) => {
@@ -133,11 +137,7 @@ impl Planner<'_> {
                     && !between.any(|write| f.may_alias(write.1, access.buffer))
             }
             Op::Cast(_) | Op::Bitcast(_) => only_use.is_some(),
-            Op::Binary(_, a, b)
-                if [a, b].iter().all(|&&side| matches!(f.values[side].op, Op::Affine(_))) =>
-            {
-                only_use.is_some()
-            }
+            Op::Binary(_, a, b) if linear(*a) && linear(*b) => only_use.is_some(),
             _ => {
                 only_use.is_some_and(|user| same_axes(&shape(f, &value.axes), &nest_shape(f, user)))
             }
@@ -153,17 +153,21 @@ impl Plan {
         flatten(&f.body, None, &mut planner.all);
         for (at, Position { stmt, .. }) in planner.all.iter().enumerate() {
             stmt.kind.target().into_iter().for_each(|var| planner.var_writes[var].push(at));
-            planner
-                .syncs
-                .extend(matches!(stmt.kind, Kind::Sync(_) | Kind::LastBlock { .. }).then_some(at));
+            let syncs = matches!(stmt.kind, Kind::Sync(_) | Kind::LastBlock { .. });
+            planner.syncs.extend(syncs.then_some(at));
             let written = f.accesses(&stmt.kind).into_iter().filter(|access| access.1);
             planner.buffer_writes.extend(written.map(|access| (at, access.0.buffer)));
         }
-        let mut plan = Self { inlined: f.values.table(false), readers: f.values.table(Vec::new()) };
+        let (inlined, operand_b) = (f.values.table(false), f.values.table(false));
+        let (hidden, readers) = (super::overflow::hidden(f), f.values.table(Vec::new()));
+        let mut plan = Self { inlined, hidden, operand_b, readers };
         let mut uses = f.values.table(Vec::<Use>::new());
         // Backwards, so that a tile's uses are known, wherever they end up, before it is reached.
         for (at, Position { stmt, .. }) in planner.all.iter().enumerate().rev() {
             let mut users = vec![Use { at, read: Read::Operand, depth: 0 }];
+            if let Kind::Mma { b, .. } = stmt.kind {
+                plan.operand_b[b] = true;
+            }
             if let Kind::Def(id) = stmt.kind {
                 let own = std::mem::take(&mut uses[id]);
                 plan.inlined[id] = planner.inlines(at, id, &own);
@@ -173,11 +177,8 @@ impl Plan {
                 }
             }
             for (value, read) in f.reads(&stmt.kind) {
-                uses[value].extend(users.iter().map(|user| Use {
-                    at: user.at,
-                    read,
-                    depth: user.depth + 1,
-                }));
+                let deeper = |user: &Use| Use { read, depth: user.depth + 1, ..*user };
+                uses[value].extend(users.iter().map(deeper));
             }
         }
         plan

@@ -2,6 +2,7 @@
 
 use super::Lower;
 use crate::{
+    DType,
     ir::{AxisId, Binary, Function, Less},
     thread::Expr,
 };
@@ -43,7 +44,9 @@ impl Lower<'_> {
                     continue;
                 }
             };
-            let room = self.affine(&room);
+            let wide = self.overflows(&room, less.edge_of.is_some());
+            let room = self.sum(&room, wide);
+            let room = if wide { Expr::call("saturated", [room], DType::I32) } else { room };
             *bound = bound.take().into_iter().chain([room]).reduce(|a, b| a.binary(Binary::Min, b));
         }
         edges

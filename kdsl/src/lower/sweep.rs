@@ -98,10 +98,9 @@ impl<'a> Lower<'a> {
 
     /// Puts a zero in the variable's place, and gives that place.
     fn begin_subtotal(&mut self, var: VarId) -> Option<Place> {
-        let (name, ty, storage) =
-            (self.names.local("subtotal"), self.var(var).ty, Storage::ZeroedRegisters);
-        self.emit(Kind::Declare { name: name.clone(), ty, dims: Vec::new(), storage });
-        self.vars[var].replace(Place { name, ty, shape: Vec::new() })
+        let name = self.names.local("subtotal");
+        let subtotal = self.declare(name, self.var(var).ty, &[], Storage::ZeroedRegisters);
+        self.vars[var].replace(subtotal)
     }
 
     /// Those of `conditions` that the open loops leave in doubt.

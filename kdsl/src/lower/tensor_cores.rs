@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::Lower;
 use crate::{
-    ir::{self, Access, AxisId, Digit, Matrices, ValueId, VarId, WARP, walk},
+    ir::{self, Access, AxisId, Digit, Matrices, ValueId, VarId, WARP},
     thread::Expr,
 };
 
@@ -34,13 +34,8 @@ impl Lower<'_> {
         step: usize,
         lower: impl FnOnce(&mut Self, Expr),
     ) {
-        self.repeat(
-            self.f.axes[axis].name.unwrap_or("i"),
-            [0.into(), len.into()],
-            step,
-            true,
-            lower,
-        );
+        let name = self.f.axes[axis].name.unwrap_or("i");
+        self.repeat(name, [0.into(), len.into()], step, true, lower);
     }
 
     pub(super) fn mma(&mut self, var: VarId, [a, b]: [ValueId; 2], [m, n, column, k]: [AxisId; 4]) {
@@ -55,19 +50,16 @@ impl Lower<'_> {
             });
             let mut args = Vec::new();
             for row in &rows {
-                args.push(
-                    this.fragment(&[row.clone(), (n, col.clone())], 0.into(), |this| this.var(var)),
-                );
+                let registers = [row.clone(), (n, col.clone())];
+                args.push(this.fragment(&registers, 0.into(), |this| this.var(var)));
             }
             for ((register, lane), row) in along_k.iter().cartesian_product(&rows) {
-                args.push(this.fragment(&[row.clone(), register.clone()], lane.clone(), |this| {
-                    this.value(a)
-                }));
+                let registers = [row.clone(), register.clone()];
+                args.push(this.fragment(&registers, lane.clone(), |this| this.value(a)));
             }
             for (register, lane) in along_k {
-                args.push(
-                    this.fragment(&[(column, col.clone()), register], lane, |this| this.value(b)),
-                );
+                let registers = [(column, col.clone()), register];
+                args.push(this.fragment(&registers, lane, |this| this.value(b)));
             }
             this.call(format!("mma_{}", f.values[a].dtype), args);
         };
@@ -86,11 +78,7 @@ impl Lower<'_> {
     pub(super) fn load_matrices(&mut self, id: ValueId, access: &Access, matrices: Matrices) {
         let (f, Matrices { row, column, across }) = (self.f, matrices);
         // The registers come out in the order that `mma` wants them side by side.
-        let mut operand_b = false;
-        walk(&f.body, &mut |stmt| {
-            operand_b |= matches!(stmt.kind, ir::Kind::Mma { b, .. } if b == id)
-        });
-        let [fast, slow] = if operand_b { [column, row] } else { [row, column] };
+        let [fast, slow] = if self.plan.operand_b[id] { [column, row] } else { [row, column] };
         let group = |axis: AxisId, most: usize| {
             ir::gcd(f.axes[axis].registers() as u64, most as u64) as usize
         };

@@ -8,46 +8,6 @@ use crate::{
 };
 
 impl Lower<'_> {
-    /// `let x = x.load(..)` is natural in Rust, but in C the pointer has the name.
-    pub(super) fn tile_name(&mut self, name: &str) -> String {
-        let taken = self.tensor_names.iter().any(|tensor| tensor == name);
-        self.names.local(&if taken { format!("{name}_tile") } else { name.into() })
-    }
-
-    pub(super) fn value_name(&self, id: ValueId) -> String {
-        let (f, value) = (self.f, &self.f.values[id]);
-        match (value.name, &value.op) {
-            (Some(name), _) => name.into(),
-            (_, Op::Load(access)) => {
-                format!("{}_in", f.buffers[access.buffer].name.unwrap_or("staged"))
-            }
-            (_, Op::Get(var)) => format!("old_{}", f.vars[*var].name.unwrap_or("acc")),
-            (_, Op::Cast(from)) => {
-                format!("{}_{}", f.values[*from].name.unwrap_or("t"), value.dtype)
-            }
-            _ => "t".into(),
-        }
-    }
-
-    /// The current element of a place; on a CPU, its whole vector unless a lane is chosen.
-    pub(super) fn element_of(&self, place: &Place) -> Expr {
-        let mut element = Expr::name(&place.name, place.ty);
-        for &axis in place.shape.iter().filter(|&&axis| self.f.axes[axis].registers() > 1) {
-            element = element.at(self.register(axis));
-        }
-        match &self.lane {
-            Some(lane) if place.ty.vector => element.lane(lane.clone()),
-            Some(lane) if self.f.is_cuda() && self.vector_len(&place.shape) > 1 => {
-                element.at(lane.clone())
-            }
-            _ => element,
-        }
-    }
-
-    pub(super) fn var(&self, var: VarId) -> Expr {
-        self.element_of(self.vars[var].as_ref().expect("a variable is declared before its uses"))
-    }
-
     pub(super) fn value(&mut self, id: ValueId) -> Expr {
         match &self.values[id] {
             Some(place) => self.element_of(place),
@@ -120,12 +80,8 @@ impl Lower<'_> {
                 self.value(a).select(Expr::number(1, dtype), Expr::number(0, dtype))
             }
             Op::Cast(a) if self.is_loaded_in_pairs(a) => {
-                let element = self.value(a);
-                Expr::call(
-                    "bf16_at",
-                    element.node.children().into_iter().cloned().collect::<Vec<_>>(),
-                    dtype,
-                )
+                let place: Vec<_> = self.value(a).node.children().into_iter().cloned().collect();
+                Expr::call("bf16_at", place, dtype)
             }
             Op::Cast(a) => self.value(a).cast(dtype),
             Op::Bitcast(a) => Expr::new(Node::Bitcast(self.value(a)), ty),
@@ -141,6 +97,8 @@ impl Lower<'_> {
             }
             Op::Reduce { .. } | Op::Dot { .. } => unreachable!("the passes expand these"),
         };
+        let result =
+            if self.plan.hidden[id] { Expr::call("wrapped", [result], ty) } else { result };
         result.splat_if(ty.vector)
     }
 }

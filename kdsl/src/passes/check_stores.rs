@@ -1,4 +1,5 @@
-//! Refuses a store that two blocks would both make. Only the finished trace has all the cuts.
+//! Refuses a store that two blocks would both make, and code that only some blocks of a cluster
+//! would run. Only the finished trace has all the cuts, and the cluster.
 
 use crate::{
     Error, Size,
@@ -54,6 +55,11 @@ fn check(f: &Function, body: &[Stmt], running: Cuts, finished: Cuts) -> Result<(
                 }
                 require_no_cluster(f, body)?;
                 check(f, body, running & !cuts, *cuts)?;
+            }
+            Kind::IfLess(..) if f.cluster > 1 => {
+                return fail(
+                    "a cluster's blocks wait for each other, so use `select`, not `when`".into(),
+                );
             }
             kind => kind.body().map_or(Ok(()), |body| check(f, body, running, finished))?,
         }

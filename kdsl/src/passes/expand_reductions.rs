@@ -7,7 +7,7 @@ use super::{accumulator, count_reads, define_as, rebuild};
 use crate::{
     DType, Size,
     build::{Builder, Operand, Result},
-    ir::{AxisId, Binary, Digit, Function, Kind, Op, Unary, ValueId, VarId},
+    ir::{AxisId, Binary, Digit, Function, Kind, Op, Unary, ValueId, Var, VarId},
 };
 
 pub fn run(f: Function) -> Result<Function> {
@@ -19,12 +19,8 @@ pub fn run(f: Function) -> Result<Function> {
         };
         let terms = mask(b, value, &over, identity(op, b.dtype(value)))?;
         let result = b.f.values[id].axes.clone();
-        let kept = b.f.values[value]
-            .axes
-            .iter()
-            .copied()
-            .filter(|axis| !over.contains(axis))
-            .collect_vec();
+        let mut kept = b.f.values[value].axes.clone();
+        kept.retain(|axis| !over.contains(axis));
         let rests: Vec<_> = over.iter().map(|&axis| b.rest(axis)).try_collect()?;
         let local = kept.iter().all(|axis| result.contains(axis))
             && kept.len() == result.len()
@@ -111,14 +107,20 @@ fn is_zero_where_invalid(f: &Function, value: ValueId, axis: AxisId) -> bool {
 
 /// A new variable over `axes` into which each thread has combined all that it holds of `terms`.
 fn fold(b: &mut Builder, op: Binary, terms: ValueId, axes: &[AxisId]) -> Result<VarId> {
-    let start = b.tile(identity(op, b.dtype(terms)), Some(b.dtype(terms)))?;
-    let var = b.declare(axes, start.into())?;
-    b.f.vars[var].name = Some(match op {
+    let name = match op {
         Binary::Max => "most",
         Binary::Min => "least",
         _ => "sum",
-    });
-    b.push(Kind::Update { var, op: Some(op), value: terms });
+    };
+    let (dtype, axes) = (b.dtype(terms), b.var_axes(axes)?);
+    // No compiler may drop the addition in `0 + x`. A maximum keeps its start, which hides a NaN.
+    let single = op == Binary::Add && !b.f.loses_elements(terms, &axes);
+    let start = if single { terms } else { b.tile(identity(op, dtype), Some(dtype))? };
+    let var = b.f.vars.push(Var { name: Some(name), dtype, axes });
+    b.push(Kind::Declare(var, start));
+    if !single {
+        b.push(Kind::Update { var, op: Some(op), value: terms });
+    }
     Ok(var)
 }
 
@@ -137,9 +139,8 @@ impl Reduction {
         let lanes = b.f.vector_axis(&self.rests);
         let digits =
             self.rests.iter().flat_map(|&rest| b.f.axes[rest].digits.clone()).collect_vec();
-        let mut parts = Vec::new();
-        for high in digits.iter().map(|digit| digit.split_at_warp().1).filter(|high| high.size > 1)
-        {
+        let (mut parts, high) = (Vec::new(), digits.iter().map(|digit| digit.split_at_warp().1));
+        for high in high.filter(|high| high.size > 1) {
             let part = b.axis(Size::Static(high.size))?;
             b.f.axes[part].name = Some("part");
             parts.push(b.over(part, high)?);
@@ -148,11 +149,7 @@ impl Reduction {
         let mut var = fold(b, op, terms, &held)?;
         let low = digits.iter().map(|digit| digit.split_at_warp().0).filter(|low| low.size > 1);
         let join = |a: Digit, b: Digit| {
-            if a.reach() == b.stride {
-                Ok(Digit { size: a.size * b.size, ..a })
-            } else {
-                Err((a, b))
-            }
+            (a.reach() == b.stride).then_some(Digit { size: a.size * b.size, ..a }).ok_or((a, b))
         };
         for digit in low.sorted().coalesce(join) {
             b.push(Kind::Shuffle { var, op, digit });

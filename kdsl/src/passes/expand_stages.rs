@@ -14,22 +14,18 @@ use super::rebuild;
 use crate::{
     Error,
     build::{Builder, Result},
-    ir::{Access, Affine, Atom, Function, Kind, Loop, LoopId, Stmt, Sync},
+    ir::{Access, Affine, Atom, AxisId, Function, Kind, Loop, LoopId, Stmt, Sync},
 };
 
 pub fn run(f: Function) -> Result<Function> {
     rebuild(f, |b, kind, _| {
         match kind {
-            Kind::Copy { to, from } if !is_pipelined(&b.f, &to) => copy(b, to, from)?,
+            Kind::Copy { to, from } if !b.f.buffers[to.buffer].is_pipelined() => copy(b, to, from)?,
             Kind::Loop(id, body) if b.f.loops[id].stages > 1 => pipeline(b, id, body)?,
             kind => b.push(kind),
         }
         Ok(false)
     })
-}
-
-fn is_pipelined(f: &Function, to: &Access) -> bool {
-    f.buffers[to.buffer].shared().is_some_and(|shared| shared.slots > 1)
 }
 
 fn copy(b: &mut Builder, to: Access, from: Access) -> Result<()> {
@@ -47,7 +43,7 @@ fn copy(b: &mut Builder, to: Access, from: Access) -> Result<()> {
 }
 
 fn pipeline(b: &mut Builder, id: LoopId, body: Vec<Stmt>) -> Result<()> {
-    let ahead = |stmt: &Stmt| matches!(&stmt.kind, Kind::Copy { to, .. } if is_pipelined(&b.f, to));
+    let ahead = |stmt: &Stmt| matches!(&stmt.kind, Kind::Copy { to, .. } if b.f.buffers[to.buffer].is_pipelined());
     let (copies, rest): (Vec<_>, Vec<_>) = body.into_iter().partition(ahead);
     if copies.is_empty() {
         b.push(Kind::Loop(id, rest));
@@ -56,13 +52,13 @@ fn pipeline(b: &mut Builder, id: LoopId, body: Vec<Stmt>) -> Result<()> {
     copies.iter().try_for_each(|copy| require_predictable(&b.f, copy, &rest))?;
     let (at, Loop { step, stages, name, .. }) = (b.at, b.f.loops[id].clone());
     let lead = (stages - 1) * step;
-    let first = b.f.loops.push(Loop { name, len: lead.into(), step, stages: 1 });
-    let prologue = b.nested(|b| prefetch(b, id, &copies, Atom::Step(first).into()))?;
+    let first = b.f.loops.push(Loop { name, len: lead.into(), step, stages: 1, ragged: false });
+    let prologue = b.nested(|b| start_copies(b, id, &copies, Atom::Step(first).into()))?;
     b.push(Kind::Loop(first, prologue));
     let mut body = b.nested(|b| {
         b.push(Kind::Sync(Sync::AwaitGroups(stages - 2)));
         b.push(Kind::Sync(Sync::Block));
-        prefetch(b, id, &copies, Affine::from(Atom::Step(id)) + lead)
+        start_copies(b, id, &copies, Affine::from(Atom::Step(id)) + lead)
     })?;
     body.extend(rest);
     b.at = at;
@@ -84,7 +80,7 @@ fn require_predictable(f: &Function, copy: &Stmt, body: &[Stmt]) -> Result<()> {
 }
 
 /// Starts the copies of the trip that begins at `step`, if there is such a trip, as one group.
-fn prefetch(b: &mut Builder, id: LoopId, copies: &[Stmt], step: Affine) -> Result<()> {
+fn start_copies(b: &mut Builder, id: LoopId, copies: &[Stmt], step: Affine) -> Result<()> {
     let moved =
         |affine: &Affine| affine.substitute(|atom| (atom == Atom::Step(id)).then(|| step.clone()));
     let at = b.at;
@@ -111,7 +107,7 @@ fn prefetch(b: &mut Builder, id: LoopId, copies: &[Stmt], step: Affine) -> Resul
     Ok(())
 }
 
-fn rename(access: &mut Access, old: crate::ir::AxisId, new: crate::ir::AxisId) {
+fn rename(access: &mut Access, old: AxisId, new: AxisId) {
     for index in &mut access.index {
         *index = index.substitute(|atom| match atom {
             Atom::Index(axis) if axis == old => Some(Atom::Index(new).into()),

@@ -2,7 +2,7 @@
 //! before its first access to anything but weights.
 
 use crate::{
-    Role,
+    Location, Role,
     build::Result,
     ir::{Access, Affine, Atom, Function, Home, Kind, Stmt, Sync, walk},
 };
@@ -33,22 +33,20 @@ pub fn run(mut f: Function) -> Result<Function> {
     let mut unordered = Unordered::default();
     Placer { f: &f, whole_cluster: f.cluster > 1 }.block(&mut body, &mut unordered);
     // A block's shared memory must outlive its peers' reads.
-    if let Some(last) =
-        body.last().filter(|_| unordered.in_cluster.iter().any(|t| t.access.peer.is_some()))
+    let read_by_peers = unordered.in_cluster.iter().any(|touch| touch.access.peer.is_some());
+    body.extend(body.last().filter(|_| read_by_peers).map(|last| sync(Sync::Cluster, last.at)));
+    let waits = |stmt: &Stmt| touches(&f, stmt).iter().any(|touch| must_wait(&f, touch));
+    if f.options.dependent
+        && let Some(first) = body.iter().position(waits)
     {
-        body.push(Stmt { kind: Kind::Sync(Sync::Cluster), at: last.at });
-    }
-    if f.options.dependent {
-        let first = body.iter().position(|stmt| touches(&f, stmt).iter().any(|t| must_wait(&f, t)));
-        if let Some(first) = first {
-            body.insert(
-                first,
-                Stmt { kind: Kind::Sync(Sync::AwaitPredecessor), at: body[first].at },
-            );
-        }
+        body.insert(first, sync(Sync::AwaitPredecessor, body[first].at));
     }
     f.body = body;
     Ok(f)
+}
+
+fn sync(sync: Sync, at: Location) -> Stmt {
+    Stmt { kind: Kind::Sync(sync), at }
 }
 
 fn must_wait(f: &Function, touch: &Touch) -> bool {
@@ -58,7 +56,7 @@ fn must_wait(f: &Function, touch: &Touch) -> bool {
 fn own_touches(f: &Function, kind: &Kind) -> Vec<Touch> {
     let copies = matches!(kind, Kind::Copy { .. });
     let touch = |(access, writes): (&Access, bool)| {
-        let pipelined = f.buffers[access.buffer].shared().is_some_and(|shared| shared.slots > 1);
+        let pipelined = f.buffers[access.buffer].is_pipelined();
         Touch { access: access.clone(), writes, in_flight: copies && writes && !pipelined }
     };
     f.accesses(kind).into_iter().map(touch).collect()
@@ -84,9 +82,7 @@ impl Placer<'_> {
                 // Arriving at the counter orders the cluster's stores, and is a barrier itself.
                 let shared = |touch: &Touch| self.f.buffers[touch.access.buffer].shared().is_some();
                 let waits = unordered.in_block.iter().any(|touch| touch.in_flight);
-                body.extend(
-                    waits.then_some(Stmt { kind: Kind::Sync(Sync::AwaitCopies), at: stmt.at }),
-                );
+                body.extend(waits.then_some(sync(Sync::AwaitCopies, stmt.at)));
                 unordered.in_block.clear();
                 unordered.in_cluster.retain(shared);
             }
@@ -128,7 +124,7 @@ impl Placer<'_> {
         self,
         next: &[Touch],
         next_trip: bool,
-        at: crate::Location,
+        at: Location,
         body: &mut Vec<Stmt>,
         unordered: &mut Unordered,
     ) {
@@ -145,9 +141,9 @@ impl Placer<'_> {
                 return;
             };
         let waits = unordered.in_block.iter().any(|touch| touch.in_flight);
-        for sync in waits.then_some(Sync::AwaitCopies).into_iter().chain([barrier]) {
-            unordered.pass(self.f, &Kind::Sync(sync));
-            body.push(Stmt { kind: Kind::Sync(sync), at });
+        for step in waits.then_some(Sync::AwaitCopies).into_iter().chain([barrier]) {
+            unordered.pass(self.f, &Kind::Sync(step));
+            body.push(sync(step, at));
         }
     }
 
@@ -175,7 +171,7 @@ impl Placer<'_> {
             i.high < j.low || j.high < i.low
         };
         // A pipelined loop orders the slots of its own buffer.
-        let pipelined = f.buffers[x.buffer].shared().is_some_and(|shared| shared.slots > 1);
+        let pipelined = f.buffers[x.buffer].is_pipelined();
         let disjoint =
             x.buffer == y.buffer && (pipelined || x.index.iter().zip(&y.index).any(apart));
         (a.writes || b.writes) && f.may_alias(x.buffer, y.buffer) && !disjoint
@@ -233,14 +229,11 @@ impl Unordered {
     }
 
     fn join(&mut self, other: Self) {
-        for (own, more) in
-            [(&mut self.in_block, other.in_block), (&mut self.in_cluster, other.in_cluster)]
-        {
-            for touch in more {
-                if !own.contains(&touch) {
-                    own.push(touch);
-                }
-            }
-        }
+        let join = |own: &mut Vec<Touch>, mut more: Vec<Touch>| {
+            more.retain(|touch| !own.contains(touch));
+            own.extend(more);
+        };
+        join(&mut self.in_block, other.in_block);
+        join(&mut self.in_cluster, other.in_cluster);
     }
 }

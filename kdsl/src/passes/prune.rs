@@ -1,74 +1,76 @@
 //! Drops what no output depends on, and the loop around a body that runs once.
 
+use std::collections::HashMap;
+
 use crate::{
     build::Result,
-    ir::{Arena, BufferId, Function, Kind, Loop, Op, Stmt, ValueId, VarId},
+    ir::{BufferId, Function, Kind, Loop, Op, Stmt, ValueId, VarId},
 };
 
-struct Live {
-    values: Arena<ValueId, bool>,
-    vars: Arena<VarId, bool>,
-    buffers: Arena<BufferId, bool>,
-    grew: bool,
+/// What a statement is there for.
+#[derive(PartialEq, Eq, Hash)]
+enum Product {
+    Output,
+    Value(ValueId),
+    Var(VarId),
+    Shared(BufferId),
 }
+
+/// The statements that make each product, with the loops and conditions around them.
+type Makers<'a> = HashMap<Product, Vec<&'a Kind>>;
 
 pub fn run(mut f: Function) -> Result<Function> {
-    let (values, vars, buffers) =
-        (f.values.table(false), f.vars.table(false), f.buffers.table(false));
-    let mut live = Live { values, vars, buffers, grew: true };
-    // A loop can carry a use back to an earlier statement, through a variable.
-    while std::mem::take(&mut live.grew) {
-        live.mark(&f, &f.body);
-    }
-    let mut body = std::mem::take(&mut f.body);
-    live.sweep(&f, &mut body);
-    f.body = body;
-    Ok(f)
-}
-
-impl Live {
-    fn needs(&self, f: &Function, kind: &Kind) -> bool {
-        match kind {
-            Kind::Def(value) => self.values[*value],
-            Kind::Store(to, _) | Kind::Copy { to, .. } => {
-                f.buffers[to.buffer].shared().is_none() || self.buffers[to.buffer]
-            }
-            _ => match (kind.target(), kind.body()) {
-                (Some(var), _) => self.vars[var],
-                (_, Some(body)) => body.iter().any(|stmt| self.needs(f, &stmt.kind)),
-                _ => true,
-            },
-        }
-    }
-
-    fn mark(&mut self, f: &Function, body: &[Stmt]) {
-        for Stmt { kind, .. } in body.iter().rev() {
-            kind.body().into_iter().for_each(|inner| self.mark(f, inner));
-            if !self.needs(f, kind) {
-                continue;
-            }
-            f.reads(kind).iter().for_each(|read| self.values[read.0] = true);
-            for (access, writes) in f.accesses(kind) {
-                self.buffers[access.buffer] |= !writes;
-            }
+    let (mut unneeded, mut needed) = (Makers::new(), vec![Product::Output]);
+    gather(&f, &f.body, &[], &mut unneeded);
+    while let Some(product) = needed.pop() {
+        for kind in unneeded.remove(&product).into_iter().flatten() {
+            needed.extend(f.reads(kind).iter().map(|read| Product::Value(read.0)));
+            let loads = f.accesses(kind).into_iter().filter(|access| !access.1);
+            needed.extend(loads.map(|access| Product::Shared(access.0.buffer)));
             if let Kind::Def(value) = *kind
                 && let Op::Get(var) = f.values[value].op
             {
-                self.grew |= !std::mem::replace(&mut self.vars[var], true);
+                needed.push(Product::Var(var));
             }
         }
     }
+    f.body = sweep(&f, &f.body, &unneeded);
+    Ok(f)
+}
 
-    fn sweep(&self, f: &Function, body: &mut Vec<Stmt>) {
-        let runs_once = |this: &Loop| {
-            this.len.as_constant().is_some_and(|len| (1..=this.step as i64).contains(&len))
-        };
-        for mut stmt in std::mem::take(body).into_iter().filter(|stmt| self.needs(f, &stmt.kind)) {
-            stmt.kind.body_mut().into_iter().for_each(|inner| self.sweep(f, inner));
-            match stmt.kind {
-                Kind::Loop(id, inner) if runs_once(&f.loops[id]) => body.extend(inner),
-                _ => body.push(stmt),
-            }
+fn product(f: &Function, kind: &Kind) -> Product {
+    match kind {
+        Kind::Def(value) => Product::Value(*value),
+        Kind::Store(to, _) | Kind::Copy { to, .. } if f.buffers[to.buffer].shared().is_some() => {
+            Product::Shared(to.buffer)
+        }
+        _ => kind.target().map_or(Product::Output, Product::Var),
+    }
+}
+
+fn gather<'a>(f: &Function, body: &'a [Stmt], around: &[&'a Kind], makers: &mut Makers<'a>) {
+    for Stmt { kind, .. } in body {
+        let nest = [around, &[kind]].concat();
+        match kind.body() {
+            Some(inner) => gather(f, inner, &nest, makers),
+            None => makers.entry(product(f, kind)).or_default().extend(nest),
         }
     }
+}
+
+fn sweep(f: &Function, body: &[Stmt], unneeded: &Makers<'_>) -> Vec<Stmt> {
+    let runs_once = |this: &Loop| {
+        this.len.as_constant().is_some_and(|len| (1..=this.step as i64).contains(&len))
+    };
+    let mut kept = Vec::new();
+    for mut stmt in body.iter().cloned() {
+        stmt.kind.body_mut().into_iter().for_each(|inner| *inner = sweep(f, inner, unneeded));
+        match stmt.kind {
+            Kind::Loop(id, inner) if runs_once(&f.loops[id]) => kept.extend(inner),
+            ref kind if kind.body().is_some_and(Vec::is_empty) => {}
+            ref kind if unneeded.contains_key(&product(f, kind)) => {}
+            _ => kept.push(stmt),
+        }
+    }
+    kept
 }

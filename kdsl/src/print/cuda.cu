@@ -64,6 +64,16 @@ __device__ __forceinline__ $T f32_to_$T(float x) {
     return narrow;
 }
 
+//: wrapped
+// The compiler would take x not to have overflowed, and drop a bounds check on that account.
+__device__ __forceinline__ int wrapped(int x) {
+    asm("" : "+r"(x));
+    return x;
+}
+
+//: saturated
+__device__ __forceinline__ int saturated(long long n) { return max(min(n, 1ll << 30), -(1ll << 30)); }
+
 //: dot4_$T
 __device__ __forceinline__ int dot4_$T(int a, int b) {
     int sum;

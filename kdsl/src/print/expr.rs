@@ -55,10 +55,8 @@ impl Printer {
     }
 
     fn apply<'a>(&self, name: &str, args: impl IntoIterator<Item = &'a Expr>) -> (String, Binding) {
-        (
-            format!("{name}({})", args.into_iter().map(|arg| self.expr(arg)).join(", ")),
-            Binding::Atom,
-        )
+        let args = args.into_iter().map(|arg| self.expr(arg)).join(", ");
+        (format!("{name}({args})"), Binding::Atom)
     }
 
     fn prefix(&self, sign: &str, operand: &Expr) -> (String, Binding) {
@@ -89,6 +87,7 @@ impl Printer {
                 Node::Offset(base, offset) => {
                     atom(format!("{}[{}]", self.expr(base), self.expr(offset)))
                 }
+                Node::Name(name) => atom(format!("{name}[0]")),
                 _ => self.prefix("*", pointer),
             },
             Node::AddressOf(place) => match &*place.node {
@@ -155,27 +154,14 @@ impl Printer {
     fn binary(&self, op: Binary, a: &Expr, b: &Expr) -> (String, Binding) {
         let logical = a.ty == DType::Bool.into();
         let (sign, binding) = match op {
-            Binary::Min | Binary::Max => {
-                return self.extreme(if op == Binary::Min { "min" } else { "max" }, a, b);
-            }
+            Binary::Min => return self.extreme("min", a, b),
+            Binary::Max => return self.extreme("max", a, b),
             Binary::And if logical => ("&&", Binding::And),
             Binary::Or if logical => ("||", Binding::Or),
-            Binary::Add => ("+", Binding::Sum),
-            Binary::Sub => ("-", Binding::Sum),
-            Binary::Mul => ("*", Binding::Product),
-            Binary::Div => ("/", Binding::Product),
-            Binary::Rem => ("%", Binding::Product),
-            Binary::And => ("&", Binding::Bits),
-            Binary::Or => ("|", Binding::Bits),
-            Binary::Xor => ("^", Binding::Bits),
-            Binary::Shl => ("<<", Binding::Bits),
-            Binary::Shr => (">>", Binding::Bits),
-            Binary::Lt => ("<", Binding::Comparison),
-            Binary::Le => ("<=", Binding::Comparison),
-            Binary::Gt => (">", Binding::Comparison),
-            Binary::Ge => (">=", Binding::Comparison),
-            Binary::Eq => ("==", Binding::Comparison),
-            Binary::Ne => ("!=", Binding::Comparison),
+            Binary::Add | Binary::Sub => (op.spelling(), Binding::Sum),
+            Binary::Mul | Binary::Div | Binary::Rem => (op.spelling(), Binding::Product),
+            _ if op.compares() => (op.spelling(), Binding::Comparison),
+            _ => (op.spelling(), Binding::Bits),
         };
         let (left, right) = match binding {
             Binding::Sum => (Binding::Sum, Binding::Product),

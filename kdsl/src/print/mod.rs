@@ -11,7 +11,7 @@ pub use prelude::is_reserved;
 use crate::{
     DType, Location, Slot, Target,
     ir::Binary,
-    thread::{Kind, Parameter, Routine, Stmt, Storage},
+    thread::{Kind, Node, Parameter, Routine, Stmt, Storage, Type},
 };
 
 /// Shared memory up to this size needs no opt-in at the launch.
@@ -91,11 +91,8 @@ impl Printer {
         let cluster =
             if cluster > 1 { format!(" __cluster_dims__({cluster}, 1, 1)") } else { String::new() };
         self.line(format!("extern \"C\" __global__ void __launch_bounds__({threads}, 1){cluster}"));
-        self.list(
-            entry,
-            &routine.params.iter().map(|param| self.parameter(param)).collect_vec(),
-            " {",
-        );
+        let params = routine.params.iter().map(|param| self.parameter(param)).collect_vec();
+        self.list(entry, &params, " {");
         match shared_bytes {
             0 => {}
             1..=STATIC_SHARED_BYTES => {
@@ -140,17 +137,26 @@ impl Printer {
     fn body(&mut self, body: &[Stmt]) {
         let at = self.at;
         self.indent += 1;
-        let mut after_nest = false;
-        for (position, stmt) in body.iter().enumerate() {
+        let (mut rest, mut last): (_, Option<&Stmt>) = (body, None);
+        while let [stmt, later @ ..] = rest {
             // At the top level a blank line ends the prologue, and each loop nest.
-            let after_prologue =
-                position > 0 && body[position - 1].at.is_none() && stmt.at.is_some();
-            if self.indent == 1 && (after_nest || after_prologue) {
+            let ends = |last: &Stmt| {
+                matches!(last.kind, Kind::For { .. }) || (last.at.is_none() && stmt.at.is_some())
+            };
+            if self.indent == 1 && last.replace(stmt).is_some_and(ends) {
                 self.line("");
             }
-            after_nest = matches!(stmt.kind, Kind::For { .. });
-            self.at = stmt.at;
-            self.stmt(&stmt.kind);
+            (self.at, rest) = (stmt.at, later);
+            match (&stmt.kind, later.first().map(|next| &next.kind)) {
+                (
+                    Kind::Declare { name, ty, storage: Storage::Registers, .. },
+                    Some(Kind::Assign(place, None, value)),
+                ) if matches!(&*place.node, Node::Name(assigned) if assigned == name) => {
+                    self.line(format!("{} {name} = {};", self.type_name(*ty), self.expr(value)));
+                    rest = &later[1..];
+                }
+                (kind, _) => self.stmt(kind),
+            }
         }
         self.indent -= 1;
         self.at = at;
@@ -173,11 +179,8 @@ impl Printer {
     fn stmt(&mut self, kind: &Kind) {
         match kind {
             Kind::Let(name, value) => {
-                self.line(format!(
-                    "const {} {name} = {};",
-                    self.type_name(value.ty),
-                    self.expr(value)
-                ));
+                let (ty, value) = (self.type_name(value.ty), self.expr(value));
+                self.line(format!("const {ty} {name} = {value};"));
             }
             Kind::Declare { name, ty, dims, storage } => {
                 self.line(self.declaration(name, *ty, dims, *storage))
@@ -185,9 +188,9 @@ impl Printer {
             Kind::Assign(place, op, value) => {
                 let (sign, value) = match *op {
                     None => ("", value.clone()),
-                    Some(Binary::Add) => ("+", value.clone()),
-                    Some(Binary::Sub) => ("-", value.clone()),
-                    Some(Binary::Mul) => ("*", value.clone()),
+                    Some(op @ (Binary::Add | Binary::Sub | Binary::Mul)) => {
+                        (op.spelling(), value.clone())
+                    }
                     Some(op) => ("", place.clone().binary(op, value.clone())),
                 };
                 self.line(format!("{} {sign}= {};", self.expr(place), self.expr(&value)));
@@ -201,10 +204,8 @@ impl Printer {
                 let next =
                     if *step == 1 { format!("{name}++") } else { format!("{name} += {step}") };
                 let (ty, start, end) = (self.type_name(*ty), self.expr(start), self.expr(end));
-                self.compound(
-                    &format!("for ({ty} {name} = {start}; {name} < {end}; {next})"),
-                    body,
-                );
+                let head = format!("for ({ty} {name} = {start}; {name} < {end}; {next})");
+                self.compound(&head, body);
             }
             Kind::If(condition, then, otherwise) if otherwise.is_empty() => {
                 self.compound(&format!("if ({})", self.expr(condition)), then);
@@ -217,7 +218,7 @@ impl Printer {
                 self.line("}");
             }
             Kind::Do(call) => match &*call.node {
-                crate::thread::Node::Call(name, args) => {
+                Node::Call(name, args) => {
                     self.list(name, &args.iter().map(|arg| self.expr(arg)).collect_vec(), ";");
                 }
                 _ => self.line(format!("{};", self.expr(call))),
@@ -225,13 +226,7 @@ impl Printer {
         }
     }
 
-    fn declaration(
-        &self,
-        name: &str,
-        ty: crate::thread::Type,
-        dims: &[usize],
-        storage: Storage,
-    ) -> String {
+    fn declaration(&self, name: &str, ty: Type, dims: &[usize], storage: Storage) -> String {
         let brackets = |dims: &[usize]| dims.iter().map(|dim| format!("[{dim}]")).join("");
         let element = self.type_name(ty);
         // Vectors are moved as `uint4`, and pairs of halves as `unsigned`.

@@ -26,7 +26,7 @@ const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor block b
     static_assert static_cast struct switch template this thread_local throw true try typedef \
     typeid typename typeof union unix unsigned using virtual void volatile wchar_t while xor xor_eq \
     char8_t char16_t char32_t co_await co_return co_yield dynamic_cast reinterpret_cast \
-    typeof_unqual printf dprintf uint2 uint4 min max fminf fmaxf";
+    typeof_unqual printf dprintf uint2 uint4 min max fminf fmaxf errno math_errhandling";
 
 struct Helper {
     position: usize,
@@ -60,8 +60,10 @@ pub fn is_reserved(name: &str) -> bool {
     WORDS.contains(name) || CUDA.contains_key(name) || C.contains_key(name)
 }
 
+/// The words outside comments and strings, in which a user's label may say anything.
 fn words(text: &str) -> impl Iterator<Item = &str> {
     let code = text.lines().map(|line| line.split_once("//").map_or(line, |halves| halves.0));
+    let code = code.flat_map(|line| line.split('"').step_by(2));
     code.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
 }
 
@@ -79,11 +81,8 @@ pub fn needed_by<'a>(lines: impl Iterator<Item = &'a str>, target: Target) -> St
     while let Some(helper) = pending.pop() {
         needed.entry((helper.position, helper.dtype)).or_insert_with(|| {
             let c_type = scalar_name(helper.dtype, target.is_cuda());
-            let text = helper
-                .text
-                .replace("$T", helper.dtype.name())
-                .replace("$C", c_type)
-                .replace("$L", &lanes);
+            let text = helper.text.replace("$T", helper.dtype.name());
+            let text = text.replace("$C", c_type).replace("$L", &lanes);
             pending.extend(words(&text).filter_map(find));
             text
         });

@@ -105,6 +105,9 @@ static inline $C min_$T($C a, $C b) { return a < b || b != b ? a : b; }
 //: max_$T
 static inline $C max_$T($C a, $C b) { return a > b || b != b ? a : b; }
 
+//: saturated
+static inline int saturated(long n) { return max_i64(min_i64(n, 1 << 30), -(1 << 30)); }
+
 //: vmax_i32 avx2 avx512
 static inline vi32 vmax_i32(vi32 a, vi32 b) { asm("vpmaxsd %1, %0, %0" : "+v"(a) : "vm"(b)); return a; }
 

@@ -14,6 +14,10 @@ pub struct Type {
     pub vector: bool,
 }
 
+impl Type {
+    pub const WORDS: Self = Self { dtype: DType::I32, vector: true };
+}
+
 impl From<DType> for Type {
     fn from(dtype: DType) -> Self {
         Self { dtype, vector: false }
@@ -74,10 +78,8 @@ impl Expr {
 
     /// The number `n` as a scalar of this type.
     pub fn number(n: i16, dtype: DType) -> Self {
-        Self::new(
-            if dtype == DType::F32 { Node::Float(n.into()) } else { Node::Int(n.into()) },
-            dtype,
-        )
+        let node = if dtype == DType::F32 { Node::Float(n.into()) } else { Node::Int(n.into()) };
+        Self::new(node, dtype)
     }
 
     pub fn name(name: &str, ty: impl Into<Type>) -> Self {
@@ -117,22 +119,14 @@ impl Expr {
     }
 
     pub fn cast(self, dtype: DType) -> Self {
-        let vector = self.ty.vector;
-        if self.ty.dtype == dtype {
-            self
-        } else {
-            Self::new(Node::Cast(self), Type { dtype, vector })
-        }
+        let ty = Type { dtype, ..self.ty };
+        if self.ty == ty { self } else { Self::new(Node::Cast(self), ty) }
     }
 
     /// Makes a scalar a vector, if `vector`.
     pub fn splat_if(self, vector: bool) -> Self {
-        let dtype = self.ty.dtype;
-        if self.ty.vector || !vector {
-            self
-        } else {
-            Self::new(Node::Splat(self), Type { dtype, vector })
-        }
+        let ty = Type { vector, ..self.ty };
+        if self.ty.vector || !vector { self } else { Self::new(Node::Splat(self), ty) }
     }
 
     pub fn and(self, other: Self) -> Self {

@@ -84,6 +84,7 @@ impl<'a> Dispatch<'a> {
             Slot::Dim { param, axis } => Ok(dim(param, axis)),
             Slot::Stride { param, axis } => Ok(tensor(param).strides()[axis].to_string()),
             Slot::Scalar { param } => Ok(scalar(&launch.args()[param])),
+            other => unreachable!("this version of kdsl has no {other:?}"),
         });
         let args = args.collect::<Result<Vec<_>>>()?.join(", ");
         let (symbol, blocks) = (self.symbol(export, launch), blocks(program, dim));
@@ -115,6 +116,7 @@ fn blocks(program: &Program, dim: impl Fn(usize, usize) -> String) -> String {
             Size::Dim { param, axis } => {
                 factors.push(format!("(({} - 1) / {} + 1)", dim(param, axis), cut.piece));
             }
+            other => unreachable!("this version of kdsl has no {other:?}"),
         }
     }
     factors.extend((constant > 1 || factors.is_empty()).then(|| constant.to_string()));

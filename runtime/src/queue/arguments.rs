@@ -142,6 +142,7 @@ pub(super) fn lower<'a>(program: &Program, args: &[Arg<&'a Tensor>], raw: &mut R
                 Arg::I32(value) => RawArg::I32(value),
                 _ => unreachable!("`check` saw a scalar here"),
             },
+            other => unreachable!("this version of kdsl has no {other:?}"),
         });
     }
 }

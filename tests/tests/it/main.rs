@@ -2,7 +2,6 @@
 
 mod attention;
 mod compiler;
-mod conditions;
 mod driver;
 mod linear;
 mod reductions;

@@ -65,7 +65,7 @@ fn threads_and_layouts() {
     wrong("can't have 4 × 0 threads", |_| _ = threads([4, 0])); // here
     too_much("64 × 32 threads is past the limit of 1024", |_| _ = threads([64, 32])); // here
     too_much("past the limit of 1024", |_| _ = threads([usize::MAX, 2])); // here
-    wrong("already has 64 threads, which 3 × 32 doesn't factor", |_| {
+    wrong("already has 64 threads, so its sizes can't be 3 × 32", |_| {
         threads([64]);
         threads([3, 32]); // here
     });
@@ -86,7 +86,7 @@ fn threads_and_layouts() {
     too_much("a cluster of 9 is past the limit of 8", |_| _ = axis(9).cluster(9)); // here
     wrong("cluster has 2 blocks", |_| _ = [2, 4].map(|n| axis(8).cluster(n))); // here
     refused(Target::Cuda(80), "need sm_90 or later, not sm_80", |_| _ = axis(8).cluster(2)); // here
-    wrong("its layout is final", |g| {
+    wrong("so lay out another axis", |g| {
         let k = g.x.axis(1).aligned_to(g.x.view((0, 1)));
         spread([k], 4); // here
     });
@@ -121,9 +121,11 @@ fn types() {
     wrong("32 bits at most, so not on f64", |_| _ = full(1).cast(DType::F64)); // here
     wrong("the bits of f32 aren't those of f16", |_| _ = full(1.0).bitcast(DType::F16)); // here
     wrong("`exp` isn't defined on i32", |_| _ = full(1).exp()); // here
+    wrong("`ln_1p` isn't defined on i32", |_| _ = full(1).ln_1p()); // here
+    wrong("`!` isn't defined on f32", |_| _ = !full(1.0)); // here
     wrong("`%` isn't defined on f32", |_| _ = full(1.0) % 2.0); // here
     wrong("sure to be positive", |g| _ = 8 / g.ids.load(0)); // here
-    wrong("chooses by a comparison, not by i32", |_| _ = select(1, 2, 3)); // here
+    wrong("chooses by a comparison", |_| _ = select(1, 2, 3)); // here
     wrong("`dot4` takes words", |_| _ = dot4(full(1.0), full(1))); // here
     wrong("a comparison can't be reduced", |_| _ = full(1).lt(2).sum(())); // here
     wrong("memory can't hold a comparison", |_| _ = full(1).lt(2).shared()); // here
@@ -250,9 +252,9 @@ fn blocks_that_disagree() {
     });
     wrong("a single element of an i32 tensor", |g| last_block((), g.y, (0, 0), || {})); // here
     wrong("`when` takes a single comparison", |_| when(axis(2).index().lt(1), || {})); // here
-    wrong("so they can't use `when`", |_| {
-        axis(8).cluster(2);
+    wrong("so use `select`, not `when`", |_| {
         when(full(true), || {}); // here
+        axis(8).cluster(2);
     });
     wrong("a block finishes once", |g| {
         axis(8).steps(2).for_each(|_| last_block((), g.counter, 0, || {})); // here
@@ -285,6 +287,36 @@ fn memory() {
         g.counter.store(0, (large - large.max(i)).sum(i));
     });
     assert!(scratch.unwrap_err().to_string().contains("a block's tiles take"));
+}
+
+#[test]
+fn absurd_sizes() {
+    fn nest() {
+        axis(4).steps(2).for_each(|_| nest());
+    }
+    too_much("more than 200000 operations", |_| {
+        (0..u64::MAX).fold(full(0.0), |sum, _| sum + 1); // here
+    });
+    refused(Target::Cpu(Isa::Avx2), "more axes than the limit of 16", |_| {
+        (0..17).fold(full(0), |sum, _| sum + axis(2)); // here
+    });
+    too_much("pieces of shared memory than the limit of 1024", |_| {
+        (0..u64::MAX).for_each(|_| _ = full(1.0).shared()); // here
+    });
+    let deep = compile(Target::Cuda(90), |_| nest()).unwrap_err();
+    assert!(deep.to_string().contains("nest past the limit of 12"), "{deep}");
+    let unrolled = compile(Target::Cuda(90), |g| {
+        let i = axis(8192);
+        let squares = (0..200).fold(i.index().f32(), |x, _| x * x);
+        g.y.store((0, 0), squares.sum(i));
+    });
+    assert!(unrolled.unwrap_err().to_string().contains("statements, and the limit is 200000"));
+}
+
+#[test]
+#[should_panic(expected = "the kernel's own")]
+fn a_panic_in_a_kernel_is_the_callers() {
+    _ = compile(Target::Cuda(90), |_| axis(4).steps(2).for_each(|_| panic!("the kernel's own")));
 }
 
 #[kernel]

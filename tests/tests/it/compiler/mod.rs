@@ -1,6 +1,8 @@
 //! The language and its compiler, through their public API.
 
 mod accuracy;
+mod bounds;
+mod conditions;
 mod errors;
 mod faults;
 mod fuzz;

@@ -89,3 +89,15 @@ fn one_row(x: In<2>, y: Out<1>) {
 fn sum_to_gathers_an_axis_that_shrinks_to_one_element() {
     gives(OneRow, &[1, 40], &(0..40).map(|at| at as f32).collect::<Vec<_>>());
 }
+
+#[kernel]
+fn axis_twice(x: In<1>, y: Out<1>) {
+    let [lane] = threads([4]);
+    let i = x.axis(0).over(lane);
+    y.store(i, View::zeros((i, i)).load() + x.load(i));
+}
+
+#[test]
+fn shared_memory_takes_an_axis_twice_as_once() {
+    gives(AxisTwice, &[3], &[0.0, 1.0, 2.0]);
+}

@@ -55,6 +55,8 @@ enum Work {
     Stores,
     Reductions,
     Loops,
+    Axes,
+    Masks,
 }
 
 #[kernel]
@@ -77,8 +79,16 @@ fn long(x: In<2>, y: Out<2>, work: Work, len: usize) {
                 axis(3).steps(2).for_each(|_| sum += 1);
                 sum.get()
             }
+            Work::Axes => {
+                let k = x.axis(1).over(lane).vector(2);
+                tile + x.load((row, k)).sum(k)
+            }
+            Work::Masks => tile.u32() | tile.u32(),
         };
         tile = next;
+    }
+    if work == Work::Masks {
+        tile = dot4(tile, full(1)) + dot4(tile, full(2));
     }
     y.store((0, k), tile.f32());
 }
@@ -89,11 +99,19 @@ fn compile(work: Work, len: usize, target: Target) -> (Result<(), Error>, Durati
     (kdsl::compile(&call.kernel, &call.args, target.into()).map(drop), start.elapsed())
 }
 
+#[kernel]
+fn many_arrays(x: In<1>, y: Out<1>) {
+    let i = x.axis(0);
+    let rows: Vec<Tile> = (0..100).map(|at: usize| x.load(i) + at).collect();
+    y.store(0, rows.iter().fold(full(0.0), |sum, &row| sum + (row - row.max(i)).sum(i)));
+}
+
 #[test]
-fn a_kernel_past_the_size_limit_is_refused() {
-    let error = compile(Work::Floats, 1_000_000, Target::Cuda(90)).0.unwrap_err();
-    assert!(matches!(error, Error::Limit { at: Some(at), .. } if at.file() == file!()));
-    assert!(error.to_string().contains("more than 200000 operations"), "{error}");
+fn a_processors_stack_holds_only_so_many_tiles() {
+    let spec = |len| TensorSpec::new(DType::F32, &[len]);
+    let call = ManyArrays.bind(spec(1024), spec(1));
+    let program = kdsl::compile(&call.kernel, &call.args, Target::Cpu(Isa::Avx2).into()).unwrap();
+    assert!(program.shared_bytes >= (400 - 256) << 10, "{}", program.shared_bytes);
 }
 
 /// Sixteen times the work would take 256 times as long if some step were quadratic. The bound lies
@@ -102,7 +120,7 @@ fn a_kernel_past_the_size_limit_is_refused() {
 fn compile_time_is_linear() {
     use Work::*;
     let mut slow = Vec::new();
-    for work in [Floats, Integers, Loads, Stores, Reductions, Loops] {
+    for work in [Floats, Integers, Loads, Stores, Reductions, Loops, Axes, Masks] {
         for target in [Target::Cuda(90), Target::Cpu(Isa::Avx2)] {
             let time = |len| match compile(work, len, target) {
                 (Ok(()), time) => time.as_secs_f64(),

@@ -7,13 +7,19 @@ use kdsl::{__private::Naming, Isa, Target, TensorSpec, prelude::*};
 use super::devices;
 
 #[kernel]
-fn r#switch(int: In<1>, größe: Out<1>, r#for: Scalar<f32>, comment: &'static str) {
+fn r#switch(
+    int: In<1>,
+    größe: Out<1>,
+    r#for: Scalar<f32>,
+    comment: &'static str,
+    #[tune(1)] r#loop: usize,
+) {
     let [threadidx] = threads([32]);
     let block = int.axis(0).over(threadidx).vector(4);
     let shared = int.load(block) * r#for;
     let 合計 = shared.sum(block);
     let 平均 = 合計 / 3;
-    größe.store(block, shared - 平均 + comment.len());
+    größe.store(block, shared - 平均 + comment.len() * r#loop);
 }
 
 #[test]
@@ -22,9 +28,25 @@ fn keywords_and_other_alphabets_are_names_like_any() {
     for device in devices() {
         let x = device.upload(&[3], &[1f32, 2.0, 6.0]).unwrap();
         let y = device.poisoned(DType::F32, &[3]).unwrap();
-        device.queue().launch(Switch { comment }.bind(&x, &y, 2.0)).unwrap();
+        device.queue().launch(Switch { comment, r#loop: 1 }.bind(&x, &y, 2.0)).unwrap();
         assert_eq!(y.to_vec::<f32>().unwrap(), [-4.0, -2.0, 6.0].map(|y| y + comment.len() as f32));
     }
+}
+
+/// Their structs hide the prelude's types.
+mod shadows {
+    use kdsl::prelude::*;
+
+    #[kernel]
+    fn vec() {}
+
+    #[kernel]
+    fn option() {}
+}
+
+#[test]
+fn a_raw_name_is_tuned_without_its_prefix() {
+    assert_eq!(<Switch as kdsl::Kernel>::space(&[]), [("loop", vec![1])]);
 }
 
 /// Words that mean something to a C or C++ compiler.
@@ -56,8 +78,10 @@ fn named(x: In<1>, y: Out<1>, hostile: bool) {
         Naming(&count).name(word);
     }
     let i = x.axis(0).over(lane).vector(4);
-    // The block's one thread never gets here, but the compiler must take the call.
-    axis(1).range(0, count.i32() - 9999).steps(1).for_each(|_| _ = count.debug("unreached"));
+    // No thread gets here, but the compiler must take the call, whose label names helpers that
+    // can't be compiled.
+    let label = "f32_to_u8 vi32_to_f32 mma_u8 select_i8";
+    axis(1).range(0, count.i32() - 9999).steps(1).for_each(|_| _ = count.debug(label));
     let x = x.load(i);
     y.store(i, (x - x.max(i)).exp().round() + count);
 }

@@ -285,6 +285,9 @@ impl Body<'_> {
 
     fn load(&self, source: Source, route: Route, at: At) -> Tile {
         let view = self.view(source, route, at);
+        if self.recipe.prefetches {
+            view.prefetch();
+        }
         let moved = |axes: [Axis; 2], vector| view.with(spread(axes, vector)).load().to(axes);
         match (route, source) {
             _ if self.recipe.plain => view.load(),

@@ -90,6 +90,8 @@ pub struct Recipe {
     pub again: Option<Term>,
     pub in_place: bool,
     pub streams: bool,
+    /// Whether each load is hinted at first.
+    pub prefetches: bool,
     /// Whether `when` chooses between two copies of each step of a sum.
     pub branches: bool,
     pub plain: bool,
@@ -184,6 +186,7 @@ impl Recipe {
             again: again.then(|| Palette { total: true, ..inside }.join(dice, Term::Total)),
             streams: dice.one_in(4),
             branches: shared.is_none() && !aligned && dice.one_in(4),
+            prefetches: dice.one_in(4),
             plain: false,
             sizes,
             threads,

@@ -1,0 +1,125 @@
+//! Gathers neighbouring element-wise statements into loop nests, and lowers each nest.
+
+use super::{
+    Lower, cpu,
+    plan::{Class, Nest, shape},
+};
+use crate::ir::{self, Affine, Op, ValueId, VarId};
+
+impl<'a> Lower<'a> {
+    pub(super) fn block(&mut self, body: &'a [ir::Stmt]) {
+        let (mut pending, mut constants) = (Nest::default(), Vec::new());
+        for stmt in body {
+            let arithmetic = match stmt.kind {
+                ir::Kind::Def(value) if self.plan.inlined[value] => continue,
+                // It reads nothing, so it can go ahead of the pending nest and leave that whole.
+                ir::Kind::Declare(var, value) if self.is_constant(value) => {
+                    constants.push((stmt, var, value));
+                    continue;
+                }
+                ir::Kind::Def(value) => self.matrices(value).is_none(),
+                ir::Kind::Store(..) | ir::Kind::Prefetch(_) => true,
+                ir::Kind::Declare(..) | ir::Kind::Update { .. } | ir::Kind::Shuffle { .. } => true,
+                _ => false,
+            };
+            let next = if arithmetic { Nest::of(self.f, self.plan, stmt) } else { Nest::default() };
+            if let Some(next) = pending.fuse(self.f, next) {
+                self.nest(&std::mem::replace(&mut pending, next));
+            }
+            for (stmt, var, value) in constants.drain(..) {
+                self.declare_constant(stmt, var, value);
+            }
+            if !arithmetic {
+                self.at = Some(stmt.at);
+                self.statement(&stmt.kind);
+            }
+        }
+        self.nest(&pending);
+    }
+
+    fn is_constant(&self, value: ValueId) -> bool {
+        matches!(self.f.values[value].op, Op::Const(_))
+            || self.f.affine(value).as_constant().is_some()
+    }
+
+    fn declare_constant(&mut self, stmt: &'a ir::Stmt, var: VarId, value: ValueId) {
+        let zero = matches!(self.f.values[value].op, Op::Const(0))
+            || self.f.affine(value) == Affine::default();
+        self.at = Some(stmt.at);
+        if !self.declare_var(var, zero) {
+            let axes = shape(self.f, &self.f.vars[var].axes);
+            self.each_register(&axes, &mut |this| {
+                let update = |this: &mut Self| this.update(var, None, value);
+                if this.f.is_cuda() {
+                    this.each_lane(this.vector_len(&axes), 1, update)
+                } else {
+                    update(this)
+                }
+            });
+        }
+    }
+
+    fn nest(&mut self, nest: &Nest<'a>) {
+        for stmt in &nest.stmts {
+            self.at = Some(stmt.at);
+            match stmt.kind {
+                ir::Kind::Def(id)
+                    if !nest.shape.is_empty()
+                        && (nest.class == Class::Load || !self.plan.stays_in(id, nest)) =>
+                {
+                    self.allocate_value(id);
+                }
+                ir::Kind::Def(id) => self.values[id] = None,
+                ir::Kind::Declare(var, _) => _ = self.declare_var(var, false),
+                _ => {}
+            }
+        }
+        self.by_size(nest, |this| match this.long_axis(nest) {
+            Some((axis, outer)) => this.each_register(outer, &mut |this| this.sweep(nest, axis)),
+            None => this.each_register(&nest.shape, &mut |this| this.elements(nest)),
+        });
+    }
+
+    /// A nest's statements, at the registers that its loops have chosen.
+    pub(super) fn elements(&mut self, nest: &Nest<'a>) {
+        // What it defines for these registers alone ends with them, as it may be lowered again.
+        let unstored = nest.stmts.iter().filter_map(|stmt| match stmt.kind {
+            ir::Kind::Def(id) if !nest.shape.is_empty() && self.values[id].is_none() => Some(id),
+            _ => None,
+        });
+        let unstored: Vec<_> = unstored.collect();
+        let all = |this: &mut Self| nest.stmts.iter().for_each(|stmt| this.element(stmt));
+        self.naming_index(nest.shape.last().copied(), |this| {
+            if this.f.is_cuda() && nest.class == Class::Arithmetic {
+                return this.each_lane(this.vector_len(&nest.shape), 1, all);
+            }
+            if let Some(&axis) = nest.shape.last().filter(|_| this.f.is_cuda()) {
+                this.name_inside(axis);
+            }
+            all(this);
+            this.inside = None;
+        });
+        unstored.into_iter().for_each(|id| self.values[id] = None);
+    }
+
+    /// One statement of a nest, at the registers that its loops have chosen.
+    fn element(&mut self, stmt: &'a ir::Stmt) {
+        self.at = Some(stmt.at);
+        match stmt.kind {
+            ir::Kind::Def(id) => match &self.f.values[id].op {
+                Op::Load(access) if self.f.is_cuda() => self.gpu_load(id, access),
+                Op::Load(access) if !cpu::moves_whole_vectors(self.f, access) => {
+                    self.gather(id, access)
+                }
+                _ => self.define(id),
+            },
+            ir::Kind::Declare(var, value) => self.update(var, None, value),
+            ir::Kind::Update { var, op, value } => self.update(var, op, value),
+            ir::Kind::Shuffle { var, op, digit } => self.shuffle(var, op, digit),
+            ir::Kind::Store(ref access, value) if self.f.is_cuda() => self.gpu_store(access, value),
+            ir::Kind::Store(ref access, value) => self.cpu_store(access, value),
+            ir::Kind::Prefetch(ref access) => self.prefetch(access),
+            _ => unreachable!("only arithmetic joins a nest"),
+        }
+    }
+}

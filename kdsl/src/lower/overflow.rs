@@ -1,0 +1,48 @@
+//! Keeps accesses in bounds when the `i32` arithmetic of an index overflows.
+//!
+//! A linear index that may overflow is added up in 64 bits, for its bounds check and its address
+//! alike. Any other overflow wraps in C, which is built with `-fwrapv`. CUDA has no such option, and
+//! would drop a check because `a * a` can't be negative, so there the result is hidden from it.
+
+use super::Lower;
+use crate::{
+    DType,
+    ir::{Access, Affine, Arena, Binary, Function, Kind, Op, Range, Read, ValueId, walk},
+    thread::Expr,
+};
+
+/// The tiles that may have overflowed, and that an index or a proof about one relies on.
+pub fn hidden(f: &Function) -> Arena<ValueId, bool> {
+    let (mut relied_on, mut hidden) = (f.values.table(false), f.values.table(false));
+    let mut kinds = Vec::new();
+    walk(&f.body, &mut |stmt| kinds.push(&stmt.kind));
+    for kind in kinds.into_iter().rev().filter(|_| f.is_cuda()) {
+        let (mut indexes, mut proves) = (true, false);
+        if let Kind::Def(id) = *kind {
+            let (value, any) = (&f.values[id], Range::of(DType::I32));
+            let computed = relied_on[id] && !matches!(value.op, Op::Load(_) | Op::Scalar(_));
+            let is_byte = Range::of(DType::U8).contains(value.range);
+            let low_bits = is_byte && matches!(value.op, Op::Binary(Binary::And, ..));
+            hidden[id] = computed && value.dtype == DType::I32 && value.range == any;
+            proves = computed && !value.dtype.is_float() && !hidden[id] && !low_bits;
+            indexes = !matches!(value.op, Op::Affine(_));
+        }
+        for (value, read) in f.reads(kind) {
+            relied_on[value] |= proves || (indexes && read == Read::Stored);
+        }
+    }
+    hidden
+}
+
+impl Lower<'_> {
+    /// Whether an index needs 64 bits. An axis's own never does: pieces and dimensions are limited.
+    pub(super) fn overflows(&self, affine: &Affine, of_axis: bool) -> bool {
+        !of_axis && !self.f.fits(&self.f.localize(affine))
+    }
+
+    pub(super) fn indices(&mut self, access: &Access) -> Vec<Expr> {
+        let exact =
+            |(at, index)| self.sum(index, self.overflows(index, access.trusted >> at & 1 == 1));
+        access.index.iter().enumerate().map(exact).collect()
+    }
+}

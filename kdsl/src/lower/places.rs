@@ -1,0 +1,123 @@
+//! Where a thread keeps its share of a tile, and under what name.
+
+use super::{Lower, plan::shape};
+use crate::{
+    DType,
+    ir::{AxisId, Op, ValueId, VarId},
+    thread::{Expr, Kind, Storage, Type},
+};
+
+/// On a CPU, a larger array goes in scratch memory, as do all once the stack has its share.
+const STACK_ARRAY_BYTES: usize = 4 << 10;
+const STACK_BYTES: usize = 256 << 10;
+
+/// Where a tile or a variable is stored.
+#[derive(Clone)]
+pub struct Place {
+    pub name: String,
+    pub ty: Type,
+    /// The axes that index it.
+    pub shape: Vec<AxisId>,
+}
+
+impl Lower<'_> {
+    pub(super) fn vector_len(&self, axes: &[AxisId]) -> usize {
+        self.f.vector_axis(axes).map_or(1, |axis| self.f.axes[axis].vector)
+    }
+
+    pub(super) fn tile_type(&self, dtype: DType, axes: &[AxisId]) -> Type {
+        Type { dtype, vector: !self.f.is_cuda() && self.vector_len(axes) > 1 }
+    }
+
+    /// Returns whether the declaration itself made it zero.
+    pub(super) fn declare_var(&mut self, id: VarId, zero: bool) -> bool {
+        let var = &self.f.vars[id];
+        let (place, zeroed) = self.allocate(var.name.unwrap_or("acc"), var.dtype, &var.axes, zero);
+        self.vars[id] = Some(place);
+        zeroed
+    }
+
+    pub(super) fn allocate_value(&mut self, id: ValueId) {
+        let (value, name) = (&self.f.values[id], self.value_name(id));
+        let zero = matches!(&value.op, Op::Load(access) if self.skips_elements(access));
+        self.values[id] = Some(self.allocate(&name, value.dtype, &value.axes, zero).0);
+    }
+
+    /// `let x = x.load(..)` is natural in Rust, but in C the pointer has the name.
+    pub(super) fn tile_name(&mut self, name: &str) -> String {
+        let taken = self.tensor_names.iter().any(|tensor| tensor == name);
+        self.names.local(&if taken { format!("{name}_tile") } else { name.into() })
+    }
+
+    pub(super) fn value_name(&self, id: ValueId) -> String {
+        let (f, value) = (self.f, &self.f.values[id]);
+        match (value.name, &value.op) {
+            (Some(name), _) => name.into(),
+            (_, Op::Load(access)) => {
+                format!("{}_in", f.buffers[access.buffer].name.unwrap_or("staged"))
+            }
+            (_, Op::Get(var)) => format!("old_{}", f.vars[*var].name.unwrap_or("acc")),
+            (_, Op::Cast(from)) => {
+                format!("{}_{}", f.values[*from].name.unwrap_or("t"), value.dtype)
+            }
+            _ => "t".into(),
+        }
+    }
+
+    /// The current element of a place; on a CPU, its whole vector unless a lane is chosen.
+    pub(super) fn element_of(&self, place: &Place) -> Expr {
+        let mut element = Expr::name(&place.name, place.ty);
+        for &axis in place.shape.iter().filter(|&&axis| self.f.axes[axis].registers() > 1) {
+            element = element.at(self.register(axis));
+        }
+        match &self.lane {
+            Some(lane) if place.ty.vector => element.lane(lane.clone()),
+            Some(lane) if self.f.is_cuda() && self.vector_len(&place.shape) > 1 => {
+                element.at(lane.clone())
+            }
+            _ => element,
+        }
+    }
+
+    pub(super) fn var(&self, var: VarId) -> Expr {
+        self.element_of(self.vars[var].as_ref().expect("a variable is declared before its uses"))
+    }
+
+    pub(super) fn declare(
+        &mut self,
+        name: String,
+        ty: Type,
+        dims: &[usize],
+        storage: Storage,
+    ) -> Place {
+        self.emit(Kind::Declare { name: name.clone(), ty, dims: dims.into(), storage });
+        Place { name, ty, shape: Vec::new() }
+    }
+
+    /// Declares a thread's share of a tile, and returns it with whether it is zeroed.
+    fn allocate(&mut self, name: &str, dtype: DType, axes: &[AxisId], zero: bool) -> (Place, bool) {
+        let (f, ty, shape) = (self.f, self.tile_type(dtype, axes), shape(self.f, axes));
+        let lanes = self.vector_len(axes);
+        let registers = shape.iter().map(|&axis| f.axes[axis].registers());
+        let dims: Vec<_> =
+            registers.chain(f.is_cuda().then_some(lanes)).filter(|&len| len > 1).collect();
+        let bytes = dims.iter().copied().fold(4 * lanes, usize::saturating_mul);
+        self.stack_bytes += if bytes <= STACK_ARRAY_BYTES { bytes } else { 0 };
+        let spills = bytes > STACK_ARRAY_BYTES || self.stack_bytes > STACK_BYTES;
+        let storage = if !f.is_cuda() && !dims.is_empty() && spills {
+            let start = self.scratch;
+            self.scratch = start.saturating_add(bytes).saturating_add(63) & !63;
+            self.shared_bytes = self.shared_bytes.max(self.scratch);
+            Storage::Shared(start)
+        } else if zero {
+            Storage::ZeroedRegisters
+        } else {
+            Storage::Registers
+        };
+        let name = self.tile_name(name);
+        (
+            Place { shape, ..self.declare(name, ty, &dims, storage) },
+            storage == Storage::ZeroedRegisters,
+        )
+    }
+}
