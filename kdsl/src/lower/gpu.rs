@@ -167,11 +167,13 @@ impl Lower<'_> {
             });
             run
         };
-        let bytes = width * dtype.size();
+        let (bytes, global) =
+            (width * dtype.size(), self.f.buffers[access.buffer].shared().is_none());
         match mask {
             Mask::Edges(edges) => {
                 self.call(format!("store_run<{}>", word(bytes)), [vec![to, from], edges].concat());
             }
+            _ if global && bytes > 4 => self.call(format!("store{bytes}"), [to, from]),
             _ => self.call(format!("copy{bytes}"), [to, from]),
         }
     }

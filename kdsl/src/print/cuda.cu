@@ -144,15 +144,20 @@ __device__ __forceinline__ void load_run(T *to, const T *from, int before, int a
     *(Word *)to = whole ? word : *(Word *)loose;
 }
 
-//: store_word
-// Left to itself the compiler splits some 16-byte stores whose offsets it can't follow.
-__device__ __forceinline__ void store_word(void *to, uint4 v) {
+//: store16
+// Left to itself the compiler splits some wide stores into 32-bit ones.
+__device__ __forceinline__ void store16(void *to, const void *from) {
+    const uint4 v = *(const uint4 *)from;
     asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
                  :: "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
 }
 
-template <typename Word>
-__device__ __forceinline__ void store_word(void *to, Word v) { *(Word *)to = v; }
+//: store8
+// Left to itself the compiler splits some wide stores into 32-bit ones.
+__device__ __forceinline__ void store8(void *to, const void *from) {
+    const uint2 v = *(const uint2 *)from;
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" :: "l"(to), "r"(v.x), "r"(v.y) : "memory");
+}
 
 //: store_run
 // One store, unless the row's edge crosses it: the row has `before` elements before `to`, and
@@ -161,7 +166,8 @@ template <typename Word, typename T>
 __device__ __forceinline__ void store_run(T *to, const T *from, int before, int after, bool inside = false) {
     constexpr int N = sizeof(Word) / sizeof(T);
     const bool whole = inside || (before >= 0 && after >= N);
-    if (whole) store_word(to, *(const Word *)from);
+    if (whole && sizeof(Word) == 16) store16(to, from);
+    if (whole && sizeof(Word) < 16) *(Word *)to = *(const Word *)from;
     #pragma unroll
     for (int i = 0; i < N; i++)
         if (!whole && before + i >= 0 && i < after) to[i] = from[i];

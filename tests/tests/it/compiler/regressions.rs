@@ -101,3 +101,30 @@ fn axis_twice(x: In<1>, y: Out<1>) {
 fn shared_memory_takes_an_axis_twice_as_once() {
     gives(AxisTwice, &[3], &[0.0, 1.0, 2.0]);
 }
+
+#[kernel]
+fn scale_rows(x: In<3>, y: Out<3>, vector: usize) {
+    let [team, lane] = threads([4, 32]);
+    let (head, m) = (x.axis(0).blocks(1), x.axis(1).blocks(4).over(team));
+    let k = x.axis(2).over(lane).vector(vector);
+    let x = x.load((head, m, k));
+    y.store((head, m, k), x * x.sum(k));
+}
+
+/// NVRTC splits a plain `uint4` store whose offset has three terms.
+#[test]
+fn a_wide_store_stays_whole() {
+    let (device, shape) = (super::sim(), [3, 100, 100]);
+    let [x, y] = [(); 2].map(|()| device.zeros(DType::F32, &shape).unwrap());
+    for vector in [2, 4] {
+        let call = ScaleRows { vector }.bind(&x, &y);
+        let recording = device.queue().record(|queue| queue.launch(call)).unwrap();
+        let ptx =
+            device.cache().ptx(recording.launches().next().unwrap(), device.target()).unwrap();
+        let stores = ptx.matches("st.global").count();
+        assert!(
+            stores > 0 && ptx.matches(&format!("st.global.v{vector}")).count() == stores,
+            "{ptx}"
+        );
+    }
+}
