@@ -173,8 +173,9 @@ impl Lower<'_> {
             Mask::Edges(edges) => {
                 self.call(format!("store_run<{}>", word(bytes)), [vec![to, from], edges].concat());
             }
-            _ if global && bytes > 4 => self.call(format!("store{bytes}"), [to, from]),
-            _ => self.call(format!("copy{bytes}"), [to, from]),
+            _ if bytes <= 4 => self.call(format!("copy{bytes}"), [to, from]),
+            _ if global => self.call(format!("store{bytes}"), [to, from]),
+            _ => self.call(format!("share{bytes}"), [to, from]),
         }
     }
 

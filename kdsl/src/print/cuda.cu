@@ -167,7 +167,7 @@ __device__ __forceinline__ void store_run(T *to, const T *from, int before, int 
     constexpr int N = sizeof(Word) / sizeof(T);
     const bool whole = inside || (before >= 0 && after >= N);
     if (whole && sizeof(Word) == 16) store16(to, from);
-    if (whole && sizeof(Word) < 16) *(Word *)to = *(const Word *)from;
+    else if (whole) *(Word *)to = *(const Word *)from;
     #pragma unroll
     for (int i = 0; i < N; i++)
         if (!whole && before + i >= 0 && i < after) to[i] = from[i];
@@ -175,6 +175,21 @@ __device__ __forceinline__ void store_run(T *to, const T *from, int before, int 
 
 //: shared_address
 __device__ __forceinline__ unsigned shared_address(const void *p) { return __cvta_generic_to_shared(p); }
+
+//: share16
+// Left to itself the compiler splits some wide stores into 32-bit ones.
+__device__ __forceinline__ void share16(void *to, const void *from) {
+    const uint4 v = *(const uint4 *)from;
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :: "r"(shared_address(to)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
+}
+
+//: share8
+// Left to itself the compiler splits some wide stores into 32-bit ones.
+__device__ __forceinline__ void share8(void *to, const void *from) {
+    const uint2 v = *(const uint2 *)from;
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" :: "r"(shared_address(to)), "r"(v.x), "r"(v.y) : "memory");
+}
 
 //: swizzle
 // Permutes the 16-byte pieces of each row, so that a column's pieces lie in different banks.

@@ -319,6 +319,12 @@ fn a_panic_in_a_kernel_is_the_callers() {
     _ = compile(Target::Cuda(90), |_| axis(4).steps(2).for_each(|_| panic!("the kernel's own")));
 }
 
+#[test]
+#[should_panic(expected = "only while a #[kernel] is traced")]
+fn a_tile_outside_a_kernel_is_a_panic() {
+    full(1.0);
+}
+
 #[kernel]
 fn scale(x: In<1>, y: Out<1>, factor: Scalar<f32>, shift: Scalar<i32>) {
     let i = y.axis(0).blocks(1);
