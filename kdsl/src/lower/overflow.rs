@@ -14,17 +14,21 @@ use crate::{
 /// The tiles that may have overflowed, and that an index or a proof about one relies on.
 pub fn hidden(f: &Function) -> Arena<ValueId, bool> {
     let (mut relied_on, mut hidden) = (f.values.table(false), f.values.table(false));
-    let mut kinds = Vec::new();
+    let (mut kinds, mut reloads) = (Vec::new(), false);
     walk(&f.body, &mut |stmt| kinds.push(&stmt.kind));
     for kind in kinds.into_iter().rev().filter(|_| f.is_cuda()) {
-        let (mut indexes, mut proves) = (true, false);
+        // The compiler can follow a value through memory too.
+        let (mut indexes, mut proves) = (true, reloads && matches!(kind, Kind::Store(..)));
         if let Kind::Def(id) = *kind {
             let (value, any) = (&f.values[id], Range::of(DType::I32));
             let computed = relied_on[id] && !matches!(value.op, Op::Load(_) | Op::Scalar(_));
+            // No compiler drops a mask that keeps a few low bits, so what precedes it doesn't matter.
             let is_byte = Range::of(DType::U8).contains(value.range);
             let low_bits = is_byte && matches!(value.op, Op::Binary(Binary::And, ..));
             hidden[id] = computed && value.dtype == DType::I32 && value.range == any;
             proves = computed && !value.dtype.is_float() && !hidden[id] && !low_bits;
+            reloads |=
+                relied_on[id] && f.accesses(kind).iter().any(|at| !f.is_read_only(at.0.buffer));
             indexes = !matches!(value.op, Op::Affine(_));
         }
         for (value, read) in f.reads(kind) {

@@ -14,13 +14,14 @@ fn ones(device: &Device, len: usize) -> (Tensor, Tensor) {
     (whole.narrow(0, MARGIN, len).unwrap(), whole)
 }
 
-const INDICES: [fn(Tile, Tile, Axis) -> Tile; 9] = [
+const INDICES: [fn(Tile, Tile, Axis) -> Tile; 10] = [
     |a, _, i| a + i,
     |a, b, i| a + b + i,
     |a, b, i| a * 4 - b * 4 - i,
     |a, b, i| a * b + i,
     |a, _, i| a + i + i.start() * (1 << 28),
     |a, _, _| a * a,
+    |a, _, i| (a * a + i).shared().load(),
     |a, _, _| (a * a).maximum(0).minimum(3),
     |a, _, _| (a * a) & i32::MAX,
     |a, b, i| (a.f32() * b.f32()).i32() + i,

@@ -316,7 +316,9 @@ fn absurd_sizes() {
 #[test]
 #[should_panic(expected = "the kernel's own")]
 fn a_panic_in_a_kernel_is_the_callers() {
-    _ = compile(Target::Cuda(90), |_| axis(4).steps(2).for_each(|_| panic!("the kernel's own")));
+    _ = compile(Target::Cuda(90), |g| {
+        axis(4).steps(2).for_each(|_| assert!(g.x.dim(0) == 1, "the kernel's own"));
+    });
 }
 
 #[test]
