@@ -5,28 +5,23 @@
 use kdsl::DType::{BF16, F32, U8};
 use kdsl_ops::{
     Result, Tunables,
-    router::{Problem, Router},
+    router::{Router, Shape},
 };
 use kdsl_runtime::{Device, MissPolicy, Queue};
 
 fn main() -> Result<()> {
     let (device, k, n) = (Device::auto()?, 5120, 160);
-    let plan = |m| Router::new(device.target(), &Problem::new(m, k, n), &Tunables::new());
+    let plan = |m| Router::new(device.target(), Shape::new(m, k, n), &Tunables::new());
     let routers = (1..=32).map(plan).collect::<Result<Vec<_>>>()?;
 
     let (x, weight) = (device.random(BF16, &[32, k], 1)?, device.random(F32, &[n, k], 2)?);
     let logits = device.zeros(F32, &[32, n])?;
-    let workspace =
-        device.zeros(U8, &[routers.iter().map(Router::workspace_bytes).max().unwrap_or(0)])?;
+    // Plans lay their workspaces out differently, so each has its own.
+    let workspaces = routers.iter().map(|router| device.zeros(U8, &[router.workspace_bytes()]));
+    let workspaces = workspaces.collect::<Result<Vec<_>>>()?;
     let route = |queue: &Queue, m: usize| {
-        routers[m - 1].launch(
-            queue,
-            &x.narrow(0, 0, m)?,
-            &weight,
-            None,
-            &logits.narrow(0, 0, m)?,
-            &workspace,
-        )
+        let (x, logits) = (x.narrow(0, 0, m)?, logits.narrow(0, 0, m)?);
+        routers[m - 1].launch(queue, &x, &weight, None, &logits, &workspaces[m - 1])
     };
 
     // The same function compiles and launches, so nothing can be left out of the warm-up.

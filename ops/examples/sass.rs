@@ -29,11 +29,9 @@ struct Summary {
 impl Summary {
     fn read(&mut self, sass: &str) {
         let mut pending: Vec<Range<usize>> = Vec::new();
-        for line in sass.lines().filter_map(|line| line.split_once("*/")) {
-            let mut words = line
-                .1
-                .split(|c: char| " ,;[]+-|~".contains(c))
-                .filter(|word| !word.is_empty() && !word.starts_with('@'));
+        for (_, instruction) in sass.lines().filter_map(|line| line.split_once("*/")) {
+            let words = instruction.split(|c: char| " ,;[]+-|~".contains(c));
+            let mut words = words.filter(|word| !word.is_empty() && !word.starts_with('@'));
             let opcode = words.next().unwrap_or_default();
             let registers: Vec<usize> = words
                 .filter_map(|word| word.strip_prefix('R')?.split('.').next()?.parse().ok())
@@ -98,8 +96,8 @@ fn main() -> Result<()> {
     let row = |job: &Job| {
         let mut row = Summary::of(job, &*plan(job)?, &device)?;
         let rival = job.operator.rivals().iter().find(|rival| rival.name() == "handwritten");
-        if let Some(rival) =
-            rival.map(|rival| rival.plan(&job.problem, &device, &job.pinned)).transpose()?.flatten()
+        if let Some(rival) = rival
+            && let Some(rival) = rival.plan(&job.problem, &device, &job.pinned)?
         {
             row += &format!(" | {}", Summary::of(job, &*rival, &device)?);
         }

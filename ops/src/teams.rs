@@ -3,7 +3,10 @@
 
 use kdsl::DType;
 
-use crate::{Result, choices::Choices};
+use crate::{
+    Result,
+    choices::{Choices, MAX_COUNT},
+};
 
 /// A word is the most that a thread moves at once.
 pub(crate) const WORD_BYTES: usize = 16;
@@ -12,7 +15,7 @@ pub(crate) const MAX_BLOCK: usize = 1024;
 /// A CPU streams an output of this many KiB: with its inputs it would crowd a shared cache.
 pub(crate) const STREAM_KB: usize = 4 << 10;
 /// Always, and as good as never.
-pub(crate) const STREAM_CANDIDATES: [usize; 2] = [1, 1 << 20];
+pub(crate) const STREAM_CANDIDATES: (&str, &[usize]) = ("stream_kb", &[1, MAX_COUNT]);
 
 const SECTOR_BYTES: usize = 32;
 const WARP: usize = 32;
@@ -21,12 +24,12 @@ const USUAL_BLOCK: usize = 128;
 
 /// The words that cover a row. One of odd length may begin anywhere in its first sector.
 pub(crate) fn row_words(len: usize, dtype: DType) -> usize {
-    let bytes = len.saturating_mul(dtype.size());
+    let bytes = len * dtype.size();
     let lead = match bytes % WORD_BYTES {
         0 => 0,
         odd => SECTOR_BYTES - (1 << odd.trailing_zeros()),
     };
-    bytes.saturating_add(lead).div_ceil(WORD_BYTES)
+    (bytes + lead).div_ceil(WORD_BYTES)
 }
 
 /// A block of `rows` teams, each of `lanes` threads that stripe one row.

@@ -7,6 +7,9 @@ use itertools::Itertools;
 
 /// Tunables by name: those that a caller pins, or all that an operator chose.
 ///
+/// A plan passes over a name that its schedule lacks, so one set of pins can serve every target.
+/// It refuses a count of 0 or above 2²⁰. `ops list` shows each operator's names.
+///
 /// ```
 /// let pinned = kdsl_ops::Tunables::new().with("schedule", "split-k").with("block", 128);
 /// assert_eq!((pinned.word("schedule"), pinned.count("block")), (Some("split-k"), Some(128)));
@@ -18,6 +21,7 @@ pub struct Tunables(IndexMap<String, Tunable>);
 /// A tunable's value.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Tunable {
     /// A size or a number of things.
     Count(usize),
@@ -26,12 +30,12 @@ pub enum Tunable {
 }
 
 impl Tunables {
-    /// None.
+    /// No tunables: pinning these leaves every choice to the operator.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// These and one more.
+    /// These, with one added or replaced.
     pub fn with(mut self, name: &str, value: impl Into<Tunable>) -> Self {
         self.set(name, value);
         self
@@ -47,12 +51,12 @@ impl Tunables {
         self.0.get(name)
     }
 
-    /// The number of this name.
+    /// The value of this name, if it is a count.
     pub fn count(&self, name: &str) -> Option<usize> {
         if let Tunable::Count(count) = self.get(name)? { Some(*count) } else { None }
     }
 
-    /// The word of this name.
+    /// The value of this name, if it is a word.
     pub fn word(&self, name: &str) -> Option<&str> {
         if let Tunable::Word(word) = self.get(name)? { Some(word) } else { None }
     }

@@ -1,45 +1,110 @@
-//! Checks that the operators' problems share.
+//! Checks that the operators share. Each refusal names the size or the tensor.
 
-use kdsl::DType;
+use kdsl::{DType, MAX_DIM};
 use kdsl_runtime::Tensor;
 
 use crate::{Error, Result};
 
-/// Refuses a size of 0.
-pub(crate) fn positive<const N: usize>(sizes: [(&str, usize); N]) -> Result<()> {
-    match sizes.iter().find(|(_, size)| *size == 0) {
-        Some((name, _)) => Err(Error::Invalid(format!("`{name}` is 0, but should be at least 1"))),
+/// Refuses a dimension that no kernel can index. Any product of two then fits a `usize`.
+pub(crate) fn counts<const N: usize>(counts: [(&str, usize); N]) -> Result<()> {
+    match counts.iter().find(|(_, count)| *count > MAX_DIM) {
+        Some((name, count)) => {
+            Err(Error::Limit(format!("`{name}` is {count}, past the limit of {MAX_DIM}")))
+        }
         None => Ok(()),
     }
 }
 
-/// Refuses a tensor, where there is one, that isn't f32, f16 or bf16.
-pub(crate) fn floats<const N: usize>(tensors: [(&str, Option<DType>); N]) -> Result<()> {
-    tensors.into_iter().try_for_each(|(name, dtype)| match dtype {
-        None | Some(DType::F32 | DType::F16 | DType::BF16) => Ok(()),
-        Some(other) => {
-            Err(Error::Invalid(format!("`{name}` is {other}, but should be f32, f16 or bf16")))
-        }
-    })
+/// As [`counts`], and refuses 0.
+pub(crate) fn sizes<const N: usize>(sizes: [(&str, usize); N]) -> Result<()> {
+    match sizes.iter().find(|(_, size)| *size == 0) {
+        Some((name, _)) => Err(Error::Invalid(format!("`{name}` is 0, but should be at least 1"))),
+        None => counts(sizes),
+    }
 }
 
-/// Refuses a tensor, where there is one, of another shape, or of another dtype if one is named.
-pub(crate) fn layout(
+/// Refuses a type that isn't f32, f16 or bf16.
+pub(crate) fn float(name: &str, dtype: DType) -> Result<()> {
+    match dtype {
+        DType::F32 | DType::F16 | DType::BF16 => Ok(()),
+        _ => Err(Error::Invalid(format!("`{name}` is {dtype}, but should be f32, f16 or bf16"))),
+    }
+}
+
+/// Refuses a tensor, where there is one, of another type or shape.
+pub(crate) fn tensor<'a>(
     name: &str,
-    tensor: Option<&Tensor>,
-    dtype: Option<DType>,
+    tensor: impl Into<Option<&'a Tensor>>,
+    dtype: DType,
     shape: &[usize],
 ) -> Result<()> {
-    match tensor {
-        Some(tensor)
-            if tensor.shape() != shape || dtype.is_some_and(|dtype| dtype != tensor.dtype()) =>
-        {
-            let (is, wanted) = (tensor.dtype(), dtype.unwrap_or(tensor.dtype()));
-            Err(Error::Invalid(format!(
-                "`{name}` is {is}{:?}, but should be {wanted}{shape:?}",
-                tensor.shape()
-            )))
+    match tensor.into() {
+        Some(tensor) if tensor.dtype() != dtype || tensor.shape() != shape => {
+            Err(Error::Invalid(format!("`{name}` is {tensor}, but should be {dtype}{shape:?}")))
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses a tensor, where there is one, that isn't `len` floats of any type.
+pub(crate) fn bias<'a>(name: &str, bias: impl Into<Option<&'a Tensor>>, len: usize) -> Result<()> {
+    let Some(bias) = bias.into() else { return Ok(()) };
+    float(name, bias.dtype())?;
+    tensor(name, bias, bias.dtype(), &[len])
+}
+
+/// A tensor `[.., width]` as a matrix with a dynamic number of rows.
+pub(crate) fn rows(name: &str, tensor: &Tensor, dtype: DType, width: usize) -> Result<Tensor> {
+    if tensor.dtype() != dtype || tensor.shape().last() != Some(&width) {
+        let message = format!("`{name}` is {tensor}, but should be {dtype}[.., {width}]");
+        return Err(Error::Invalid(message));
+    }
+    if tensor.rank() == 2 {
+        return tensor.dynamic(0);
+    }
+    let matrix = tensor.reshape(&[tensor.len() / width, width]);
+    matrix.map_err(|error| Error::Invalid(format!("`{name}`: {error}")))?.dynamic(0)
+}
+
+/// Refuses an `x` of more rows than were planned for.
+pub(crate) fn planned_rows(rows: usize, most: usize) -> Result<()> {
+    if rows > most {
+        let message = format!("`x` has {rows} rows, but the plan is for up to {most}");
+        return Err(Error::Invalid(message));
+    }
+    Ok(())
+}
+
+/// Refuses an output that overlaps any of `others`.
+pub(crate) fn apart<'a>(
+    (name, output): (&str, &Tensor),
+    others: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+) -> Result<()> {
+    match others.into_iter().find(|(_, other)| may_overlap(output, other)) {
+        Some((other, _)) => Err(Error::Invalid(format!("the output `{name}` overlaps `{other}`"))),
+        None => Ok(()),
+    }
+}
+
+/// Slices of one projection interleave and yet are apart: modulo some stride, each is one short
+/// interval. Tensors that don't interleave are so modulo a period larger than any memory.
+fn may_overlap(a: &Tensor, b: &Tensor) -> bool {
+    fn axes(tensor: &Tensor) -> impl Iterator<Item = (u64, u64)> {
+        let axes = tensor.shape().iter().zip(tensor.strides());
+        axes.map(|(&dim, &stride)| (dim as u64 - 1, (stride * tensor.dtype().size()) as u64))
+    }
+    let same_memory = a.shares_storage(b) || (a.device().is_some() && a.device() == b.device());
+    if !same_memory || a.is_empty() || b.is_empty() {
+        return false;
+    }
+    let apart_modulo = |period: u64| {
+        let span = |tensor: &Tensor| {
+            let reach: u64 = axes(tensor).map(|(steps, by)| steps * (by % period)).sum();
+            reach + tensor.dtype().size() as u64
+        };
+        let gap = (b.address() % period + period - a.address() % period) % period;
+        span(a) <= gap && gap + span(b) <= period
+    };
+    let strides = axes(a).chain(axes(b)).map(|(_, by)| by).filter(|&by| by > 0);
+    !std::iter::once(1 << 62).chain(strides).any(apart_modulo)
 }

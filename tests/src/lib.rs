@@ -1,8 +1,10 @@
 //! What the cross-crate tests share, and the manual's examples as doctests.
 
 mod devices;
+mod jobs;
 
 pub use devices::{cpu, cpus, gpus, isas, nvrtc, sim};
+pub use jobs::{check, check_plan, check_with, inputs, job, jobs, launch, plan, record, set};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/language.md")]

@@ -10,7 +10,7 @@ use bridge::{Lent, Output};
 use candle_core::{D, DType, Device::Cpu, Tensor};
 use kdsl_ops::{
     Tunables,
-    router::Problem,
+    router,
     router_topk::{self, RouterTopk, Routing},
     skip_rmsnorm::{self, SkipRmsnorm},
 };
@@ -37,9 +37,10 @@ type Outputs = [Tensor; 3];
 fn with_kdsl(inputs: &Inputs) -> Result<Outputs> {
     // An engine does this part once.
     let (device, defaults) = (Device::cpu()?, Tunables::new());
-    let norm = SkipRmsnorm::new(device.target(), HIDDEN, F32, EPSILON, &defaults)?;
-    let problem = Problem::new(TOKENS, HIDDEN, EXPERTS).dtypes(F32, F32);
-    let routing = RouterTopk::new(device.target(), &problem, Routing::top(TOP_K), &defaults)?;
+    let shape = skip_rmsnorm::Shape::new(HIDDEN, F32, EPSILON);
+    let norm = SkipRmsnorm::new(device.target(), shape, &defaults)?;
+    let shape = router::Shape::new(TOKENS, HIDDEN, EXPERTS).dtypes(F32, F32);
+    let routing = RouterTopk::new(device.target(), shape, Routing::top(TOP_K), &defaults)?;
     let workspace = device.zeros(kdsl_runtime::DType::U8, &[routing.workspace_bytes()])?;
 
     // SAFETY: the operators only read their inputs, and keep no tensor once a launch has returned.

@@ -5,17 +5,16 @@
 //!
 //! ```
 //! use kdsl::DType;
-//! use kdsl_ops::{Tunables, attention::{Attention, Shape}};
-//! use kdsl_runtime::{Device, DeviceKind, DeviceOptions};
+//! use kdsl_ops::{Tunables, attention::{Attention, Shape, Tensors}};
 //!
-//! let queue = Device::open(&DeviceOptions::new(DeviceKind::Cpu))?.queue();
-//! let shape = Shape { batch: 1, heads: 2, seq: 50, head_dim: 8, dtype: DType::F32, causal: true };
+//! let queue = kdsl_runtime::Device::cpu()?.queue();
+//! let shape = Shape::new([1, 2, 50, 8], DType::F32).causal(true);
 //! let attention = Attention::new(queue.target(), shape, &Tunables::new())?;
 //!
 //! let qkv = queue.zeros(DType::F32, &[1, 50, 3, 2, 8])?.permute(&[2, 0, 3, 1, 4])?;
 //! let (q, k, v) = (qkv.select(0, 0)?, qkv.select(0, 1)?, qkv.select(0, 2)?);
 //! let out = queue.zeros(DType::F32, &shape.dims())?;
-//! attention.launch(&queue, [&q, &k, &v], &out, None)?;
+//! attention.launch(&queue, Tensors { q: &q, k: &k, v: &v, out: &out, lse: None })?;
 //! # Ok::<(), kdsl_ops::Error>(())
 //! ```
 
@@ -29,14 +28,18 @@ use kdsl::{DType, Target};
 use kdsl_runtime::{Queue, Tensor};
 
 use self::schedule::{Pass, Tiling};
-use crate::{Error, Result, Tunables, validate};
+use crate::{
+    Error, Result, Tunables,
+    choices::{Choices, Chosen},
+    validate,
+    workspace::{self, Arena, Buffer},
+};
 
-const MAX_HEAD_DIM: usize = 128;
-/// Each buffer in a workspace begins on a cache line.
-const ALIGN: usize = 64;
+pub(crate) const MAX_HEAD_DIM: usize = 128;
 
 /// An attention layer's dimensions and attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Shape {
     /// Sequences, which may be 0.
     pub batch: usize,
@@ -53,6 +56,16 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Attention in which every position sees all the others.
+    pub const fn new([batch, heads, seq, head_dim]: [usize; 4], dtype: DType) -> Self {
+        Self { batch, heads, seq, head_dim, dtype, causal: false }
+    }
+
+    /// Hides each position's future from it, or doesn't.
+    pub const fn causal(self, causal: bool) -> Self {
+        Self { causal, ..self }
+    }
+
     /// `[batch, heads, seq, head_dim]`.
     pub fn dims(&self) -> [usize; 4] {
         [self.batch, self.heads, self.seq, self.head_dim]
@@ -63,27 +76,23 @@ impl Shape {
     }
 
     fn validate(&self) -> Result<()> {
-        let Self { heads, seq, head_dim, .. } = *self;
-        validate::positive([("heads", heads), ("seq", seq), ("head_dim", head_dim)])?;
+        let Self { batch, heads, seq, head_dim, .. } = *self;
+        validate::counts([("batch", batch)])?;
+        validate::sizes([("heads", heads), ("seq", seq), ("head_dim", head_dim)])?;
         if head_dim > MAX_HEAD_DIM {
             return Err(Error::Invalid(format!(
                 "`head_dim` is {head_dim}, but should be at most {MAX_HEAD_DIM}"
             )));
         }
-        validate::floats([("q", Some(self.dtype))])
+        validate::float("q", self.dtype)
     }
 
-    fn check<const N: usize>(&self, names: [&str; N], tensors: [&Tensor; N]) -> Result<()> {
-        names.into_iter().zip(tensors).try_for_each(|(name, tensor)| {
-            validate::layout(name, Some(tensor), Some(self.dtype), &self.dims())
-        })
+    fn check(&self, tensors: &[(&str, &Tensor)]) -> Result<()> {
+        let dims = self.dims();
+        tensors
+            .iter()
+            .try_for_each(|&(name, tensor)| validate::tensor(name, tensor, self.dtype, &dims))
     }
-}
-
-/// The room that a buffer takes in a workspace, saturating.
-fn room(dtype: DType, shape: &[usize]) -> usize {
-    let bytes = shape.iter().copied().fold(dtype.size(), usize::saturating_mul);
-    bytes.div_ceil(ALIGN).saturating_mul(ALIGN)
 }
 
 /// What turns q·k into a score.
@@ -96,57 +105,82 @@ fn exponent_scale(head_dim: usize) -> f32 {
     (std::f64::consts::LOG2_E / (head_dim as f64).sqrt()) as f32
 }
 
+/// The tensors of a forward launch. All but `lse` have the [shape's dimensions](Shape::dims).
+#[derive(Clone, Copy, Debug)]
+pub struct Tensors<'a> {
+    /// The queries.
+    pub q: &'a Tensor,
+    /// The keys.
+    pub k: &'a Tensor,
+    /// The values.
+    pub v: &'a Tensor,
+    /// Written: the result.
+    pub out: &'a Tensor,
+    /// Written for a backward pass, f32 `[batch, heads, seq]`: the log of each query's
+    /// Σ exp(score), times √head_dim. In the units of q·k it cancels a huge score exactly.
+    pub lse: Option<&'a Tensor>,
+}
+
 /// `out` = softmax(q·kᵀ/√head_dim)·v, in one launch.
 #[derive(Clone, Debug)]
 pub struct Attention {
     shape: Shape,
     tiling: Tiling,
-    tunables: Tunables,
+    chosen: Chosen,
 }
 
 impl Attention {
-    /// Chooses whatever `pinned` leaves open.
+    /// Plans it, choosing whatever `pinned` leaves open.
     pub fn new(target: Target, shape: Shape, pinned: &Tunables) -> Result<Self> {
-        let (tiling, tunables) = schedule::choose(Pass::Forward, target, &shape, pinned)?;
-        Ok(Self { shape, tiling, tunables })
+        shape.validate()?;
+        let mut choices = Choices::new(target, pinned);
+        let tiling = schedule::choose(Pass::Forward, &shape, &mut choices)?;
+        Ok(Self { shape, tiling, chosen: choices.finish() })
     }
 
     /// Everything that was chosen.
     pub fn tunables(&self) -> &Tunables {
-        &self.tunables
+        &self.chosen.tunables
     }
 
-    /// Writes `out`, and [`lse`](Saved::lse) if a backward pass will follow.
-    pub fn launch(
-        &self,
-        queue: &Queue,
-        [q, k, v]: [&Tensor; 3],
-        out: &Tensor,
-        lse: Option<&Tensor>,
-    ) -> Result<()> {
-        let Self { shape, .. } = self;
-        shape.check(["q", "k", "v", "out"], [q, k, v, out])?;
-        validate::layout("lse", lse, Some(DType::F32), &shape.rows())?;
-        let causal = shape.causal;
+    /// Writes `out`, and `lse` if there is one, with no workspace.
+    pub fn launch(&self, queue: &Queue, tensors: Tensors<'_>) -> Result<()> {
+        self.chosen.check(queue)?;
+        let (Tensors { q, k, v, out, lse }, causal) = (tensors, self.shape.causal);
+        self.shape.check(&[("q", q), ("k", k), ("v", v), ("out", out)])?;
+        validate::tensor("lse", lse, DType::F32, &self.shape.rows())?;
         match self.tiling {
             Tiling::Warps(tiling) => {
                 queue.launch(gpu::Attention { causal, tiling }.bind(q, k, v, out, lse))
             }
-            Tiling::Panels(tiling, _) => {
+            Tiling::Panels { tiling, .. } => {
                 queue.launch(cpu::AttentionPanels { causal, tiling }.bind(q, k, v, out, lse))
             }
         }
     }
 }
 
-/// What [`Attention`] wrote for the same `q`, `k` and `v`.
+/// The tensors of a backward launch. All but `lse` have the [shape's dimensions](Shape::dims).
 #[derive(Clone, Copy, Debug)]
-pub struct Saved<'a> {
-    /// Its result.
+pub struct BackwardTensors<'a> {
+    /// The queries.
+    pub q: &'a Tensor,
+    /// The keys.
+    pub k: &'a Tensor,
+    /// The values.
+    pub v: &'a Tensor,
+    /// The result that [`Attention`] wrote for them.
     pub out: &'a Tensor,
-    /// f32 `[batch, heads, seq]`: the log of each query's Σ exp(score), times √head_dim. In the
-    /// units of q·k it cancels a huge score exactly.
+    /// The [`lse`](Tensors::lse) that it wrote beside that.
     pub lse: &'a Tensor,
+    /// The gradient of `out`.
+    pub dout: &'a Tensor,
+    /// Written: the gradient of `q`.
+    pub dq: &'a Tensor,
+    /// Written: the gradient of `k`.
+    pub dk: &'a Tensor,
+    /// Written: the gradient of `v`.
+    pub dv: &'a Tensor,
 }
 
 /// The gradients of [`Attention`]. It computes the scores anew, a tile at a time.
@@ -154,55 +188,61 @@ pub struct Saved<'a> {
 pub struct AttentionBackward {
     shape: Shape,
     tiling: Tiling,
-    tunables: Tunables,
+    chosen: Chosen,
+    /// Σ dout·out of each query.
+    delta: Buffer<3>,
+    /// A CPU's unfinished `dq`, padded to whole panels both ways. It is empty on a GPU.
+    partial: Buffer<5>,
+    workspace_bytes: usize,
 }
 
 impl AttentionBackward {
-    /// Chooses whatever `pinned` leaves open.
+    /// Plans it, choosing whatever `pinned` leaves open.
     pub fn new(target: Target, shape: Shape, pinned: &Tunables) -> Result<Self> {
-        let (tiling, tunables) = schedule::choose(Pass::Backward, target, &shape, pinned)?;
-        Ok(Self { shape, tiling, tunables })
+        shape.validate()?;
+        let mut choices = Choices::new(target, pinned);
+        let tiling = schedule::choose(Pass::Backward, &shape, &mut choices)?;
+        let partial = match tiling {
+            Tiling::Warps(_) => [0; 5],
+            Tiling::Panels { tiling, parts } => {
+                let padded = |size: usize| size.next_multiple_of(tiling.width);
+                [shape.batch, shape.heads, parts, padded(shape.seq), padded(shape.head_dim)]
+            }
+        };
+        let mut arena = Arena::default();
+        Ok(Self {
+            shape,
+            tiling,
+            chosen: choices.finish(),
+            delta: arena.take(DType::F32, shape.rows()),
+            partial: arena.take(DType::F32, partial),
+            workspace_bytes: arena.bytes,
+        })
     }
 
     /// Everything that was chosen.
     pub fn tunables(&self) -> &Tunables {
-        &self.tunables
+        &self.chosen.tunables
     }
 
-    /// The size of the workspace, whose contents don't matter.
+    /// The size of the [workspace](crate#workspaces), which need not start as zeros.
     pub fn workspace_bytes(&self) -> usize {
-        room(DType::F32, &self.shape.rows()).saturating_add(room(DType::F32, &self.partial_dims()))
+        self.workspace_bytes
     }
 
-    /// A CPU's unfinished `dq`, padded to whole panels both ways.
-    fn partial_dims(&self) -> [usize; 5] {
-        let Tiling::Panels(tiling, parts) = self.tiling else { return [0; 5] };
-        let Shape { batch, heads, seq, head_dim, .. } = self.shape;
-        let [seq, head_dim] = [seq, head_dim].map(|size| size.next_multiple_of(tiling.width));
-        [batch, heads, parts, seq, head_dim]
-    }
-
-    /// Writes `dq`, `dk` and `dv`, given the gradient of the forward pass's result.
+    /// Writes `dq`, `dk` and `dv`, in two launches on a GPU and three on a CPU.
     pub fn launch(
         &self,
         queue: &Queue,
-        [q, k, v]: [&Tensor; 3],
-        Saved { out, lse }: Saved<'_>,
-        dout: &Tensor,
-        [dq, dk, dv]: [&Tensor; 3],
+        tensors: BackwardTensors<'_>,
         workspace: &Tensor,
     ) -> Result<()> {
-        let Self { shape, .. } = self;
-        shape.check(["q", "k", "v", "out", "dout"], [q, k, v, out, dout])?;
-        shape.check(["dq", "dk", "dv"], [dq, dk, dv])?;
-        validate::layout("lse", Some(lse), Some(DType::F32), &shape.rows())?;
-        let (has, needs) = (workspace.size_in_bytes(), self.workspace_bytes());
-        if has < needs {
-            return Err(Error::Invalid(format!(
-                "`workspace` has {has} bytes, but should have at least {needs}"
-            )));
+        self.check(queue, tensors, workspace)?;
+        if self.shape.batch == 0 {
+            return Ok(());
         }
-        let (delta, causal) = (&workspace.carve(0, DType::F32, &shape.rows())?, shape.causal);
+        let BackwardTensors { q, k, v, out, lse, dout, dq, dk, dv } = tensors;
+        let (delta, causal) = (&self.delta.of(workspace)?, self.shape.causal);
         match self.tiling {
             Tiling::Warps(tiling) => {
                 let by_query = gpu::AttentionDq { causal, tiling };
@@ -210,14 +250,29 @@ impl AttentionBackward {
                 let by_key = gpu::AttentionDkv { causal, tiling };
                 queue.launch(by_key.bind(q, k, v, lse, delta, dout, dk, dv))
             }
-            Tiling::Panels(tiling, _) => {
-                let (start, rows) = (room(DType::F32, &shape.rows()), tiling.rows);
-                let partial = &workspace.carve(start, DType::F32, &self.partial_dims())?;
+            Tiling::Panels { tiling, .. } => {
+                let (partial, rows) = (&self.partial.of(workspace)?, tiling.rows);
                 queue.launch(cpu::AttentionDelta { rows }.bind(out, dout, delta))?;
                 let gradients = cpu::AttentionGradients { causal, tiling };
                 queue.launch(gradients.bind(q, k, v, lse, delta, dout, partial, dk, dv))?;
                 queue.launch(cpu::AttentionSumParts { rows }.bind(partial, dq))
             }
         }
+    }
+
+    fn check(&self, queue: &Queue, tensors: BackwardTensors<'_>, workspace: &Tensor) -> Result<()> {
+        self.chosen.check(queue)?;
+        let BackwardTensors { q, k, v, out, lse, dout, dq, dk, dv } = tensors;
+        let inputs = [("q", q), ("k", k), ("v", v), ("out", out), ("dout", dout)];
+        let outputs = [("dq", dq), ("dk", dk), ("dv", dv)];
+        self.shape.check(&inputs)?;
+        self.shape.check(&outputs)?;
+        validate::tensor("lse", lse, DType::F32, &self.shape.rows())?;
+        // No one launch takes them all, so the runtime would miss some overlaps.
+        let inputs = inputs.into_iter().chain([("lse", lse)]);
+        for (at, &output) in outputs.iter().enumerate() {
+            validate::apart(output, inputs.clone().chain(outputs[..at].iter().copied()))?;
+        }
+        workspace::check_apart(workspace, self.workspace_bytes, inputs.chain(outputs))
     }
 }

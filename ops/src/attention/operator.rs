@@ -5,15 +5,15 @@ use kdsl_runtime::Queue;
 use rayon::prelude::*;
 
 use super::{
-    Attention, AttentionBackward, Saved, Shape,
+    Attention, AttentionBackward, BackwardTensors, Shape, Tensors,
     reference::{Head, Slack},
-    room,
     schedule::{self, Pass},
 };
 use crate::{
     Result, Tunables, exact,
+    harness::{self, Signature},
     harness::{Expect, HostTensors, MetricKind, Operator, Param, Plan, Port, Problem},
-    harness::{Signature, Tensors},
+    workspace::{Arena, Buffer},
 };
 
 pub(crate) struct Forward;
@@ -66,15 +66,16 @@ static BACKWARD: Signature = Signature {
     refuses: &[],
 };
 
-fn shape(problem: &Problem) -> Shape {
-    let [batch, heads, seq, head_dim] = problem.sizes(["batch", "heads", "seq", "head_dim"]);
-    let (dtype, causal) = (problem.dtype("dtype"), problem.flag("causal"));
-    Shape { batch, heads, seq, head_dim, dtype, causal }
+impl From<&Problem> for Shape {
+    fn from(problem: &Problem) -> Self {
+        let dims = problem.sizes(["batch", "heads", "seq", "head_dim"]);
+        Self::new(dims, problem.dtype("dtype")).causal(problem.flag("causal"))
+    }
 }
 
 /// The operations in this many products over the scores that are seen.
 fn work(problem: &Problem, products: f64) -> Vec<(MetricKind, f64)> {
-    let shape = shape(problem);
+    let shape = Shape::from(problem);
     let seen = if shape.causal { (shape.seq + 1) as f64 / 2.0 } else { shape.seq as f64 };
     let elements: f64 = shape.dims().iter().map(|&dim| dim as f64).product();
     vec![(MetricKind::Gflops, 2.0 * products * elements * seen)]
@@ -87,7 +88,7 @@ fn by_head<'a, const N: usize>(
     outputs: [&'static str; N],
     judge: impl Fn(Head, &[f64], Slack) -> [[Vec<f64>; N]; 2] + Sync,
 ) -> Vec<Expect<'a>> {
-    let Shape { batch, heads, seq, head_dim, dtype, causal } = shape(problem);
+    let Shape { batch, heads, seq, head_dim, dtype, causal } = problem.into();
     let head = |at: usize| {
         let read = |name| inputs.get(name).map(|x| exact::rows(x, at..at + 1, seq * head_dim));
         let [q, k, v, dout] = &["q", "k", "v", "dout"].map(|name| read(name).unwrap_or_default());
@@ -108,11 +109,11 @@ impl Operator for Forward {
     }
 
     fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
-        Ok(Box::new(Attention::new(target, shape(problem), pinned)?))
+        Ok(Box::new(Attention::new(target, problem.into(), pinned)?))
     }
 
     fn candidates(&self, problem: &Problem, target: Target) -> Vec<Tunables> {
-        schedule::candidates(Pass::Forward, target, &shape(problem))
+        schedule::candidates(Pass::Forward, target, &problem.into())
     }
 
     fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
@@ -120,7 +121,7 @@ impl Operator for Forward {
     }
 
     fn validate(&self, problem: &Problem) -> Result<()> {
-        shape(problem).validate()
+        Shape::from(problem).validate()
     }
 
     fn work(&self, problem: &Problem) -> Vec<(MetricKind, f64)> {
@@ -130,11 +131,12 @@ impl Operator for Forward {
 
 impl Plan for Attention {
     fn tunables(&self) -> Tunables {
-        self.tunables.clone()
+        self.tunables().clone()
     }
 
-    fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {
-        self.launch(queue, ["q", "k", "v"].map(|name| &tensors[name]), &tensors["out"], None)
+    fn launch(&self, queue: &Queue, t: &harness::Tensors) -> Result<()> {
+        let [q, k, v, out] = ["q", "k", "v", "out"].map(|name| &t[name]);
+        self.launch(queue, Tensors { q, k, v, out, lse: None })
     }
 }
 
@@ -148,13 +150,11 @@ impl Operator for Backward {
     }
 
     fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
-        let forward = Attention::new(target, shape(problem), &Tunables::new())?;
-        let backward = AttentionBackward::new(target, shape(problem), pinned)?;
-        Ok(Box::new(BothPasses { forward, backward }))
+        Ok(Box::new(BothPasses::new(target, problem.into(), pinned)?))
     }
 
     fn candidates(&self, problem: &Problem, target: Target) -> Vec<Tunables> {
-        schedule::candidates(Pass::Backward, target, &shape(problem))
+        schedule::candidates(Pass::Backward, target, &problem.into())
     }
 
     fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
@@ -164,7 +164,7 @@ impl Operator for Backward {
     }
 
     fn validate(&self, problem: &Problem) -> Result<()> {
-        shape(problem).validate()
+        Shape::from(problem).validate()
     }
 
     /// Two products forward, and the five that a backward pass can't do without.
@@ -176,34 +176,41 @@ impl Operator for Backward {
 struct BothPasses {
     forward: Attention,
     backward: AttentionBackward,
+    out: Buffer<4>,
+    lse: Buffer<3>,
+    workspace_bytes: usize,
 }
 
 impl BothPasses {
-    /// Where `out` and `lse` lie, after the backward pass's own workspace, and where they end.
-    fn offsets(&self) -> [usize; 3] {
-        let (shape, out) = (self.forward.shape, self.backward.workspace_bytes());
-        let lse = out.saturating_add(room(shape.dtype, &shape.dims()));
-        [out, lse, lse.saturating_add(room(DType::F32, &shape.rows()))]
+    /// The pins are the backward pass's, as is the start of the workspace.
+    fn new(target: Target, shape: Shape, pinned: &Tunables) -> Result<Self> {
+        let backward = AttentionBackward::new(target, shape, pinned)?;
+        let mut arena = Arena { bytes: backward.workspace_bytes() };
+        Ok(Self {
+            forward: Attention::new(target, shape, &Tunables::new())?,
+            backward,
+            out: arena.take(shape.dtype, shape.dims()),
+            lse: arena.take(DType::F32, shape.rows()),
+            workspace_bytes: arena.bytes,
+        })
     }
 }
 
 impl Plan for BothPasses {
     fn tunables(&self) -> Tunables {
-        self.backward.tunables.clone()
+        self.backward.tunables().clone()
     }
 
     fn workspace_bytes(&self) -> usize {
-        self.offsets()[2]
+        self.workspace_bytes
     }
 
-    fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {
-        let (shape, workspace, [out, lse, _]) =
-            (self.forward.shape, &tensors.workspace, self.offsets());
-        let out = &workspace.carve(out, shape.dtype, &shape.dims())?;
-        let lse = &workspace.carve(lse, DType::F32, &shape.rows())?;
-        let [qkv, gradients] =
-            [["q", "k", "v"], ["dq", "dk", "dv"]].map(|names| names.map(|name| &tensors[name]));
-        self.forward.launch(queue, qkv, out, Some(lse))?;
-        self.backward.launch(queue, qkv, Saved { out, lse }, &tensors["dout"], gradients, workspace)
+    fn launch(&self, queue: &Queue, t: &harness::Tensors) -> Result<()> {
+        let (out, lse) = (&self.out.of(&t.workspace)?, &self.lse.of(&t.workspace)?);
+        let [q, k, v, dout, dq, dk, dv] =
+            ["q", "k", "v", "dout", "dq", "dk", "dv"].map(|name| &t[name]);
+        self.forward.launch(queue, Tensors { q, k, v, out, lse: Some(lse) })?;
+        let tensors = BackwardTensors { q, k, v, out, lse, dout, dq, dk, dv };
+        self.backward.launch(queue, tensors, &t.workspace)
     }
 }

@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use kdsl::DType;
 
-use crate::exact::product;
+use crate::exact::{product, transposed};
 
 /// Queries whose scores are held at once.
 const BAND: usize = 128;
@@ -131,10 +131,6 @@ impl Head<'_> {
 
 fn sizes(values: &[f64]) -> Vec<f64> {
     values.iter().map(|value| value.abs()).collect()
-}
-
-fn transposed(matrix: &[f64], columns: usize) -> Vec<f64> {
-    (0..columns).flat_map(|column| matrix[column..].iter().step_by(columns).copied()).collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use super::{Shape, cpu, gpu};
 use crate::{
     Error, Result, Tunables,
     choices::{Choices, Schedule},
+    pieces::lanes,
 };
 
 pub(super) const FORWARD_TUNABLES: &[&str] =
@@ -29,28 +30,23 @@ pub(super) enum Pass {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Tiling {
     Warps(gpu::Tiling),
-    /// With the parts of each head, going backward.
-    Panels(cpu::Tiling, usize),
+    /// Going backward, `parts` blocks share each head.
+    Panels {
+        tiling: cpu::Tiling,
+        parts: usize,
+    },
 }
 
-pub(super) fn choose(
-    pass: Pass,
-    target: Target,
-    shape: &Shape,
-    pinned: &Tunables,
-) -> Result<(Tiling, Tunables)> {
-    shape.validate()?;
-    let on_gpu = target.is_cuda();
+pub(super) fn choose(pass: Pass, shape: &Shape, choices: &mut Choices<'_>) -> Result<Tiling> {
+    let on_gpu = choices.target.is_cuda();
     let schedules = [
-        Schedule { name: "warps", tunables: &[], lacks: (!on_gpu).then_some("a GPU") },
-        Schedule { name: "panels", tunables: &[], lacks: on_gpu.then_some("a CPU") },
+        Schedule::new("warps", &[]).needs("a GPU", on_gpu),
+        Schedule::new("panels", &[]).needs("a CPU", !on_gpu),
     ];
-    let mut choices = Choices::new(pinned);
-    let tiling = match choices.schedule(&schedules, "warps")? {
-        "warps" => warps(pass, shape, &mut choices)?,
-        _ => panels(pass, target, shape, &mut choices)?,
-    };
-    Ok((tiling, choices.chosen))
+    match choices.schedule(&schedules, "warps")? {
+        "warps" => warps(pass, shape, choices),
+        _ => panels(pass, shape, choices),
+    }
 }
 
 /// As many as leave a GPU's accumulators in registers.
@@ -62,42 +58,33 @@ fn most_columns(pass: Pass, shape: &Shape) -> usize {
     }
 }
 
-fn warps(pass: Pass, shape: &Shape, choices: &mut Choices) -> Result<Tiling> {
+fn warps(pass: Pass, shape: &Shape, choices: &mut Choices<'_>) -> Result<Tiling> {
     let padded_seq = shape.seq.next_multiple_of(FRAGMENT);
     // Four warps' share of wide f32 rows is past the 99 KB of the smaller cards.
     let most = if shape.dtype == DType::F32 && shape.head_dim > 96 { 2 } else { 4 };
     let warps = choices.count("warps", (padded_seq / FRAGMENT).min(most).next_power_of_two())?;
-    let rows = multiple(choices, "rows", warps * FRAGMENT, warps * FRAGMENT)?;
+    let rows = choices.multiple("rows", warps * FRAGMENT, warps * FRAGMENT)?;
     let columns =
-        multiple(choices, "columns", most_columns(pass, shape).min(padded_seq), FRAGMENT)?;
+        choices.multiple("columns", most_columns(pass, shape).min(padded_seq), FRAGMENT)?;
     Ok(Tiling::Warps(gpu::Tiling { warps, rows, columns, stages: choices.count("stages", 2)? }))
 }
 
-fn panels(pass: Pass, target: Target, shape: &Shape, choices: &mut Choices) -> Result<Tiling> {
-    let width = 2 * target.vector_bytes() / size_of::<f32>();
+fn panels(pass: Pass, shape: &Shape, choices: &mut Choices<'_>) -> Result<Tiling> {
+    let width = 2 * lanes(choices.target);
     let padded_seq = shape.seq.next_multiple_of(width);
-    let rows = multiple(choices, "rows", padded_seq.min(128), width)?;
-    let columns = multiple(choices, "columns", padded_seq.min(64), width)?;
+    let rows = choices.multiple("rows", padded_seq.min(128), width)?;
+    let columns = choices.multiple("columns", padded_seq.min(64), width)?;
     let unroll = choices.count("unroll", if width > 16 { 8 } else { 4 })?;
     if !width.is_multiple_of(unroll) {
         return Err(Error::Limit(format!("`unroll` is {unroll}, but should divide {width}")));
     }
     let tiles = shape.seq.div_ceil(rows);
-    let wanted = CPU_BLOCKS.div_ceil(shape.batch.saturating_mul(shape.heads).max(1));
+    let wanted = CPU_BLOCKS.div_ceil((shape.batch * shape.heads).max(1));
     let parts = match pass {
         Pass::Forward => 1,
-        Pass::Backward => choices.count("parts", wanted.min(tiles))?.min(tiles),
+        Pass::Backward => choices.at_most("parts", wanted, tiles)?,
     };
-    Ok(Tiling::Panels(cpu::Tiling { rows, columns, width, unroll }, parts))
-}
-
-fn multiple(choices: &mut Choices, name: &str, default: usize, of: usize) -> Result<usize> {
-    match choices.count(name, default)? {
-        count if count.is_multiple_of(of) => Ok(count),
-        count => {
-            Err(Error::Limit(format!("`{name}` is {count}, but should be a multiple of {of}")))
-        }
-    }
+    Ok(Tiling::Panels { tiling: cpu::Tiling { rows, columns, width, unroll }, parts })
 }
 
 pub(super) fn candidates(pass: Pass, target: Target, shape: &Shape) -> Vec<Tunables> {

@@ -74,6 +74,12 @@ pub(crate) fn product(a: &[f64], b: &[f64], k: usize) -> Vec<f64> {
     c
 }
 
+/// The transpose of a row-major matrix.
+pub(crate) fn transposed(matrix: &[f64], columns: usize) -> Vec<f64> {
+    let column = |at: usize| matrix[at..].iter().step_by(columns).copied();
+    (0..columns).into_par_iter().flat_map_iter(column).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::{testing::tensor, *};

@@ -1,12 +1,10 @@
-//! Devices, inputs and known answers for the operators' unit tests.
+//! The simulator, inputs and known answers for the operators' unit tests.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use kdsl::DType;
+use kdsl::{DType, Target};
+use kdsl_runtime::{Device, Nvrtc};
 use serde_json::Value;
-
-use kdsl::{Isa, Target};
-use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, host_isa};
 
 use crate::harness::{HostTensor, HostTensors, Layout};
 
@@ -22,18 +20,14 @@ pub fn assert_close(got: &[f64], want: &[f64], tolerance: f64) {
     assert!(close && got.len() == want.len(), "{got:?} is not {want:?}");
 }
 
-/// Where a checkout may have other projects' known answers beside it.
-pub fn vectors_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/vectors")
-}
-
-/// One of those known answers.
+/// Another project's known answer, which a checkout may have in a folder beside it.
 pub struct Vector(pub Value);
 
 impl Vector {
     /// Those of this ONNX operator: none without the folder, and at least one with it.
     pub fn all(op: &str) -> Vec<Self> {
-        let Ok(files) = vectors_folder().read_dir() else { return Vec::new() };
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/vectors");
+        let Ok(files) = folder.read_dir() else { return Vec::new() };
         let paths = files.map(|file| file.unwrap().path());
         let vectors: Vec<_> = paths
             .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
@@ -61,20 +55,7 @@ fn read(entry: &Value) -> HostTensor {
     tensor(&shape, &serde_json::from_value::<Vec<f32>>(entry["data"].clone()).unwrap())
 }
 
-/// The processor, once for each instruction set that it has.
-pub(crate) fn cpus() -> Vec<Device> {
-    let open = |isa| {
-        let mut options = DeviceOptions::new(DeviceKind::Cpu);
-        options.target = Some(Target::Cpu(isa));
-        Device::open(&options).unwrap()
-    };
-    let known = [Isa::Generic, Isa::Avx2, Isa::Avx512];
-    let widest = known.iter().position(|&isa| isa == host_isa()).unwrap();
-    known[..=widest].iter().copied().map(open).collect()
-}
-
-/// The simulator, and a GPU where there is one.
-pub(crate) fn gpus() -> Vec<Device> {
-    Nvrtc::find_or_install(|message| eprintln!("{message}")).unwrap();
-    [Device::sim(Target::Cuda(90)).unwrap()].into_iter().chain(Device::cuda(0).ok()).collect()
+pub fn sim() -> Device {
+    Nvrtc::find_or_install(|notice| eprintln!("{notice}")).unwrap();
+    Device::sim(Target::Cuda(90)).unwrap()
 }

@@ -7,8 +7,7 @@ use super::{Shape, Tensors, reference::Reference, rival, schedule};
 use crate::{
     Result, Tunables,
     harness::{self, Distribution, Expect, Fill, HostTensors, Operator},
-    harness::{Param, Plan, Port, Rival, Signature},
-    validate,
+    harness::{Param, Plan, Port, Problem, Rival, Signature},
 };
 
 pub(crate) struct GatedRelPosBias;
@@ -40,11 +39,10 @@ static SIGNATURE: Signature = Signature {
     )],
 };
 
-impl From<&harness::Problem> for Shape {
-    fn from(problem: &harness::Problem) -> Self {
-        let [batch, seq, num_heads, head_size, d] =
-            problem.sizes(["batch", "seq", "num_heads", "head_size", "d"]);
-        Self { batch, seq, num_heads, head_size, d, dtype: problem.dtype("dtype") }
+impl From<&Problem> for Shape {
+    fn from(problem: &Problem) -> Self {
+        let queries = problem.sizes(["batch", "seq", "num_heads", "head_size"]);
+        Self::new(queries, problem.size("d"), problem.dtype("dtype"))
     }
 }
 
@@ -54,27 +52,18 @@ impl Operator for GatedRelPosBias {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        &schedule::TUNABLES
+        schedule::TUNABLES
     }
 
-    fn plan(
-        &self,
-        problem: &harness::Problem,
-        target: Target,
-        pinned: &Tunables,
-    ) -> Result<Box<dyn Plan>> {
+    fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
         Ok(Box::new(super::GatedRelPosBias::new(target, problem.into(), pinned)?))
     }
 
-    fn candidates(&self, _: &harness::Problem, target: Target) -> Vec<Tunables> {
+    fn candidates(&self, _: &Problem, target: Target) -> Vec<Tunables> {
         schedule::candidates(target)
     }
 
-    fn reference<'a>(
-        &self,
-        problem: &'a harness::Problem,
-        inputs: &'a HostTensors,
-    ) -> Vec<Expect<'a>> {
+    fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
         let reference = Reference::new(problem.into(), inputs);
         vec![Expect::rows("output", problem.size("seq"), move |row, want, bound| {
             reference.output(row, want, bound);
@@ -82,18 +71,15 @@ impl Operator for GatedRelPosBias {
     }
 
     fn rivals(&self) -> &'static [&'static dyn Rival] {
-        &[&rival::Handwritten]
+        &[&rival::HANDWRITTEN]
     }
 
-    fn validate(&self, problem: &harness::Problem) -> Result<()> {
-        Shape::from(problem).validate()?;
-        validate::floats(
-            ["query_bias", "bias"].map(|name| (name, Some(problem.inputs[name].dtype))),
-        )
+    fn validate(&self, problem: &Problem) -> Result<()> {
+        Shape::from(problem).validate()
     }
 
     /// The sigmoids' arguments have about unit variance: saturated ones would pass a swap of the two.
-    fn fill(&self, problem: &harness::Problem, input: &str) -> Fill {
+    fn fill(&self, problem: &Problem, input: &str) -> Fill {
         let [head_size, half] =
             [problem.size("head_size"), problem.size("d") / 2].map(|n| n as f64);
         Fill::Random(Distribution::normal(match input {
@@ -107,7 +93,7 @@ impl Operator for GatedRelPosBias {
 
 impl Plan for super::GatedRelPosBias {
     fn tunables(&self) -> Tunables {
-        self.tunables.clone()
+        self.tunables().clone()
     }
 
     fn launch(&self, queue: &Queue, named: &harness::Tensors) -> Result<()> {

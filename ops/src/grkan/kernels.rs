@@ -86,7 +86,6 @@ pub(crate) fn grkan(x: In<3>, a: In<1>, b: In<2>, #[in_place(x)] y: Out<3>, tili
 /// sums into a row of `parts_a` and `parts_b`. The last block adds the rows, by index and not by
 /// arrival, and multiplies by `scale`.
 #[kernel]
-#[allow(clippy::too_many_arguments)]
 pub(crate) fn grkan_backward(
     x: In<3>,
     a: In<1>,

@@ -20,13 +20,18 @@ mod kernels;
 pub(crate) mod operator;
 pub(crate) mod reference;
 mod rival;
-mod tiling;
+mod schedule;
 
 use kdsl::{DType, Target};
 use kdsl_runtime::{Queue, Tensor};
 
 use self::kernels::Tiling;
-use crate::{Error, Result, Tunables, validate};
+use crate::{
+    Error, Result, Tunables,
+    choices::{Choices, Chosen},
+    validate,
+    workspace::{self, Arena, Buffer},
+};
 
 /// The coefficients of one group.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,11 +53,16 @@ pub const SWISH: Coefficients = Coefficients {
 
 /// The size and type of `x`, and the number of groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Shape {
-    rows: usize,
-    d: usize,
-    groups: usize,
-    dtype: DType,
+    /// The product of all dimensions of `x` but the last.
+    pub rows: usize,
+    /// The channels of a row.
+    pub d: usize,
+    /// The equal runs of channels, each with a row of `b`.
+    pub groups: usize,
+    /// The type of `x`, `y` and their gradients.
+    pub dtype: DType,
 }
 
 impl Shape {
@@ -62,9 +72,10 @@ impl Shape {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let Self { d, groups, .. } = *self;
-        validate::positive([("d", d), ("groups", groups)])?;
-        validate::floats([("x", Some(self.dtype))])?;
+        let Self { rows, d, groups, dtype } = *self;
+        validate::counts([("rows", rows)])?;
+        validate::sizes([("d", d), ("groups", groups)])?;
+        validate::float("x", dtype)?;
         if !d.is_multiple_of(groups) {
             let message = format!("`groups` is {groups}, but should divide the {d} channels");
             return Err(Error::Invalid(message));
@@ -78,24 +89,15 @@ impl Shape {
 
     /// A tensor like `x`, as the kernels see it.
     fn grouped(&self, name: &str, tensor: &Tensor) -> Result<Tensor> {
-        let Self { rows, d, dtype, .. } = *self;
-        let fits = tensor.shape().last() == Some(&d) && tensor.len() / d == rows;
-        if !fits || tensor.dtype() != dtype {
-            let message = format!("`{name}` is {tensor}, but should be {rows} rows of {d} {dtype}");
-            return Err(Error::Invalid(message));
-        }
-        let grouped = tensor.reshape(&[rows, self.groups, self.channels()]);
-        grouped.map_err(|error| Error::Invalid(format!("`{name}`: {error}")))
+        let Self { rows, d, groups, dtype } = *self;
+        let matrix = validate::rows(name, tensor, dtype, d)?;
+        validate::tensor(name, &matrix, dtype, &[rows, d])?;
+        matrix.reshape(&[rows, groups, self.channels()])
     }
 
-    fn check_coefficients(&self, a: (&str, &Tensor), b: (&str, &Tensor)) -> Result<()> {
-        for ((name, tensor), shape) in [(a, &[6][..]), (b, &[self.groups, 4])] {
-            if tensor.dtype() != DType::F32 || tensor.shape() != shape {
-                let message = format!("`{name}` is {tensor}, but should be f32{shape:?}");
-                return Err(Error::Invalid(message));
-            }
-        }
-        Ok(())
+    fn check_coefficients(&self, names: [&str; 2], [a, b]: [&Tensor; 2]) -> Result<()> {
+        validate::tensor(names[0], a, DType::F32, &[6])?;
+        validate::tensor(names[1], b, DType::F32, &[self.groups, 4])
     }
 }
 
@@ -104,22 +106,25 @@ impl Shape {
 pub struct Grkan {
     shape: Shape,
     tiling: Tiling,
-    tunables: Tunables,
+    chosen: Chosen,
 }
 
 impl Grkan {
-    /// Plans for one shape, choosing whatever `pinned` leaves open.
+    /// Plans it, choosing whatever `pinned` leaves open.
     pub fn new(target: Target, shape: Shape, pinned: &Tunables) -> Result<Self> {
-        let (tiling, tunables) = tiling::choose(target, &shape, pinned, usize::MAX)?;
-        Ok(Self { shape, tiling, tunables })
+        shape.validate()?;
+        let mut choices = Choices::new(target, pinned);
+        let tiling = schedule::choose(&shape, usize::MAX, &mut choices)?;
+        Ok(Self { shape, tiling, chosen: choices.finish() })
     }
 
     /// Everything that was chosen.
     pub fn tunables(&self) -> &Tunables {
-        &self.tunables
+        &self.chosen.tunables
     }
 
-    /// Writes `y`, which may be `x`. Both are […, d]; `a` is [6] and `b` [groups, 4], in f32.
+    /// Writes `y`, which may be `x`. Both are `[.., d]`, and their rows may be strided. `a` is `[6]`
+    /// and `b` is `[groups, 4]`, in f32.
     pub fn launch(
         &self,
         queue: &Queue,
@@ -128,20 +133,29 @@ impl Grkan {
         b: &Tensor,
         y: &Tensor,
     ) -> Result<()> {
-        self.shape.check_coefficients(("a", a), ("b", b))?;
+        self.chosen.check(queue)?;
+        self.shape.check_coefficients(["a", "b"], [a, b])?;
         let (x, y) = (self.shape.grouped("x", x)?, self.shape.grouped("y", y)?);
         queue.launch(kernels::Grkan { tiling: self.tiling }.bind(&x, a, b, &y))
     }
 }
 
-/// What [`GrkanBackward`] writes.
+/// The tensors of a backward launch.
 #[derive(Clone, Copy, Debug)]
-pub struct Gradients<'a> {
-    /// Like `x`. It may be `dy` itself, and a first layer leaves it out.
+pub struct BackwardTensors<'a> {
+    /// The activation's argument, `[.., d]`.
+    pub x: &'a Tensor,
+    /// The numerator's coefficients, f32 `[6]`.
+    pub a: &'a Tensor,
+    /// The denominators', f32 `[groups, 4]`.
+    pub b: &'a Tensor,
+    /// The gradient of the activation's result, like `x`.
+    pub dy: &'a Tensor,
+    /// Written: like `x`. It may be `dy` itself, and a first layer leaves it out.
     pub dx: Option<&'a Tensor>,
-    /// Like `a`.
+    /// Written: like `a`.
     pub da: &'a Tensor,
-    /// Like `b`, and contiguous.
+    /// Written: like `b`, and contiguous.
     pub db: &'a Tensor,
 }
 
@@ -150,20 +164,32 @@ pub struct Gradients<'a> {
 pub struct GrkanBackward {
     shape: Shape,
     tiling: Tiling,
-    tunables: Tunables,
+    chosen: Chosen,
     scale: f32,
+    /// Counts the blocks that have finished.
+    arrived: Buffer<1>,
+    /// Each block's sums for `da` and for `db`.
+    parts: [Buffer<2>; 2],
+    workspace_bytes: usize,
 }
 
 impl GrkanBackward {
-    /// One block adds up all blocks' sums, so by default there are no more than this.
-    const MOST_BLOCKS: usize = 2048;
-    /// The counter comes first in the workspace, and keeps the rest aligned.
-    const COUNTER_BYTES: usize = 16;
-
-    /// Plans for one shape, choosing whatever `pinned` leaves open.
+    /// Plans it, choosing whatever `pinned` leaves open.
     pub fn new(target: Target, shape: Shape, pinned: &Tunables) -> Result<Self> {
-        let (tiling, tunables) = tiling::choose(target, &shape, pinned, Self::MOST_BLOCKS)?;
-        Ok(Self { shape, tiling, tunables, scale: 1.0 })
+        shape.validate()?;
+        let mut choices = Choices::new(target, pinned);
+        let tiling = schedule::choose(&shape, schedule::MOST_SUMMED_BLOCKS, &mut choices)?;
+        let (parts, mut arena) = (shape.rows.div_ceil(tiling.rows_per_block), Arena::default());
+        Ok(Self {
+            shape,
+            tiling,
+            chosen: choices.finish(),
+            scale: 1.0,
+            arrived: arena.take(DType::I32, [1]),
+            parts: [[parts * shape.groups, 6], [parts, 4 * shape.groups]]
+                .map(|shape| arena.take(DType::F32, shape)),
+            workspace_bytes: arena.bytes,
+        })
     }
 
     /// Multiplies `da` and `db`, and not `dx`, by `scale`: the inverse of a loss scale.
@@ -173,45 +199,36 @@ impl GrkanBackward {
 
     /// Everything that was chosen.
     pub fn tunables(&self) -> &Tunables {
-        &self.tunables
+        &self.chosen.tunables
     }
 
-    /// The size of the workspace: bytes that start as zeros, and that one launch at a time uses.
+    /// The size of the [workspace](crate#workspaces).
     pub fn workspace_bytes(&self) -> usize {
-        Self::COUNTER_BYTES + 4 * 10 * self.parts() * self.shape.groups
+        self.workspace_bytes
     }
 
-    fn parts(&self) -> usize {
-        self.shape.rows.div_ceil(self.tiling.rows_per_block)
-    }
-
-    /// Writes the gradients of the activation at `x`, `a` and `b`, given `dy`, which is like `x`.
+    /// Writes `da` and `db`, and `dx` if there is one.
     pub fn launch(
         &self,
         queue: &Queue,
-        [x, a, b, dy]: [&Tensor; 4],
-        Gradients { dx, da, db }: Gradients<'_>,
+        tensors: BackwardTensors<'_>,
         workspace: &Tensor,
     ) -> Result<()> {
-        let (shape, parts, bytes) = (&self.shape, self.parts(), self.workspace_bytes());
-        shape.check_coefficients(("a", a), ("b", b))?;
-        shape.check_coefficients(("da", da), ("db", db))?;
+        self.chosen.check(queue)?;
+        let (BackwardTensors { x, a, b, dy, dx, da, db }, shape) = (tensors, &self.shape);
+        shape.check_coefficients(["a", "b"], [a, b])?;
+        shape.check_coefficients(["da", "db"], [da, db])?;
         let (x, dy) = (shape.grouped("x", x)?, shape.grouped("dy", dy)?);
         let dx = dx.map(|dx| shape.grouped("dx", dx)).transpose()?;
         let db = db.reshape(&[4 * shape.groups]);
         let db = db.map_err(|error| Error::Invalid(format!("`db`: {error}")))?;
-        if workspace.size_in_bytes() < bytes {
-            let message = format!("`workspace` is {workspace}, but should have {bytes} bytes");
-            return Err(Error::Invalid(message));
-        }
+        workspace::check(workspace, self.workspace_bytes)?;
         if shape.rows == 0 {
             return [da, &db].iter().try_for_each(|&sum| queue.launch(kernels::Clear.bind(sum)));
         }
 
-        let arrived = workspace.carve(0, DType::I32, &[1])?;
-        let parts_b = workspace.carve(Self::COUNTER_BYTES, DType::F32, &[parts, db.len()])?;
-        let offset = Self::COUNTER_BYTES + parts_b.size_in_bytes();
-        let parts_a = workspace.carve(offset, DType::F32, &[parts * shape.groups, 6])?;
+        let (parts_a, parts_b) = (self.parts[0].of(workspace)?, self.parts[1].of(workspace)?);
+        let arrived = self.arrived.of(workspace)?;
         let (kernel, dx) = (kernels::GrkanBackward { tiling: self.tiling }, dx.as_ref());
         queue.launch(
             kernel.bind(&x, a, b, &dy, dx, da, &db, &parts_a, &parts_b, &arrived, self.scale),

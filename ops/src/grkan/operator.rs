@@ -3,7 +3,7 @@
 use kdsl::Target;
 use kdsl_runtime::Queue;
 
-use super::{Gradients, Grkan, GrkanBackward, Shape, reference::Reference, rival, tiling};
+use super::{BackwardTensors, Grkan, GrkanBackward, Shape, reference::Reference, rival, schedule};
 use crate::{
     Result, Tunables,
     harness::{Distribution, Expect, Fill, HostTensors, Operator, Param, Plan, Port, Problem},
@@ -11,7 +11,16 @@ use crate::{
 };
 
 /// An element may be off by this share of its formula on absolute values.
-pub(crate) const BOUND: f64 = 1e-5;
+const BOUND: f64 = 1e-5;
+
+fn bounded((want, size): (f64, f64)) -> (f64, f64) {
+    (want, BOUND * size)
+}
+
+/// What `y` must be.
+pub(crate) fn expect_y<'a>(reference: Reference, x: Vec<f64>) -> Expect<'a> {
+    Expect::each("y", move |at| bounded(reference.y(at, x[at])))
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Direction {
@@ -72,7 +81,7 @@ impl Operator for Direction {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        tiling::TUNABLES
+        schedule::TUNABLES
     }
 
     fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
@@ -83,15 +92,14 @@ impl Operator for Direction {
     }
 
     fn candidates(&self, _: &Problem, target: Target) -> Vec<Tunables> {
-        tiling::candidates(target)
+        schedule::candidates(target)
     }
 
     fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
         let [x, a, b] = ["x", "a", "b"].map(|name| inputs[name].to_f64());
         let reference = Reference { a, b, d: problem.size("d") };
-        let bounded = |(want, size): (f64, f64)| (want, BOUND * size);
         if let Self::Forward = self {
-            return vec![Expect::each("y", move |at| bounded(reference.y(at, x[at])))];
+            return vec![expect_y(reference, x)];
         }
         let dy = inputs["dy"].to_f64();
         let [da, db] = reference.coefficient_gradients(&x, &dy);
@@ -103,7 +111,7 @@ impl Operator for Direction {
     }
 
     fn rivals(&self) -> &'static [&'static dyn Rival] {
-        &[&rival::Handwritten]
+        &[&rival::HANDWRITTEN]
     }
 
     fn validate(&self, problem: &Problem) -> Result<()> {
@@ -118,7 +126,7 @@ impl Operator for Direction {
 
 impl Plan for Grkan {
     fn tunables(&self) -> Tunables {
-        self.tunables.clone()
+        self.tunables().clone()
     }
 
     fn launch(&self, queue: &Queue, t: &Tensors) -> Result<()> {
@@ -128,7 +136,7 @@ impl Plan for Grkan {
 
 impl Plan for GrkanBackward {
     fn tunables(&self) -> Tunables {
-        self.tunables.clone()
+        self.tunables().clone()
     }
 
     fn workspace_bytes(&self) -> usize {
@@ -136,7 +144,7 @@ impl Plan for GrkanBackward {
     }
 
     fn launch(&self, queue: &Queue, t: &Tensors) -> Result<()> {
-        let gradients = Gradients { dx: t.get("dx"), da: &t["da"], db: &t["db"] };
-        self.launch(queue, ["x", "a", "b", "dy"].map(|name| &t[name]), gradients, &t.workspace)
+        let [x, a, b, dy, da, db] = ["x", "a", "b", "dy", "da", "db"].map(|name| &t[name]);
+        self.launch(queue, BackwardTensors { x, a, b, dy, dx: t.get("dx"), da, db }, &t.workspace)
     }
 }

@@ -4,10 +4,9 @@
 use rayon::prelude::*;
 
 /// A value and its size.
-pub(crate) type Sized = (f64, f64);
+pub(crate) type WithSize = (f64, f64);
 
 /// The coefficients, for rows of `d` channels.
-#[derive(Clone)]
 pub(crate) struct Reference {
     pub a: Vec<f64>,
     pub b: Vec<f64>,
@@ -23,7 +22,7 @@ fn powers(x: f64) -> [f64; 6] {
     [1.0, x, square, square * x, square * square, square * square * x]
 }
 
-fn total(terms: impl Iterator<Item = f64>) -> Sized {
+fn total(terms: impl Iterator<Item = f64>) -> WithSize {
     terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()))
 }
 
@@ -33,18 +32,18 @@ impl Reference {
         4 * (index % self.d / (4 * self.d / self.b.len()))
     }
 
-    fn p_and_q(&self, index: usize, x: f64) -> (Sized, f64) {
+    fn p_and_q(&self, index: usize, x: f64) -> (WithSize, f64) {
         let (power, b) = (powers(x), &self.b[self.first_b(index)..]);
         let q = 1.0 + total((1..=4).map(|j| b[j - 1] * power[j])).1;
         (total((0..=5).map(|i| self.a[i] * power[i])), q)
     }
 
-    pub fn y(&self, index: usize, x: f64) -> Sized {
+    pub fn y(&self, index: usize, x: f64) -> WithSize {
         let ((p, p_size), q) = self.p_and_q(index, x);
         (p / q, p_size / q)
     }
 
-    pub fn dx(&self, index: usize, x: f64, dy: f64) -> Sized {
+    pub fn dx(&self, index: usize, x: f64, dy: f64) -> WithSize {
         let ((p, p_size), q) = self.p_and_q(index, x);
         let (power, b) = (powers(x), &self.b[self.first_b(index)..]);
         let (dp, dp_size) = total((1..=5).map(|i| i as f64 * self.a[i] * power[i - 1]));
@@ -54,9 +53,10 @@ impl Reference {
     }
 
     /// `da` and `db`.
-    pub fn coefficient_gradients(&self, x: &[f64], dy: &[f64]) -> [Vec<Sized>; 2] {
+    pub fn coefficient_gradients(&self, x: &[f64], dy: &[f64]) -> [Vec<WithSize>; 2] {
         let [mut da, mut db] = [6, self.b.len()].map(|len| vec![(0.0, 0.0); len]);
-        let add = |sum: &mut Sized, term: f64, size: f64| *sum = (sum.0 + term, sum.1 + size.abs());
+        let add =
+            |sum: &mut WithSize, term: f64, size: f64| *sum = (sum.0 + term, sum.1 + size.abs());
         for (index, (&x, &dy)) in x.iter().zip(dy).enumerate() {
             let (((p, p_size), q), power) = (self.p_and_q(index, x), powers(x));
             for (sum, power) in da.iter_mut().zip(power) {
@@ -78,7 +78,7 @@ impl Reference {
     /// `dx`, `da` and `db`.
     pub fn backward(&self, x: &[f64], dy: &[f64]) -> [Vec<f64>; 3] {
         let dx = (0..x.len()).into_par_iter().map(|at| self.dx(at, x[at], dy[at]).0).collect();
-        let values = |sums: Vec<Sized>| sums.into_iter().map(|sum| sum.0).collect();
+        let values = |sums: Vec<WithSize>| sums.into_iter().map(|sum| sum.0).collect();
         let [da, db] = self.coefficient_gradients(x, dy).map(values);
         [dx, da, db]
     }

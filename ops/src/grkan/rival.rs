@@ -1,68 +1,54 @@
 //! Configures the handwritten GR-KAN kernels of `rival.cu`.
 
-use kdsl::{Role, Target};
+use kdsl::{DType::F32, Role};
 use kdsl_runtime::Device;
 
-use super::Shape;
+use super::{Shape, schedule::MOST_SUMMED_BLOCKS};
 use crate::{
-    Result, Tunables,
-    handwritten::{Kernel, Launches, combinations, require},
-    harness::{Plan, Problem, Rival},
+    Result,
+    choices::{Choices, combinations},
+    handwritten::{Handwritten, Kernel, Launch, require},
+    harness::Problem,
 };
 
-/// One block adds up all blocks' sums, so a longer tensor gets longer blocks.
-const MOST_BLOCKS: usize = 2048;
+pub(super) const HANDWRITTEN: Handwritten = Handwritten {
+    launches,
+    candidates: |_, _| combinations(&[("threads", &[64, 128, 256, 512]), ("held", &[1, 2, 3, 4])]),
+};
 
-pub(super) struct Handwritten;
-
-impl Rival for Handwritten {
-    fn name(&self) -> &'static str {
-        "handwritten"
+fn launches(problem: &Problem, device: &Device, choices: &mut Choices<'_>) -> Result<Vec<Launch>> {
+    let (shape @ Shape { rows, d, groups, dtype }, backward) = (problem.into(), problem.has("dy"));
+    shape.validate()?;
+    if !device.target().is_cuda() || rows == 0 {
+        return Ok(Vec::new());
     }
+    let (threads, held) = (choices.multiple("threads", 128, 32)?, choices.count("held", 3)?);
+    require(held <= 8, "at most 8 packs held")?;
+    let (channels, widest) = (shape.channels(), 16 / dtype.size());
+    let vec = if channels.is_multiple_of(widest) { widest } else { 1 };
+    let fewest = if backward { rows.div_ceil(MOST_SUMMED_BLOCKS.div_ceil(groups)) } else { 1 };
+    let chunk = fewest.next_multiple_of((threads * held * vec / channels).max(1));
+    require(chunk * channels < 1 << 30, "a block of under 2^30 elements")?;
+    let blocks = rows.div_ceil(chunk) * groups;
 
-    fn plan(
-        &self,
-        problem: &Problem,
-        device: &Device,
-        pinned: &Tunables,
-    ) -> Result<Option<Box<dyn Plan>>> {
-        let (shape @ Shape { rows, d, groups, dtype }, backward) =
-            (problem.into(), problem.has("dy"));
-        if !device.target().is_cuda() || rows == 0 {
-            return Ok(None);
-        }
-        let [threads, held] = [("threads", 128), ("held", 3)]
-            .map(|(name, default)| pinned.count(name).unwrap_or(default));
-        require(threads.is_multiple_of(32) && held <= 8, "whole warps, and at most 8 packs held")?;
-        let widest = 16 / dtype.size();
-        let vec = if shape.channels().is_multiple_of(widest) { widest } else { 1 };
-        let fewest = if backward { rows.div_ceil(MOST_BLOCKS.div_ceil(groups)) } else { 1 };
-        let chunk = fewest.next_multiple_of((threads * held * vec / shape.channels()).max(1));
-        require(chunk * shape.channels() < 1 << 30, "a block of under 2^30 elements")?;
-        let blocks = rows.div_ceil(chunk) * groups;
-
-        let kernel = Kernel::new(problem, device.target())
-            .define("T", dtype)
-            .flag("HAS_DX", problem.has("dx"))
-            .sizes([("ROWS", rows), ("D", d), ("GROUPS", groups), ("CHUNK", chunk)])
-            .sizes([("THREADS", threads), ("HELD", held), ("VEC", vec)])
-            .tensors(Role::In, &["x", "a", "b"]);
-        let (kernel, entry) = match backward {
-            false => (kernel.tensors(Role::Out, &["y"]), "grkan"),
-            true => {
-                let kernel = kernel.tensors(Role::In, &["dy"]);
-                let kernel = kernel.tensors(Role::Out, &["dx", "da", "db"]);
-                (kernel.workspace(4 + 40 * blocks), "grkan_backward")
-            }
-        };
-        // SAFETY: each pack has one thread, and each block its own ten sums of the workspace, which
-        // the last block reads after the others have fenced and counted themselves.
-        let launch = unsafe { kernel.launch(include_str!("rival.cu"), entry, blocks, threads) }?;
-        let tunables = Tunables::new().with("threads", threads).with("held", held);
-        Ok(Some(Box::new(Launches::one(launch, tunables))))
-    }
-
-    fn candidates(&self, _: &Problem, _: Target) -> Vec<Tunables> {
-        combinations(&[("threads", &[64, 128, 256, 512]), ("held", &[1, 2, 3, 4])])
-    }
+    let kernel = Kernel::new(problem, device.target())
+        .define("T", dtype)
+        .sizes([("ROWS", rows), ("D", d), ("GROUPS", groups), ("CHUNK", chunk)])
+        .sizes([("THREADS", threads), ("HELD", held), ("VEC", vec)])
+        .tensor(Role::In, "x", dtype, &[rows, d])
+        .tensor(Role::In, "a", F32, &[6])
+        .tensor(Role::In, "b", F32, &[groups, 4]);
+    let (entry, kernel) = if backward {
+        let kernel = kernel
+            .tensor(Role::In, "dy", dtype, &[rows, d])
+            .optional(Role::Out, "dx", dtype, &[rows, d])
+            .tensor(Role::Out, "da", F32, &[6])
+            .tensor(Role::Out, "db", F32, &[groups, 4]);
+        ("grkan_backward", kernel.workspace(blocks.saturating_mul(40).saturating_add(4)))
+    } else {
+        ("grkan", kernel.flag("HAS_DX", false).tensor(Role::Out, "y", dtype, &[rows, d]))
+    };
+    // SAFETY: each pack has one thread, and each block its own ten sums of the workspace, which
+    // the last block reads after the others have fenced and counted themselves.
+    Ok(vec![unsafe { kernel.launch(include_str!("rival.cu"), entry, blocks, threads) }?])
 }

@@ -3,10 +3,11 @@
 use kdsl::{DType, Role, Target};
 use kdsl_runtime::{Blas, BlasKind, Device, Queue, Tensor};
 
-use super::{Argument, Kernel, Launch};
+use super::{Kernel, Launch};
 use crate::{
     Error, Result, Tunables,
     harness::{Plan, Problem, Rival, Tensors, Value},
+    workspace::{Arena, Buffer},
 };
 
 const THREADS: usize = 256;
@@ -54,34 +55,35 @@ struct Operands {
 
 struct Operand {
     name: &'static str,
-    /// The launch that widens it, and the byte of the workspace where the result starts.
-    widened: Option<(Launch, usize)>,
+    /// The launch that widens it, and the result's place.
+    widened: Option<(Launch, Buffer<1>)>,
 }
 
 impl Operands {
     fn new(problem: &Problem, target: Target) -> Result<Self> {
         let mixed = problem.inputs["x"].dtype != problem.inputs["weight"].dtype;
-        let mut workspace_bytes = 0;
+        let mut arena = Arena::default();
         let mut operand = |name: &'static str| {
             let layout = &problem.inputs[name];
             if !mixed || layout.dtype == DType::F32 {
                 return Ok::<_, Error>(Operand { name, widened: None });
             }
-            let (start, elements) = (workspace_bytes, layout.elements());
-            workspace_bytes += (4 * elements).next_multiple_of(256);
+            let (start, elements) = (arena.bytes, layout.elements());
+            let place = arena.take(DType::F32, [elements]);
             let vec = if elements.is_multiple_of(4) { 4 } else { 1 };
-            let mut kernel = Kernel::new(problem, target)
+            let kernel = Kernel::new(problem, target)
                 .define("T", layout.dtype)
                 .sizes([("ELEMENTS", elements), ("VEC", vec), ("START", start / 4)])
-                .tensors(Role::In, &[name]);
-            kernel.arguments.push(Argument::Workspace(workspace_bytes));
+                .tensor(Role::In, name, layout.dtype, &[elements])
+                .workspace(arena.bytes);
             let blocks = elements.div_ceil(vec * THREADS);
             // SAFETY: each thread moves elements of its own, and the workspace has room for all.
             let launch =
                 unsafe { kernel.launch(include_str!("widen.cu"), "widen", blocks, THREADS) }?;
-            Ok(Operand { name, widened: Some((launch, start)) })
+            Ok(Operand { name, widened: Some((launch, place)) })
         };
-        Ok(Self { x: operand("x")?, weight: operand("weight")?, workspace_bytes })
+        let (x, weight) = (operand("x")?, operand("weight")?);
+        Ok(Self { x, weight, workspace_bytes: arena.bytes })
     }
 }
 
@@ -95,7 +97,7 @@ impl Operand {
     fn tensor(&self, tensors: &Tensors) -> Result<Tensor> {
         let given = &tensors[self.name];
         match self.widened {
-            Some((_, start)) => tensors.workspace.carve(start, DType::F32, given.shape()),
+            Some((_, place)) => place.of(&tensors.workspace)?.reshape(given.shape()),
             None => Ok(given.clone()),
         }
     }
@@ -131,17 +133,18 @@ impl Plan for Gemm {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::harness::{Request, operator};
+    use crate::{
+        exact::testing::sim,
+        harness::{Request, operator},
+    };
 
     #[test]
     fn operands_of_two_types_are_both_widened() {
-        kdsl_runtime::Nvrtc::find_or_install(|message| eprintln!("{message}")).unwrap();
         let mut request = Request::new(operator("router").unwrap());
         for (name, value) in [("m", "3"), ("k", "351"), ("n", "4"), ("w_dtype", "f16")] {
             request.set(name, value).unwrap();
         }
-        let (problem, device) =
-            (request.resolve().unwrap(), Device::sim(Target::Cuda(90)).unwrap());
+        let (problem, device) = (request.resolve().unwrap(), sim());
         let operands = Operands::new(&problem, device.target()).unwrap();
         let inputs = problem.inputs.iter();
         let tensors = Tensors {

@@ -9,15 +9,15 @@ use kdsl_runtime::{Queue, Tensor};
 
 use super::{
     Model,
-    buffers::{Arena, Buffer},
     kernels::{BiasGradient, COLUMNS, MeanSquare},
 };
 use crate::{
     Result, Tunables,
-    attention::{Attention, AttentionBackward, Saved},
-    grkan::{Gradients, Grkan, GrkanBackward},
+    attention::{self, Attention, AttentionBackward},
+    grkan::{self, Grkan, GrkanBackward},
     harness::Tensors,
     linear::gemm::{Fused, Gemm},
+    workspace::{Arena, Buffer},
 };
 
 /// Plans a model's layers into one workspace.
@@ -28,8 +28,8 @@ pub(super) struct Builder {
 }
 
 impl Builder {
-    pub fn activation(&mut self, channels: usize) -> Buffer {
-        self.arena.take(self.model.dtype, &[self.model.tokens(), channels])
+    pub fn activation(&mut self, channels: usize) -> Buffer<2> {
+        self.arena.take(self.model.dtype, [self.model.tokens(), channels])
     }
 
     /// The inverse of the loss scale.
@@ -39,7 +39,7 @@ impl Builder {
 }
 
 /// A GEMM and its scratch memory.
-pub(super) struct Product(Gemm, Buffer);
+pub(super) struct Product(Gemm, Buffer<1>);
 
 impl Product {
     pub fn new(b: &mut Builder, shape: [usize; 3]) -> Result<Self> {
@@ -60,14 +60,14 @@ impl Product {
 
 /// A sum that blocks share: a row of `parts` for each, and a counter for each run of columns.
 struct SharedSum {
-    parts: Buffer,
-    arrived: Buffer,
+    parts: Buffer<2>,
+    arrived: Buffer<1>,
 }
 
 impl SharedSum {
     fn new(arena: &mut Arena, parts: usize, columns: usize) -> Self {
-        let arrived = arena.take(DType::I32, &[columns.div_ceil(COLUMNS)]);
-        Self { parts: arena.take(DType::F32, &[parts, columns]), arrived }
+        let arrived = arena.take(DType::I32, [columns.div_ceil(COLUMNS)]);
+        Self { parts: arena.take(DType::F32, [parts, columns]), arrived }
     }
 
     fn of(&self, t: &Tensors) -> Result<[Tensor; 2]> {
@@ -80,7 +80,7 @@ pub(super) struct Loss(SharedSum);
 
 impl Loss {
     pub fn new(b: &mut Builder) -> Self {
-        let elements = b.model.tokens().saturating_mul(b.model.width);
+        let elements = b.model.tokens() * b.model.width;
         Self(SharedSum::new(&mut b.arena, elements.div_ceil(4096).min(1024), 1))
     }
 
@@ -156,9 +156,9 @@ pub(super) struct Rational {
     names: [&'static str; 4],
     forward: Grkan,
     backward: GrkanBackward,
-    scratch: Buffer,
-    pub y: Buffer,
-    pub dy: Buffer,
+    scratch: Buffer<1>,
+    pub y: Buffer<2>,
+    pub dy: Buffer<2>,
 }
 
 impl Rational {
@@ -189,8 +189,8 @@ impl Rational {
         dx: Option<&Tensor>,
     ) -> Result<()> {
         let ([a, b, da, db], dy) = (self.names.map(|name| &t[name]), self.dy.of(&t.workspace)?);
-        let scratch = self.scratch.of(&t.workspace)?;
-        self.backward.launch(queue, [x, a, b, &dy], Gradients { dx, da, db }, &scratch)
+        let tensors = grkan::BackwardTensors { x, a, b, dy: &dy, dx, da, db };
+        self.backward.launch(queue, tensors, &self.scratch.of(&t.workspace)?)
     }
 }
 
@@ -199,10 +199,10 @@ pub(super) struct Heads {
     model: Model,
     forward: Attention,
     backward: AttentionBackward,
-    scratch: Buffer,
-    lse: Buffer,
-    pub y: Buffer,
-    pub dy: Buffer,
+    scratch: Buffer<1>,
+    lse: Buffer<3>,
+    pub y: Buffer<2>,
+    pub dy: Buffer<2>,
 }
 
 impl Heads {
@@ -214,7 +214,7 @@ impl Heads {
             forward: Attention::new(b.target, shape, open)?,
             scratch: b.arena.scratch(backward.workspace_bytes()),
             backward,
-            lse: b.arena.take(DType::F32, &[model.batch, model.heads, model.seq]),
+            lse: b.arena.take(DType::F32, [model.batch, model.heads, model.seq]),
             y: b.activation(model.width),
             dy: b.activation(model.width),
         })
@@ -234,15 +234,16 @@ impl Heads {
     /// Gives its result.
     pub fn forward(&self, queue: &Queue, t: &Tensors, qkv: &Tensor) -> Result<Tensor> {
         let (y, lse) = (self.y.of(&t.workspace)?, self.lse.of(&t.workspace)?);
-        let (qkv, out) = (self.thirds(qkv)?, self.by_head(&y, 0)?);
-        self.forward.launch(queue, qkv.each_ref(), &out, Some(&lse)).map(|()| y)
+        let ([q, k, v], out) = (&self.thirds(qkv)?, &self.by_head(&y, 0)?);
+        self.forward.launch(queue, attention::Tensors { q, k, v, out, lse: Some(&lse) })?;
+        Ok(y)
     }
 
     pub fn backward(&self, queue: &Queue, t: &Tensors, qkv: &Tensor, dqkv: &Tensor) -> Result<()> {
-        let of = |buffer: &Buffer| buffer.of(&t.workspace);
-        let (out, dout) = (self.by_head(&of(&self.y)?, 0)?, self.by_head(&of(&self.dy)?, 0)?);
-        let (qkv, dqkv, scratch) = (self.thirds(qkv)?, self.thirds(dqkv)?, of(&self.scratch)?);
-        let saved = Saved { out: &out, lse: &of(&self.lse)? };
-        self.backward.launch(queue, qkv.each_ref(), saved, &dout, dqkv.each_ref(), &scratch)
+        let heads = |buffer: Buffer<2>| self.by_head(&buffer.of(&t.workspace)?, 0);
+        let (out, dout, lse) = (&heads(self.y)?, &heads(self.dy)?, &self.lse.of(&t.workspace)?);
+        let ([q, k, v], [dq, dk, dv]) = (&self.thirds(qkv)?, &self.thirds(dqkv)?);
+        let tensors = attention::BackwardTensors { q, k, v, out, lse, dout, dq, dk, dv };
+        self.backward.launch(queue, tensors, &self.scratch.of(&t.workspace)?)
     }
 }

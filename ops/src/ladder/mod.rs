@@ -2,7 +2,6 @@
 //!
 //! A rung is a fixed sequence of launches over one workspace, so it can be replayed as a graph.
 
-mod buffers;
 mod kernels;
 mod layers;
 pub(crate) mod operator;
@@ -46,7 +45,7 @@ struct Model {
 
 impl Model {
     fn tokens(&self) -> usize {
-        self.batch.saturating_mul(self.seq)
+        self.batch * self.seq
     }
 
     /// The outputs of the first linear layer, and the inputs of the second.
@@ -65,13 +64,13 @@ impl Model {
 
     fn attention(&self) -> attention::Shape {
         let Self { batch, heads, seq, width, dtype, .. } = *self;
-        attention::Shape { batch, heads, seq, head_dim: width / heads, dtype, causal: true }
+        attention::Shape::new([batch, heads, seq, width / heads], dtype).causal(true)
     }
 }
 
 /// Twelve where that suits the width, and otherwise the fewest heads of up to 64 channels.
 fn usual_heads(width: usize) -> usize {
-    if width.is_multiple_of(12) && width <= 12 * 128 {
+    if width.is_multiple_of(12) && width <= 12 * attention::MAX_HEAD_DIM {
         return 12;
     }
     width / (1..=64).rev().find(|&channels| width.is_multiple_of(channels)).unwrap_or(1)

@@ -3,16 +3,19 @@
 use kdsl::{DType, Target};
 
 use super::{
-    Model, Rung,
+    EXPANSION, Model, Rung,
     reference::{self, Values},
     rungs::RungPlan,
     usual_heads,
 };
 use crate::{
-    Error, Result, Tunables, exact,
-    grkan::{IDENTITY, SWISH, operator::BOUND, reference::Reference},
+    Error, Result, Tunables,
+    attention::MAX_HEAD_DIM,
+    exact,
+    grkan::{IDENTITY, SWISH, operator::expect_y, reference::Reference},
     harness::{Distribution, Expect, Fill, HostTensors, MetricKind, Operator, Param, Plan, Port},
     harness::{Problem, Signature},
+    validate,
 };
 
 pub(crate) struct Ladder;
@@ -108,11 +111,7 @@ impl Operator for Ladder {
             Rung::Noop => Vec::new(),
             Rung::Grkan => {
                 let [x, a, b] = ["x", "a1", "b1"].map(|name| inputs[name].to_f64());
-                let reference = Reference { a, b, d: model.width };
-                vec![Expect::each("y", move |at| {
-                    let (y, size) = reference.y(at, x[at]);
-                    (y, BOUND * size)
-                })]
+                vec![expect_y(Reference { a, b, d: model.width }, x)]
             }
             Rung::Linear => {
                 let shape = [model.tokens(), model.width, model.hidden()[0]];
@@ -131,12 +130,13 @@ impl Operator for Ladder {
 
     fn validate(&self, problem: &Problem) -> Result<()> {
         let model @ Model { width, heads, .. } = Model::from(problem);
+        validate::counts([("batch*seq", model.tokens()), ("4*width", EXPANSION * width)])?;
         match model.rung {
             Rung::Grkan | Rung::GrkanMlp => model.grkan(width).validate(),
-            Rung::SelfAttention if !width.is_multiple_of(heads) || width / heads > 128 => {
+            Rung::SelfAttention if !width.is_multiple_of(heads) || width / heads > MAX_HEAD_DIM => {
                 Err(Error::Invalid(format!(
                     "`heads` is {heads}, but should divide the width, {width}, into heads of up \
-                     to 128 channels"
+                     to {MAX_HEAD_DIM} channels"
                 )))
             }
             _ => Ok(()),
@@ -162,7 +162,7 @@ impl Operator for Ladder {
     /// The reference and the workspace come to about ten hidden layers and six weights of f64.
     fn working_bytes(&self, problem: &Problem) -> usize {
         let model = Model::from(problem);
-        let rows = model.tokens().saturating_mul(10).saturating_add(6 * model.width);
+        let rows = 10 * model.tokens() + 6 * model.width;
         if problem.has("loss") { rows.saturating_mul(8 * model.hidden()[0]) } else { 0 }
     }
 

@@ -7,7 +7,11 @@ use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::{Model, Rung};
-use crate::{attention::reference::Head, exact, grkan::reference::Reference};
+use crate::{
+    attention::reference::Head,
+    exact::{self, transposed},
+    grkan::reference::Reference,
+};
 
 /// Row-major tensors by name.
 pub(super) type Values = IndexMap<&'static str, Vec<f64>>;
@@ -95,11 +99,6 @@ impl Dense<'_> {
 /// a·bᵀ for rows of `k` elements, in parallel.
 fn product(a: &[f64], b: &[f64], k: usize) -> Vec<f64> {
     a.par_chunks(256 * k).map(|band| exact::product(band, b, k)).collect::<Vec<_>>().concat()
-}
-
-fn transposed(matrix: &[f64], columns: usize) -> Vec<f64> {
-    let column = |at: usize| matrix[at..].iter().step_by(columns).copied();
-    (0..columns).into_par_iter().flat_map_iter(column).collect()
 }
 
 /// Where [seq, head_dim] of a head lies in run `part` of [batch, seq, parts, heads, head_dim].

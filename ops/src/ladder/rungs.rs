@@ -5,7 +5,6 @@ use kdsl_runtime::{Queue, Tensor};
 
 use super::{
     Model, Rung,
-    buffers::{Arena, Buffer},
     kernels::Noop,
     layers::{Builder, Dense, Heads, Loss, Product, Rational},
 };
@@ -14,6 +13,7 @@ use crate::{
     grkan::Grkan,
     harness::{Plan, Tensors},
     linear::{Activation, gemm::Fused},
+    workspace::{Arena, Buffer},
 };
 
 pub(super) struct RungPlan {
@@ -34,7 +34,7 @@ struct Step {
     entry: Option<Rational>,
     first: Dense,
     /// The first layer's result, and its gradient.
-    hidden: [Buffer; 2],
+    hidden: [Buffer<2>; 2],
     middle: Middle,
     second: Dense,
     loss: Loss,
@@ -42,7 +42,7 @@ struct Step {
 
 enum Middle {
     /// It has no launch of its own, being the epilogue of a product each way. This is its result.
-    Gelu(Buffer),
+    Gelu(Buffer<2>),
     Rational(Box<Rational>),
     Attention(Box<Heads>),
 }
@@ -141,7 +141,7 @@ impl Step {
     }
 
     fn backward(&self, queue: &Queue, t: &Tensors, [x, mixed]: [&Tensor; 2]) -> Result<()> {
-        let of = |buffer: &Buffer| buffer.of(&t.workspace);
+        let of = |buffer: &Buffer<2>| buffer.of(&t.workspace);
         let (hidden, dhidden) = (&of(&self.hidden[0])?, &of(&self.hidden[1])?);
         // The scaled loss's gradient is `y` itself.
         let (dy, plain) = (&by_token(&t["y"])?, Fused::default());

@@ -6,7 +6,8 @@
 
 use kdsl::{Target, prelude::*};
 
-use super::{Quant, dense_cpu::lanes};
+use super::Quant;
+use crate::pieces::lanes;
 
 /// The weights in a packed block, and the activations that share an int8 step.
 pub(super) const BLOCK: usize = 256;

@@ -4,6 +4,7 @@
 use kdsl::prelude::*;
 
 use super::{Activation, epilogue::Epilogue};
+use crate::pieces::lanes;
 
 /// How a CPU's blocks cut a product, for the caches and then for the registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,11 +15,6 @@ pub(super) struct Blocking {
     /// The rows of `x` and of `w` whose products the registers hold.
     pub tokens: usize,
     pub rows: usize,
-}
-
-/// The `f32` lanes of a CPU's vector. A `vector` of any length above 1 is this long.
-pub(super) fn lanes(target: kdsl::Target) -> usize {
-    target.vector_bytes() / 4
 }
 
 /// `y = epilogue(x·wᵀ)` by outer products. Both operands are packed as `f32`: `x` once for the

@@ -57,7 +57,7 @@ impl Epilogue {
 }
 
 impl Activation {
-    pub(crate) fn apply(self, x: Tile) -> Tile {
+    fn apply(self, x: Tile) -> Tile {
         match self {
             Self::None => x,
             Self::Gelu => x * normal_below(x),
@@ -67,7 +67,7 @@ impl Activation {
 
     /// The derivative.
     #[helper]
-    pub(crate) fn slope(self, x: Tile) -> Tile {
+    fn slope(self, x: Tile) -> Tile {
         match self {
             Self::None => full(1.0),
             Self::Gelu => normal_below(x) + x * DENSITY_AT_0 * (-0.5 * x * x).exp(),

@@ -1,19 +1,26 @@
 //! Plans a dense product of any strides, for `linear` and for the operators that train.
 
+#[cfg(test)]
+mod tests;
+
 use kdsl::{DType, Isa, Target};
 use kdsl_runtime::{Queue, Tensor};
 
 use super::{
     Activation,
-    dense_cpu::{Blocking, MatmulPacked, lanes},
+    dense_cpu::{Blocking, MatmulPacked},
     dense_gpu::{Matmul, MatmulSplitK, Tiling, suits_tensor_cores},
 };
-use crate::{Error, Result, Tunables, choices::Choices};
+use crate::{
+    Error, Result, Tunables,
+    choices::Choices,
+    pieces::{even_piece, lanes},
+};
 
 /// Blocks enough for the largest cards.
 const FULL_GRID: usize = 128;
-/// Split-K's counters lead the workspace and always end as zeros, so products that run one after
-/// another can share a workspace.
+/// Split-K's counters lead the workspace and always end as zeros, so the products of a layer's
+/// buckets can share a workspace.
 const COUNTERS: usize = 1024;
 const COUNTER_BYTES: usize = 4 * COUNTERS;
 
@@ -49,7 +56,7 @@ impl Gemm {
     /// The default plan for up to `m` rows, given the dtypes of `x` and `w`.
     pub fn new(target: Target, shape: [usize; 3], dtypes: [DType; 2]) -> Result<Self> {
         let split = Self::prefers_split(target, shape, dtypes);
-        Self::choose(target, shape, dtypes, split, &mut Choices::new(&Tunables::new()))
+        Self::choose(shape, dtypes, split, &mut Choices::new(target, &Tunables::new()))
     }
 
     pub(super) fn prefers_split(target: Target, shape: [usize; 3], dtypes: [DType; 2]) -> bool {
@@ -57,14 +64,13 @@ impl Gemm {
     }
 
     pub(super) fn choose(
-        target: Target,
         shape @ [m, k, n]: [usize; 3],
         dtypes: [DType; 2],
         split: bool,
         choices: &mut Choices<'_>,
     ) -> Result<Self> {
-        if !target.is_cuda() {
-            let schedule = Schedule::Packed(blocking(target, shape, choices)?);
+        if !choices.target.is_cuda() {
+            let schedule = Schedule::Packed(blocking(shape, choices)?);
             return Ok(Self { schedule, workspace_bytes: 0 });
         }
         let default = default_tiling(shape, dtypes);
@@ -146,24 +152,20 @@ fn default_parts(shape @ [_, k, _]: [usize; 3], tiling: Tiling) -> usize {
     (2 * FULL_GRID / tiles(shape, tiling).max(1)).min(k / 512).clamp(1, 16)
 }
 
-/// The length of equal pieces of at most about `most`, each a multiple of `unit`.
-pub(super) fn even_pieces(len: usize, most: usize, unit: usize) -> usize {
-    len.div_ceil(len.div_ceil(most).max(1)).max(1).next_multiple_of(unit)
-}
-
-fn blocking(target: Target, [m, k, n]: [usize; 3], choices: &mut Choices<'_>) -> Result<Blocking> {
+fn blocking([m, k, n]: [usize; 3], choices: &mut Choices<'_>) -> Result<Blocking> {
     // The sums fill three quarters of the registers, and the operands the rest.
-    let (tokens, vectors) = match target {
-        Target::Cpu(Isa::Avx512) => (12, 2),
-        Target::Cpu(Isa::Avx2) => (6, 2),
-        _ => (4, 2),
+    let tokens = match choices.target {
+        Target::Cpu(Isa::Avx512) => 12,
+        Target::Cpu(Isa::Avx2) => 6,
+        _ => 4,
     };
-    let tokens = choices.count("tokens", tokens)?;
-    let rows = choices.count("rows", vectors * lanes(target))?;
+    let lanes = lanes(choices.target);
+    let (tokens, rows) = (choices.count("tokens", tokens)?, choices.count("rows", 2 * lanes)?);
+    let block_n = even_piece(n, (n / 4).min(192).max(rows));
     Ok(Blocking {
-        block_m: choices.count("block_m", even_pieces(m, 264, tokens))?,
-        block_n: choices.count("block_n", even_pieces(n, (n / 4).clamp(rows, 192), rows))?,
-        block_k: choices.count("block_k", even_pieces(k, 256, lanes(target)))?,
+        block_m: choices.count("block_m", even_piece(m, 264).next_multiple_of(tokens))?,
+        block_n: choices.count("block_n", block_n.next_multiple_of(rows))?,
+        block_k: choices.count("block_k", even_piece(k, 256).next_multiple_of(lanes))?,
         tokens,
         rows,
     })

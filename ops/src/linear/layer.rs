@@ -1,17 +1,23 @@
 //! The typed API.
 
-use kdsl::{DType, MAX_DIM, Target};
+use kdsl::{DType, Target};
 use kdsl_runtime::{Queue, Tensor};
 
 use super::{
     Activation, Format,
     blocks::{PackBlocks, packed_shape},
-    plan::Kernels,
+    schedule::Kernels,
 };
-use crate::{Error, Result, Tunables, choices::Choices, validate};
+use crate::{
+    Error, Result, Tunables,
+    choices::{Choices, Chosen},
+    validate, workspace,
+};
 
 /// Each power of two of rows up to this one gets a schedule of its own.
 const LAST_BUCKET: usize = 512;
+/// Far above any memory, and low enough that the sizes of buffers can't overflow.
+const MAX_ELEMENTS: usize = 1 << 40;
 
 /// A layer's dimensions, types and attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,25 +39,25 @@ pub struct Layer {
 
 impl Layer {
     /// A layer from `k` values to `n`, with no activation.
-    pub fn new(k: usize, n: usize, dtype: DType, weight: Format) -> Self {
+    pub const fn new(k: usize, n: usize, dtype: DType, weight: Format) -> Self {
         Self { k, n, dtype, weight, activation: Activation::None, exact: false }
     }
 
     /// The same layer with this activation.
-    pub fn activation(self, activation: Activation) -> Self {
+    pub const fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }
 
     /// The same layer, forbidding or allowing the rounding of `x`.
-    pub fn exact(self, exact: bool) -> Self {
+    pub const fn exact(self, exact: bool) -> Self {
         Self { exact, ..self }
     }
 
     pub(super) fn validate(&self) -> Result<()> {
-        validate::positive([("k", self.k), ("n", self.n)])?;
-        validate::floats([("x", Some(self.dtype))])?;
+        validate::sizes([("k", self.k), ("n", self.n)])?;
+        validate::float("x", self.dtype)?;
         match self.weight {
-            Format::Dense(dtype) => validate::floats([("weight", Some(dtype))]),
+            Format::Dense(dtype) => validate::float("weight", dtype),
             Format::Blocks(quant) => quant.row_bytes(self.k).map(drop),
         }
     }
@@ -81,42 +87,43 @@ impl Layer {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Linear {
-    target: Target,
     layer: Layer,
     /// The most rows that each serves, in rising order.
     buckets: Vec<(usize, Kernels)>,
-    tunables: Tunables,
+    /// For the last of them.
+    chosen: Chosen,
+    max_rows: usize,
+    workspace_bytes: usize,
 }
 
 impl Linear {
     /// Plans for up to `max_rows` rows. What is `pinned` holds for any number of them.
     pub fn new(target: Target, layer: Layer, max_rows: usize, pinned: &Tunables) -> Result<Self> {
         layer.validate()?;
+        validate::counts([("max_rows", max_rows)])?;
         let Layer { k, n, .. } = layer;
-        let elements = [k.checked_mul(n), max_rows.checked_mul(k), max_rows.checked_mul(n)];
-        if k.max(n).max(max_rows) > MAX_DIM || elements.iter().any(|&len| len > Some(1 << 40)) {
+        if (k * n).max(max_rows * k.max(n)) > MAX_ELEMENTS {
             return Err(Error::Limit(format!("a layer of {max_rows} × {k} × {n} is too large")));
         }
         let powers = (0..=LAST_BUCKET.ilog2()).map(|power| 1 << power);
-        let (mut buckets, mut tunables) = (Vec::new(), Tunables::new());
+        let (mut buckets, mut choices) = (Vec::new(), Choices::new(target, pinned));
         for rows in powers.take_while(|&rows| rows < max_rows).chain([max_rows.max(1)]) {
-            let mut choices = Choices::new(pinned);
-            buckets.push((rows, Kernels::choose(target, layer, rows, &mut choices)?));
-            tunables = choices.chosen;
+            choices = Choices::new(target, pinned);
+            buckets.push((rows, Kernels::choose(layer, rows, &mut choices)?));
         }
-        Ok(Self { target, layer, buckets, tunables })
+        let workspaces = buckets.iter().map(|(_, kernels)| kernels.workspace_bytes());
+        let workspace_bytes = workspaces.max().unwrap_or(0);
+        Ok(Self { layer, buckets, chosen: choices.finish(), max_rows, workspace_bytes })
     }
 
-    /// All that was chosen for `max_rows` rows.
+    /// Everything that was chosen for `max_rows` rows.
     pub fn tunables(&self) -> &Tunables {
-        &self.tunables
+        &self.chosen.tunables
     }
 
-    /// The size of the workspace, a `u8` tensor that starts as zeros and that launches share only
-    /// if they are of this layer's shape and run one after another.
+    /// The size of the [workspace](crate#workspaces).
     pub fn workspace_bytes(&self) -> usize {
-        let each = self.buckets.iter().map(|(m, kernels)| kernels.workspace_bytes(self.layer, *m));
-        each.max().unwrap_or(0)
+        self.workspace_bytes
     }
 
     /// The size of a quantised weight once it is [packed](Self::pack); 0 for a dense one.
@@ -126,20 +133,17 @@ impl Linear {
 
     /// Rearranges a quantised `weight`, `u8` of `[n, bytes of a row]`, into `packed`, which
     /// launches take in its place. The layout depends on the target, so it is not for storing.
+    /// It waits for the queue.
     pub fn pack(&self, queue: &Queue, weight: &Tensor, packed: &Tensor) -> Result<()> {
-        self.check_target(queue)?;
+        self.chosen.check(queue)?;
         let Format::Blocks(quant) = self.layer.weight else {
             return Err(Error::Invalid("a dense `weight` is launched as it is, unpacked".into()));
         };
-        validate::layout(
-            "weight",
-            Some(weight),
-            Some(DType::U8),
-            &[self.layer.n, quant.row_bytes(self.layer.k)?],
-        )?;
+        let row_bytes = quant.row_bytes(self.layer.k)?;
+        validate::tensor("weight", weight, DType::U8, &[self.layer.n, row_bytes])?;
         queue.launch(PackBlocks { quant }.bind(weight, &self.words("packed", packed)?))?;
         // A dependent launch reads its weights without waiting for the launch before it.
-        if queue.options().dependent { queue.synchronize() } else { Ok(()) }
+        queue.synchronize()
     }
 
     /// Writes `y` of `[.., n]` from `x` of `[.., k]`. A dense `weight` is `[n, k]`, with any
@@ -153,64 +157,38 @@ impl Linear {
         y: &Tensor,
         workspace: &Tensor,
     ) -> Result<()> {
-        self.check_target(queue)?;
+        self.chosen.check(queue)?;
         let Layer { k, n, dtype, .. } = self.layer;
-        let (x, y) = (as_rows("x", x, dtype, k)?, as_rows("y", y, dtype, n)?);
+        let (x, y) = (validate::rows("x", x, dtype, k)?, validate::rows("y", y, dtype, n)?);
         let m = x.shape()[0];
-        validate::layout("y", Some(&y), Some(dtype), &[m, n])?;
-        validate::floats([("bias", bias.map(Tensor::dtype))])?;
-        validate::layout("bias", bias, None, &[n])?;
+        validate::planned_rows(m, self.max_rows)?;
+        validate::tensor("y", &y, dtype, &[m, n])?;
+        validate::bias("bias", bias, n)?;
         let weight = match self.layer.weight {
-            Format::Dense(dtype) => validate::layout("weight", Some(weight), Some(dtype), &[n, k])
-                .map(|()| weight.clone()),
-            _ => self.words("weight", weight),
-        }?;
-        let Some((_, kernels)) = self.buckets.iter().find(|bucket| m <= bucket.0) else {
-            let most = self.buckets.last().map_or(0, |bucket| bucket.0);
-            return Err(Error::Invalid(format!(
-                "`x` has {m} rows, but the plan is for up to {most}"
-            )));
+            Format::Dense(dtype) => {
+                validate::tensor("weight", weight, dtype, &[n, k])?;
+                weight
+            }
+            Format::Blocks(_) => &self.words("weight", weight)?,
         };
-        let needed = kernels.workspace_bytes(self.layer, m);
-        if workspace.size_in_bytes() < needed {
-            let wanted = self.workspace_bytes();
-            return Err(Error::Invalid(format!(
-                "`workspace` is {workspace}, but should be u8[{wanted}]"
-            )));
-        }
+        let tensors = [("x", &x), ("weight", weight), ("y", &y)].into_iter();
+        let tensors = tensors.chain(bias.map(|bias| ("bias", bias)));
+        workspace::check_apart(workspace, self.workspace_bytes, tensors)?;
         if m == 0 {
             return Ok(());
         }
-        kernels.launch(queue, self.layer, [&x, &weight, &y], bias, workspace)
+        let (_, kernels) = &self.buckets[self.buckets.partition_point(|&(most, _)| most < m)];
+        kernels.launch(queue, self.layer.activation, [&x, weight, &y], bias, workspace)
     }
 
     fn packed_shape(&self) -> Option<[usize; 5]> {
         let Format::Blocks(quant) = self.layer.weight else { return None };
-        Some(packed_shape(self.target, quant, self.layer.n, self.layer.k))
+        Some(packed_shape(self.chosen.target, quant, self.layer.n, self.layer.k))
     }
 
     fn words(&self, name: &str, packed: &Tensor) -> Result<Tensor> {
-        validate::layout(name, Some(packed), Some(DType::U8), &[self.packed_bytes()])?;
-        packed.carve(0, DType::U32, &self.packed_shape().unwrap_or_default())
+        validate::tensor(name, packed, DType::U8, &[self.packed_bytes()])?;
+        let words = packed.carve(0, DType::U32, &self.packed_shape().unwrap_or_default());
+        words.map_err(|error| Error::Invalid(format!("`{name}`: {error}")))
     }
-
-    fn check_target(&self, queue: &Queue) -> Result<()> {
-        let (planned, given) = (self.target, queue.target());
-        match planned == given {
-            true => Ok(()),
-            false => {
-                Err(Error::Invalid(format!("the plan is for {planned}, and the queue for {given}")))
-            }
-        }
-    }
-}
-
-/// A matrix with a dynamic number of rows.
-fn as_rows(name: &str, tensor: &Tensor, dtype: DType, width: usize) -> Result<Tensor> {
-    if (tensor.dtype(), tensor.shape().last()) != (dtype, Some(&width)) {
-        return Err(Error::Invalid(format!(
-            "`{name}` is {tensor}, but should be {dtype}[.., {width}]"
-        )));
-    }
-    tensor.reshape(&[tensor.len() / width, width])?.dynamic(0)
 }

@@ -7,13 +7,11 @@ mod epilogue;
 pub(crate) mod gemm;
 mod layer;
 pub(crate) mod operator;
-mod plan;
 mod quant;
 mod quantised;
 mod reference;
 mod rival;
-#[cfg(test)]
-mod tests;
+mod schedule;
 
 use kdsl::DType;
 
@@ -43,25 +41,4 @@ pub enum Format {
     Dense(DType),
     /// `[n, bytes of a row]` of `u8`.
     Blocks(Quant),
-}
-
-/// A layer and a number of rows, as the reference and the rivals see them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Problem {
-    pub m: usize,
-    pub k: usize,
-    pub n: usize,
-    pub dtype: DType,
-    pub weight: Format,
-    pub bias: Option<DType>,
-    pub activation: Activation,
-    /// Whether `x` must not be rounded to int8 beside a quantised weight.
-    pub exact: bool,
-}
-
-impl Problem {
-    pub fn layer(&self) -> Layer {
-        let Self { k, n, dtype, weight, activation, exact, .. } = *self;
-        Layer { k, n, dtype, weight, activation, exact }
-    }
 }

@@ -5,12 +5,12 @@ use kdsl::{DType, Target};
 use kdsl_cases::Dtype;
 use kdsl_runtime::{BlasKind, Queue, Tensor};
 
-use super::{Activation, Format, Problem, Quant, plan, reference, rival};
+use super::{Activation, Format, Layer, Quant, reference, rival, schedule};
 use crate::{
     Result, Tunables,
     handwritten::cublas::Cublas,
-    harness::{self, Distribution, Expect, Fill, HostTensors, Layout, MetricKind, Operator},
-    harness::{Param, Plan, Port, Rival, Signature, Tensors},
+    harness::{Distribution, Expect, Fill, HostTensors, Layout, MetricKind, Operator},
+    harness::{Param, Plan, Port, Problem, Rival, Signature, Tensors},
 };
 
 pub(crate) struct Linear;
@@ -37,21 +37,18 @@ static SIGNATURE: Signature = Signature {
     refuses: &[],
 };
 
-fn quant(problem: &harness::Problem) -> Option<Quant> {
+fn quant(problem: &Problem) -> Option<Quant> {
     Quant::named(problem.choice("w_dtype"))
 }
 
-impl From<&harness::Problem> for Problem {
-    fn from(problem: &harness::Problem) -> Self {
-        let [m, k, n] = problem.sizes(["m", "k", "n"]);
+impl From<&Problem> for Layer {
+    fn from(problem: &Problem) -> Self {
         Self {
-            m,
-            k,
-            n,
+            k: problem.size("k"),
+            n: problem.size("n"),
             dtype: problem.dtype("dtype"),
             weight: quant(problem)
                 .map_or_else(|| Format::Dense(problem.dtype("w_dtype")), Format::Blocks),
-            bias: problem.layout("bias").map(|bias| bias.dtype),
             activation: match problem.choice("activation") {
                 "gelu" => Activation::Gelu,
                 "gelu-tanh" => Activation::GeluTanh,
@@ -68,44 +65,33 @@ impl Operator for Linear {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        plan::TUNABLES
+        schedule::TUNABLES
     }
 
-    fn plan(
-        &self,
-        problem: &harness::Problem,
-        target: Target,
-        pinned: &Tunables,
-    ) -> Result<Box<dyn Plan>> {
-        let problem = Problem::from(problem);
-        Ok(Box::new(super::Linear::new(target, problem.layer(), problem.m, pinned)?))
+    fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(super::Linear::new(target, problem.into(), problem.size("m"), pinned)?))
     }
 
-    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
-        let problem = Problem::from(problem);
-        plan::candidates(target, problem.layer(), problem.m)
+    fn candidates(&self, problem: &Problem, target: Target) -> Vec<Tunables> {
+        schedule::candidates(target, problem.into(), problem.size("m"))
     }
 
-    fn reference<'a>(
-        &self,
-        problem: &'a harness::Problem,
-        inputs: &'a HostTensors,
-    ) -> Vec<Expect<'a>> {
+    fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
         let (want, bound) = reference::outputs(&problem.into(), inputs);
         vec![Expect::bounded("y", want, bound)]
     }
 
     fn rivals(&self) -> &'static [&'static dyn Rival] {
-        &[&rival::Handwritten, &Cublas(BlasKind::Cublas), &Cublas(BlasKind::CublasLt)]
+        &[&rival::HANDWRITTEN, &Cublas(BlasKind::Cublas), &Cublas(BlasKind::CublasLt)]
     }
 
-    fn validate(&self, problem: &harness::Problem) -> Result<()> {
-        Problem::from(problem).layer().validate()
+    fn validate(&self, problem: &Problem) -> Result<()> {
+        Layer::from(problem).validate()
     }
 
     fn adjust(
         &self,
-        problem: &harness::Problem,
+        problem: &Problem,
         tensor: &str,
         _: Option<&Layout>,
         layout: &mut Layout,
@@ -117,7 +103,7 @@ impl Operator for Linear {
     }
 
     /// The sums have about unit variance, where GELU bends.
-    fn fill(&self, problem: &harness::Problem, input: &str) -> Fill {
+    fn fill(&self, problem: &Problem, input: &str) -> Fill {
         Fill::Random(Distribution::normal(match input {
             "weight" if quant(problem).is_some() => return Fill::With(random_blocks),
             "weight" => (problem.size("k") as f64).sqrt().recip(),
@@ -126,7 +112,7 @@ impl Operator for Linear {
         }))
     }
 
-    fn work(&self, problem: &harness::Problem) -> Vec<(MetricKind, f64)> {
+    fn work(&self, problem: &Problem) -> Vec<(MetricKind, f64)> {
         let [m, k, n] = problem.sizes(["m", "k", "n"]).map(|size| size as f64);
         vec![(MetricKind::Gflops, 2.0 * m * k * n)]
     }
@@ -139,7 +125,7 @@ impl Plan for super::Linear {
     }
 
     fn workspace_bytes(&self) -> usize {
-        self.workspace_bytes() + self.packed_bytes()
+        packed_offset(self) + self.packed_bytes()
     }
 
     fn prepare(&self, queue: &Queue, tensors: &Tensors) -> Result<bool> {
@@ -155,14 +141,18 @@ impl Plan for super::Linear {
     }
 }
 
+fn packed_offset(linear: &super::Linear) -> usize {
+    linear.workspace_bytes().next_multiple_of(256)
+}
+
 fn packed(linear: &super::Linear, tensors: &Tensors) -> Result<Option<Tensor>> {
-    let (at, bytes) = (linear.workspace_bytes(), linear.packed_bytes());
+    let (at, bytes) = (packed_offset(linear), linear.packed_bytes());
     (bytes > 0).then(|| tensors.workspace.carve(at, DType::U8, &[bytes])).transpose()
 }
 
 /// Random bytes, which hide no mistake in unpacking. Only the f16 scales are tamed: they are
 /// finite and of either sign, and small enough that many are subnormal.
-fn random_blocks(problem: &harness::Problem, seed: u64, bytes: &mut [u8]) {
+fn random_blocks(problem: &Problem, seed: u64, bytes: &mut [u8]) {
     let quant = quant(problem).expect("a block format");
     Distribution::Uniform { scale: 128.0, offset: 128.0 }.fill(seed, Dtype::U8, bytes);
     // Where the scales lie, and about how large the integers that they multiply are.

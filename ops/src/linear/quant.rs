@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::{Error, Result};
 
-/// A format in which a row of weights is a run of blocks, each with scales of its own.
+/// A format in which a row of weights is a run of blocks, each with scales of its own. It prints
+/// as GGML names it, in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Quant {
@@ -18,24 +19,24 @@ pub enum Quant {
 
 impl Quant {
     /// The format of this name, in either case.
-    pub fn named(name: &str) -> Option<Self> {
+    pub(super) fn named(name: &str) -> Option<Self> {
         [Self::Q4K, Self::Q6K, Self::Q8_0]
             .into_iter()
             .find(|quant| quant.name().eq_ignore_ascii_case(name))
     }
 
     /// Its name, such as `q4_k`.
-    pub const fn name(self) -> &'static str {
+    const fn name(self) -> &'static str {
         ["q4_k", "q6_k", "q8_0"][self as usize]
     }
 
     /// The weights in a block.
-    pub const fn block_weights(self) -> usize {
+    pub(super) const fn block_weights(self) -> usize {
         [256, 256, 32][self as usize]
     }
 
     /// The bytes of a block.
-    pub const fn block_bytes(self) -> usize {
+    pub(super) const fn block_bytes(self) -> usize {
         [144, 210, 34][self as usize]
     }
 

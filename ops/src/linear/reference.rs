@@ -9,16 +9,17 @@ use half::f16;
 use itertools::izip;
 use rayon::prelude::*;
 
-use super::{Activation, Format, Problem, Quant};
+use super::{Activation, Format, Layer, Quant};
 use crate::{exact, harness::HostTensors};
 
 /// The most activations that may share one int8 step.
 const ROUNDED_BLOCK: usize = 256;
 
 /// The outputs, and the bound of each.
-pub(super) fn outputs(problem: &Problem, inputs: &HostTensors) -> (Vec<f64>, Vec<f64>) {
-    let Problem { m, k, n, activation, .. } = *problem;
-    let weight = |rows: Range<usize>| match problem.weight {
+pub(super) fn outputs(layer: &Layer, inputs: &HostTensors) -> (Vec<f64>, Vec<f64>) {
+    let Layer { k, n, activation, .. } = *layer;
+    let m = inputs["x"].layout().elements() / k;
+    let weight = |rows: Range<usize>| match layer.weight {
         Format::Dense(_) => exact::rows(&inputs["weight"], rows, k),
         Format::Blocks(quant) => {
             let (bytes, row) = (inputs["weight"].bytes(), inputs["weight"].layout().shape[1]);
@@ -26,7 +27,7 @@ pub(super) fn outputs(problem: &Problem, inputs: &HostTensors) -> (Vec<f64>, Vec
         }
     };
     let (mut want, mut bound) = exact::affine([m, k, n], &inputs["x"], weight, inputs.get("bias"));
-    if matches!(problem.weight, Format::Blocks(_)) && !problem.exact {
+    if matches!(layer.weight, Format::Blocks(_)) && !layer.exact {
         // Σ(w·step)² is a product too: of each block's step² and its Σw².
         let largest = |block: &[f64]| block.iter().fold(0.0, |top: f64, x| top.max(x.abs()));
         let steps = by_block(&inputs["x"].to_f64(), k, |block| (largest(block) / 127.0).powi(2));
@@ -144,15 +145,12 @@ mod tests {
         (x[0], x[1], x[9]) = (2.0, 1.0, -12.7);
         let weight = HostTensor::new(Layout { dtype: DType::U8, shape: vec![1, 34] }, block);
         let inputs = [("x", tensor(&[1, 32], &x)), ("weight", weight)].into();
-        let (dtype, weight, activation) =
-            (DType::F32, Format::Blocks(Quant::Q8_0), Activation::None);
-        let problem =
-            Problem { m: 1, k: 32, n: 1, dtype, weight, bias: None, activation, exact: true };
-        let (want, tight) = outputs(&problem, &inputs);
+        let layer = Layer::new(32, 1, DType::F32, Format::Blocks(Quant::Q8_0)).exact(true);
+        let (want, tight) = outputs(&layer, &inputs);
         assert!(want == [2.0] && tight[0] < 1e-4);
-        let (_, loose) = outputs(&Problem { exact: false, ..problem }, &inputs);
+        let (_, loose) = outputs(&layer.exact(false), &inputs);
         assert_close(&loose, &[tight[0] + 2.0 * 0.1 * 5.0], 1e-7);
-        let (want, bound) = outputs(&Problem { activation: Activation::Gelu, ..problem }, &inputs);
+        let (want, bound) = outputs(&layer.activation(Activation::Gelu), &inputs);
         assert_close(&want, &[1.954_499_736_103_642], 1e-14);
         assert_close(&bound, &[1.2 * tight[0] + 2e-6], 1e-18);
         assert_close(&[gelu(Activation::GeluTanh, -1.0)], &[-0.158_808_009_391_723], 1e-14);

@@ -6,7 +6,7 @@
 //!          "num_local_experts": 8, "num_experts_per_tok": 2 }"#,
 //! )?;
 //! assert_eq!((config.k, config.n, config.routing()?.top_k), (4096, 8, 2));
-//! # Ok::<(), kdsl_ops::model::ModelError>(())
+//! # Ok::<(), kdsl_ops::Error>(())
 //! ```
 
 mod families;
@@ -18,13 +18,11 @@ use std::{fmt, path::Path};
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
-use crate::router_topk::{Routing, Score};
-use families::Rule;
-
-/// Why a config gives no router.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ModelError(String);
+use self::families::Rule;
+use crate::{
+    Error, Result,
+    router_topk::{Routing, Score},
+};
 
 /// What a config says of its model's router. What it leaves open is `None`, and never a guess.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,17 +50,17 @@ pub struct ModelConfig {
 
 impl ModelConfig {
     /// Reads a `config.json`, or the one in a model's folder.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self, ModelError> {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let path = if path.is_dir() { path.join("config.json") } else { path.into() };
-        let text = kdsl_cases::read_text(&path).map_err(|cause| ModelError(cause.to_string()))?;
-        Self::parse(&text).map_err(|cause| ModelError(format!("{}: {cause}", path.display())))
+        let text = kdsl_cases::read_text(&path).map_err(|cause| Error::File(cause.to_string()))?;
+        Self::parse(&text).map_err(|cause| Error::Invalid(format!("{}: {cause}", path.display())))
     }
 
     /// Reads the text of a `config.json`. A dense model's is an error.
-    pub fn parse(text: &str) -> Result<Self, ModelError> {
+    pub fn parse(text: &str) -> Result<Self> {
         let root: Map<String, Value> = serde_json::from_str(&finite(text))
-            .map_err(|cause| ModelError(format!("not a JSON config: {cause}")))?;
+            .map_err(|cause| Error::Invalid(format!("not a JSON config: {cause}")))?;
         let config = root.get("text_config").and_then(Value::as_object).unwrap_or(&root);
         let model_type = [config, &root].iter().find_map(|level| level.get("model_type")?.as_str());
         let family = model_type.and_then(families::family);
@@ -70,14 +68,14 @@ impl ModelConfig {
         let model_type = model_type.unwrap_or("no model_type").to_owned();
 
         let Some(experts) = setting(config, rules.experts)?.filter(|&experts| experts > 0) else {
-            return Err(ModelError(format!(
+            return Err(Error::Invalid(format!(
                 "the model ({model_type}) is dense, so it has no router: none of {} gives it experts",
                 rules.experts.keys.join(", ")
             )));
         };
         let k = setting(config, Rule { keys: &["hidden_size"], otherwise: None })?
             .filter(|&k: &usize| k > 0)
-            .ok_or_else(|| ModelError("`hidden_size` is missing or 0".into()))?;
+            .ok_or_else(|| Error::Invalid("`hidden_size` is missing or 0".into()))?;
         Ok(Self {
             model_type,
             k,
@@ -96,7 +94,7 @@ impl ModelConfig {
     }
 
     /// How the model picks its experts. Fails unless the config and its `model_type` settle that.
-    pub fn routing(&self) -> Result<Routing, ModelError> {
+    pub fn routing(&self) -> Result<Routing> {
         let (None, Some(top_k), Some(score), Some(renormalize), Some(scale)) =
             (self.refusal, self.top_k, self.score, self.renormalize, self.scale)
         else {
@@ -108,11 +106,12 @@ impl ModelConfig {
 
     /// The `NAME=VALUE`s of `router`, or with `top_k` those of `router-topk`. Fails if one is
     /// neither known nor `given` by the user.
+    #[doc(hidden)]
     pub fn settings(
         &self,
         top_k: bool,
         given: impl Fn(&str) -> bool,
-    ) -> Result<Vec<(&'static str, String)>, ModelError> {
+    ) -> Result<Vec<(&'static str, String)>> {
         if top_k && (self.refusal.is_some() || self.open_names().any(|name| !given(name))) {
             return Err(self.unsettled(given));
         }
@@ -120,6 +119,7 @@ impl ModelConfig {
     }
 
     /// The optional inputs that this model can't do without.
+    #[doc(hidden)]
     pub fn required_inputs(&self, top_k: bool) -> Vec<&'static str> {
         let inputs = [("bias", self.bias), ("score_bias", self.score_bias.filter(|_| top_k))];
         inputs.into_iter().filter(|&(_, has)| has == Some(true)).map(|(name, _)| name).collect()
@@ -158,9 +158,9 @@ impl ModelConfig {
         settings
     }
 
-    fn unsettled(&self, given: impl Fn(&str) -> bool) -> ModelError {
+    fn unsettled(&self, given: impl Fn(&str) -> bool) -> Error {
         if let Some(why) = self.refusal {
-            return ModelError(format!(
+            return Error::Invalid(format!(
                 "router-topk can't route as {} does: {why}",
                 self.model_type
             ));
@@ -171,7 +171,7 @@ impl ModelConfig {
             name => format!("{name}=NUMBER"),
         });
         let wanted = wanted.format(" ");
-        ModelError(if self.known {
+        Error::Invalid(if self.known {
             format!("a key of the routing is absent, null or not finite. Read {self}. Add {wanted}")
         } else {
             format!(
@@ -241,15 +241,12 @@ impl Setting for Score {
 }
 
 /// A key that is there but null turns its feature off, so the family's default does not apply.
-fn setting<T: Setting>(
-    config: &Map<String, Value>,
-    rule: Rule<T>,
-) -> Result<Option<T>, ModelError> {
+fn setting<T: Setting>(config: &Map<String, Value>, rule: Rule<T>) -> Result<Option<T>> {
     let present = || rule.keys.iter().filter_map(|&key| Some((key, config.get(key)?)));
     match present().find(|(_, value)| !value.is_null()) {
-        Some((key, value)) => T::from_json(value)
-            .map(Some)
-            .ok_or_else(|| ModelError(format!("`{key}` is {value}, but must be {}", T::WANTED))),
+        Some((key, value)) => T::from_json(value).map(Some).ok_or_else(|| {
+            Error::Invalid(format!("`{key}` is {value}, but must be {}", T::WANTED))
+        }),
         None if present().next().is_some() => Ok(None),
         None => Ok(rule.otherwise),
     }

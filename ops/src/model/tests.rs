@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 
-fn parse(config: &Value) -> Result<ModelConfig, ModelError> {
+fn parse(config: &Value) -> Result<ModelConfig> {
     ModelConfig::parse(&config.to_string())
 }
 
@@ -15,7 +15,7 @@ fn reads(mut config: Value, want: &str) {
 }
 
 #[track_caller]
-fn refuses(result: Result<impl fmt::Debug, ModelError>, words: &str) {
+fn refuses(result: Result<impl fmt::Debug>, words: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(words), "{message}");
 }

@@ -5,6 +5,8 @@ use std::fmt;
 
 use kdsl::prelude::*;
 
+use crate::pieces::lanes;
+
 /// How a launch divides the product.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Schedule {
@@ -172,7 +174,7 @@ fn exact_terms(w: Tile, dtype: DType) -> (Axis, Tile) {
 fn panels(x: In<2>, weight: In<2>, c: Panels) -> Share {
     let tokens = c.tile_m.map_or(x.axis(0), |tile| x.axis(0).blocks(tile));
     let n = weight.axis(0).blocks(c.elems_per_block);
-    let (k, lanes) = (x.axis(1).vector(8), target().vector_bytes() / 4);
+    let (k, lanes) = (x.axis(1).vector(8), lanes(target()));
     let sums = View::zeros((tokens, n, k.rest()));
     for chunk in k.steps(c.chunk) {
         for (run, size) in runs(tokens, c) {

@@ -1,14 +1,14 @@
 //! The router, as the harness sees it.
 
 use kdsl::Target;
-use kdsl_runtime::BlasKind;
+use kdsl_runtime::{BlasKind, Queue};
 
-use super::{Problem, dispatch, reference, rival};
+use super::{Shape, reference, rival, schedule};
 use crate::{
     Result, Tunables,
     handwritten::cublas::Cublas,
-    harness::{self, Distribution, Expect, Fill, HostTensors, MetricKind, Operator},
-    harness::{Param, Plan, Port, Rival, Signature, Tensors},
+    harness::{Distribution, Expect, Fill, HostTensors, MetricKind, Operator},
+    harness::{Param, Plan, Port, Problem, Rival, Signature, Tensors},
 };
 
 pub(crate) struct Router;
@@ -34,8 +34,8 @@ static SIGNATURE: Signature = Signature {
     refuses: &[],
 };
 
-impl From<&harness::Problem> for Problem {
-    fn from(problem: &harness::Problem) -> Self {
+impl From<&Problem> for Shape {
+    fn from(problem: &Problem) -> Self {
         let [m, k, n] = problem.sizes(["m", "k", "n"]);
         Self {
             m,
@@ -43,7 +43,6 @@ impl From<&harness::Problem> for Problem {
             n,
             x_dtype: problem.dtype("x_dtype"),
             w_dtype: problem.dtype("w_dtype"),
-            bias: problem.layout("bias").map(|bias| bias.dtype),
             batch_invariant: problem.flag("batch_invariant"),
         }
     }
@@ -55,41 +54,32 @@ impl Operator for Router {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        dispatch::TUNABLES
+        schedule::TUNABLES
     }
 
-    fn plan(
-        &self,
-        problem: &harness::Problem,
-        target: Target,
-        pinned: &Tunables,
-    ) -> Result<Box<dyn Plan>> {
-        Ok(Box::new(super::Router::new(target, &problem.into(), pinned)?))
+    fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(super::Router::new(target, problem.into(), pinned)?))
     }
 
-    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
-        dispatch::candidates(&problem.into(), target)
+    fn candidates(&self, problem: &Problem, target: Target) -> Vec<Tunables> {
+        schedule::candidates(&problem.into(), target)
     }
 
-    fn reference<'a>(
-        &self,
-        problem: &'a harness::Problem,
-        inputs: &'a HostTensors,
-    ) -> Vec<Expect<'a>> {
+    fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
         let (want, bound) = reference::logits(&problem.into(), inputs);
         vec![Expect::bounded("logits", want, bound)]
     }
 
     fn rivals(&self) -> &'static [&'static dyn Rival] {
-        &[&rival::Handwritten, &Cublas(BlasKind::Cublas), &Cublas(BlasKind::CublasLt)]
+        &[&rival::HANDWRITTEN, &Cublas(BlasKind::Cublas), &Cublas(BlasKind::CublasLt)]
     }
 
-    fn validate(&self, problem: &harness::Problem) -> Result<()> {
-        Problem::from(problem).validate()
+    fn validate(&self, problem: &Problem) -> Result<()> {
+        Shape::from(problem).validate()
     }
 
     /// Logits have unit variance, as a trained router's roughly do.
-    fn fill(&self, problem: &harness::Problem, input: &str) -> Fill {
+    fn fill(&self, problem: &Problem, input: &str) -> Fill {
         Fill::Random(Distribution::normal(match input {
             "weight" => (problem.size("k") as f64).sqrt().recip(),
             "bias" => 0.25,
@@ -97,7 +87,7 @@ impl Operator for Router {
         }))
     }
 
-    fn work(&self, problem: &harness::Problem) -> Vec<(MetricKind, f64)> {
+    fn work(&self, problem: &Problem) -> Vec<(MetricKind, f64)> {
         let [m, k, n] = problem.sizes(["m", "k", "n"]).map(|size| size as f64);
         vec![(MetricKind::Gflops, 2.0 * m * k * n)]
     }
@@ -112,7 +102,7 @@ impl Plan for super::Router {
         self.workspace_bytes()
     }
 
-    fn launch(&self, queue: &kdsl_runtime::Queue, t: &Tensors) -> Result<()> {
+    fn launch(&self, queue: &Queue, t: &Tensors) -> Result<()> {
         self.launch(queue, &t["x"], &t["weight"], t.get("bias"), &t["logits"], &t.workspace)
     }
 }

@@ -1,25 +1,19 @@
 //! The router in f64.
 
-use super::Problem;
+use super::Shape;
 use crate::{exact, harness::HostTensors};
 
 /// The logits, and the bound of each.
-pub(crate) fn logits(problem: &Problem, inputs: &HostTensors) -> (Vec<f64>, Vec<f64>) {
-    let Problem { m, k, n, .. } = *problem;
+pub(crate) fn logits(shape: &Shape, inputs: &HostTensors) -> (Vec<f64>, Vec<f64>) {
+    let Shape { m, k, n, .. } = *shape;
     let weight = |experts| exact::rows(&inputs["weight"], experts, k);
     exact::affine([m, k, n], &inputs["x"], weight, inputs.get("bias"))
 }
 
 #[cfg(test)]
 mod tests {
-    use kdsl::DType::F32;
-
     use super::*;
     use crate::exact::{EPSILON, testing::tensor};
-
-    fn problem(m: usize, k: usize, n: usize) -> Problem {
-        Problem { m, k, n, x_dtype: F32, w_dtype: F32, bias: None, batch_invariant: false }
-    }
 
     #[test]
     fn gives_the_logits_and_bounds_worked_out_on_paper() {
@@ -28,7 +22,7 @@ mod tests {
             ("weight", tensor(&[2, 4], &[1., 1., 1., 9., 2., 0., -1., 9.])),
             ("bias", tensor(&[2], &[0.5, -1.])),
         ]);
-        let (want, bound) = logits(&problem(2, 4, 2), &inputs);
+        let (want, bound) = logits(&Shape::new(2, 4, 2), &inputs);
         assert_eq!(want[..2], [2.5, -2.]);
         assert_eq!(bound[..2], [EPSILON * (32. * 6.5 + 20.), EPSILON * (32. * 6. + 16.)]);
         assert!(want[2].is_nan() && want[3].is_nan());
@@ -41,7 +35,7 @@ mod tests {
         let (x, weight): (Vec<_>, Vec<_>) =
             ((0..k).map(noise).collect(), (k..k + k * n).map(noise).collect());
         let inputs = [("x", tensor(&[1, k], &x)), ("weight", tensor(&[n, k], &weight))].into();
-        let (want, bound) = logits(&problem(1, k, n), &inputs);
+        let (want, bound) = logits(&Shape::new(1, k, n), &inputs);
         let passes = |mask: u32| {
             weight.chunks(k).enumerate().all(|(e, row)| {
                 let terms = row.iter().zip(&x).map(|(w, x)| f32::from_bits(w.to_bits() & mask) * x);

@@ -1,4 +1,26 @@
 //! A router with its scoring, group limits, top-k and renormalisation.
+//!
+//! ```
+//! use kdsl::DType::{F32, I32, U8};
+//! use kdsl_ops::{Tunables, router::Shape, router_topk::{RouterTopk, Routing, Tensors}};
+//!
+//! let device = kdsl_runtime::Device::cpu()?;
+//! let shape = Shape::new(1, 1, 4).dtypes(F32, F32);
+//! let plan = RouterTopk::new(device.target(), shape, Routing::top(2), &Tunables::new())?;
+//! let tensors = Tensors {
+//!     x: &device.upload(&[1, 1], &[1f32])?,
+//!     weight: &device.upload(&[4, 1], &[0f32, 2., -1., 3.])?,
+//!     bias: None,
+//!     score_bias: None,
+//!     valid_rows: None,
+//!     logits: &device.zeros(F32, &[1, 4])?,
+//!     ids: &device.zeros(I32, &[1, 2])?,
+//!     weights: &device.zeros(F32, &[1, 2])?,
+//! };
+//! plan.launch(&device.queue(), tensors, &device.zeros(U8, &[plan.workspace_bytes()])?)?;
+//! assert_eq!(tensors.ids.to_vec::<i32>()?, [3, 1]);
+//! # Ok::<(), kdsl_ops::Error>(())
+//! ```
 
 mod kernels;
 pub(crate) mod operator;
@@ -12,49 +34,32 @@ use kdsl_runtime::{Queue, Tensor};
 pub use self::routing::{Routing, Score};
 use crate::{
     Result, Tunables,
-    router::{self, Router},
-    validate,
+    router::{Router, Shape},
+    validate, workspace,
 };
 
-/// Its dimensions, dtypes and attributes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Problem {
-    pub router: router::Problem,
-    pub routing: Routing,
-    pub score_bias: Option<DType>,
-    pub valid_rows: bool,
-}
-
-impl Problem {
-    pub fn validate(&self) -> Result<()> {
-        self.router.validate()?;
-        validate::floats([("score_bias", self.score_bias)])?;
-        self.routing.validate(self.router.n)
-    }
-}
-
-/// The tensors of one launch.
-#[derive(Clone, Copy)]
+/// The tensors of a launch.
+#[derive(Clone, Copy, Debug)]
 pub struct Tensors<'a> {
-    /// The tokens, [m, k].
+    /// The tokens, `[m, k]`.
     pub x: &'a Tensor,
-    /// The experts' rows, [n, k].
+    /// The experts' rows, `[n, k]`.
     pub weight: &'a Tensor,
-    /// Added to the logits, \[n\].
+    /// Added to the logits, `[n]` of any float type.
     pub bias: Option<&'a Tensor>,
-    /// Added to the scores for choosing, but not for weighing, \[n\].
+    /// Added to the scores for choosing, but not for weighing, `[n]` of any float type.
     pub score_bias: Option<&'a Tensor>,
     /// One i32. Rows from there on get id -1 and weight 0, so a graph can replay a padded batch.
     pub valid_rows: Option<&'a Tensor>,
-    /// Written: f32 [m, n].
+    /// Written: f32 `[m, n]`.
     pub logits: &'a Tensor,
-    /// Written: each token's experts, best first, i32 [m, top_k].
+    /// Written: each token's experts, best first, i32 `[m, top_k]`.
     pub ids: &'a Tensor,
-    /// Written: their weights, f32 [m, top_k].
+    /// Written: their weights, f32 `[m, top_k]`.
     pub weights: &'a Tensor,
 }
 
-/// Fused routing, planned for one problem and one target.
+/// Fused routing, planned for one shape and one target.
 #[derive(Clone, Debug)]
 pub struct RouterTopk {
     router: Router,
@@ -62,15 +67,10 @@ pub struct RouterTopk {
 }
 
 impl RouterTopk {
-    /// Chooses whatever `pinned` leaves open. It compiles nothing.
-    pub fn new(
-        target: Target,
-        problem: &router::Problem,
-        routing: Routing,
-        pinned: &Tunables,
-    ) -> Result<Self> {
-        let router = Router::new(target, problem, pinned)?;
-        routing.validate(problem.n)?;
+    /// Plans it, choosing whatever `pinned` leaves open. The tunables are the [`Router`]'s.
+    pub fn new(target: Target, shape: Shape, routing: Routing, pinned: &Tunables) -> Result<Self> {
+        let router = Router::new(target, shape, pinned)?;
+        routing.validate(shape.n)?;
         Ok(Self { router, routing })
     }
 
@@ -79,10 +79,9 @@ impl RouterTopk {
         self.router.tunables()
     }
 
-    /// The size of the workspace: bytes that start as zeros. A launch leaves it fit for the next,
-    /// so a graph can replay; streams that run at once need one each.
+    /// The size of the [workspace](crate#workspaces).
     pub fn workspace_bytes(&self) -> usize {
-        self.router.scratch_bytes()
+        self.router.scratch.bytes
     }
 
     /// Writes `logits`, `ids` and `weights`, in one launch.
@@ -90,17 +89,17 @@ impl RouterTopk {
         let Tensors { x, weight, bias, score_bias, valid_rows, logits, ids, weights } = tensors;
         let (router, Routing { top_k, score, groups, top_groups, renormalize, scale }) =
             (&self.router, self.routing);
-        let m = router.tokens(x, weight, bias, logits)?;
-        validate::layout("score_bias", score_bias, None, &[router.problem.n])?;
-        validate::floats([("score_bias", score_bias.map(Tensor::dtype))])?;
-        validate::layout("valid_rows", valid_rows, Some(DType::I32), &[1])?;
-        validate::layout("ids", Some(ids), Some(DType::I32), &[m, top_k])?;
-        validate::layout("weights", Some(weights), Some(DType::F32), &[m, top_k])?;
+        let m = router.check(queue, x, weight, bias, logits)?;
+        validate::bias("score_bias", score_bias, router.shape.n)?;
+        validate::tensor("valid_rows", valid_rows, DType::I32, &[1])?;
+        validate::tensor("ids", ids, DType::I32, &[m, top_k])?;
+        validate::tensor("weights", weights, DType::F32, &[m, top_k])?;
+        workspace::check(workspace, self.workspace_bytes())?;
         let (counters, partials) = (router.counters(workspace, m)?, router.partials(workspace, m)?);
         let [x, logits, ids, weights] =
             [x, logits, ids, weights].map(|tensor| router.batch(tensor, 0));
         let rule = kernels::Rule { score, groups, top_groups, renormalize };
-        let kernel = kernels::RouterTopk { schedule: router.config.schedule, rule };
+        let kernel = kernels::RouterTopk { schedule: router.schedule, rule };
         queue.launch(kernel.bind(
             &x?,
             weight,

@@ -1,12 +1,13 @@
 //! Fused routing, as the harness sees it.
 
 use kdsl::Target;
+use kdsl_runtime::Queue;
 
-use super::{Problem, Routing, Score, reference::Reference, rival};
+use super::{Routing, Score, reference::Reference, rival};
 use crate::{
     Result, Tunables,
-    harness::{self, Distribution, Expect, Fill, HostTensor, HostTensors, MetricKind, Operator},
-    harness::{Param, Plan, Port, Rival, Signature, Tensors},
+    harness::{Distribution, Expect, Fill, HostTensor, HostTensors, MetricKind, Operator},
+    harness::{Param, Plan, Port, Problem, Rival, Signature, Tensors},
     router::{self, operator::Router},
 };
 
@@ -43,19 +44,13 @@ static SIGNATURE: Signature = Signature {
     refuses: &[],
 };
 
-impl From<&harness::Problem> for Problem {
-    fn from(problem: &harness::Problem) -> Self {
-        let routing = Routing::top(problem.size("top_k"))
+impl From<&Problem> for Routing {
+    fn from(problem: &Problem) -> Self {
+        Self::top(problem.size("top_k"))
             .score(problem.choice("score").parse().expect("one of Score::NAMES"))
             .groups(problem.size("top_groups"), problem.size("groups"))
             .renormalize(problem.flag("renormalize"))
-            .scale(problem.float("scale") as f32);
-        Self {
-            router: problem.into(),
-            routing,
-            score_bias: problem.layout("score_bias").map(|bias| bias.dtype),
-            valid_rows: problem.has("valid_rows"),
-        }
+            .scale(problem.float("scale") as f32)
     }
 }
 
@@ -68,33 +63,23 @@ impl Operator for RouterTopk {
         Router.tunables()
     }
 
-    fn plan(
-        &self,
-        problem: &harness::Problem,
-        target: Target,
-        pinned: &Tunables,
-    ) -> Result<Box<dyn Plan>> {
-        let Problem { router, routing, .. } = problem.into();
-        Ok(Box::new(super::RouterTopk::new(target, &router, routing, pinned)?))
+    fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(super::RouterTopk::new(target, problem.into(), problem.into(), pinned)?))
     }
 
-    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
-        router::dispatch::candidates(&problem.into(), target)
+    fn candidates(&self, problem: &Problem, target: Target) -> Vec<Tunables> {
+        Router.candidates(problem, target)
     }
 
-    fn reference<'a>(
-        &self,
-        problem: &'a harness::Problem,
-        inputs: &'a HostTensors,
-    ) -> Vec<Expect<'a>> {
-        let Problem { router, routing, .. } = problem.into();
-        let (logits, bound) = router::reference::logits(&router, inputs);
+    fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
+        let shape = router::Shape::from(problem);
+        let (logits, bound) = router::reference::logits(&shape, inputs);
         let reference = Reference {
-            routing,
-            n: router.n,
+            routing: problem.into(),
+            n: shape.n,
             logits: logits.clone(),
             score_bias: inputs.get("score_bias").map(HostTensor::to_f64),
-            valid_rows: inputs.get("valid_rows").map_or(router.m, |rows| rows.to_f64()[0] as usize),
+            valid_rows: inputs.get("valid_rows").map_or(shape.m, |rows| rows.to_f64()[0] as usize),
         };
         let choices = Expect::custom(move |outputs| {
             reference.judge(&outputs["ids"].to_f64(), &outputs["weights"].to_f64())
@@ -103,15 +88,16 @@ impl Operator for RouterTopk {
     }
 
     fn rivals(&self) -> &'static [&'static dyn Rival] {
-        &[&rival::Handwritten]
+        &[&rival::HANDWRITTEN]
     }
 
-    fn validate(&self, problem: &harness::Problem) -> Result<()> {
-        Problem::from(problem).validate()
+    fn validate(&self, problem: &Problem) -> Result<()> {
+        Router.validate(problem)?;
+        Routing::from(problem).validate(problem.size("n"))
     }
 
     /// `score_bias` is about as large as the gaps between the best scores, so that both count.
-    fn fill(&self, problem: &harness::Problem, input: &str) -> Fill {
+    fn fill(&self, problem: &Problem, input: &str) -> Fill {
         match (input, problem.choice("score")) {
             ("score_bias", "softmax") => {
                 Fill::Random(Distribution::normal(1.0 / problem.size("n") as f64))
@@ -125,7 +111,7 @@ impl Operator for RouterTopk {
         }
     }
 
-    fn work(&self, problem: &harness::Problem) -> Vec<(MetricKind, f64)> {
+    fn work(&self, problem: &Problem) -> Vec<(MetricKind, f64)> {
         Router.work(problem)
     }
 }
@@ -139,7 +125,7 @@ impl Plan for super::RouterTopk {
         self.workspace_bytes()
     }
 
-    fn launch(&self, queue: &kdsl_runtime::Queue, t: &Tensors) -> Result<()> {
+    fn launch(&self, queue: &Queue, t: &Tensors) -> Result<()> {
         let tensors = super::Tensors {
             x: &t["x"],
             weight: &t["weight"],

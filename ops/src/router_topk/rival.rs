@@ -1,72 +1,57 @@
 //! The handwritten router, followed by the handwritten top-k of `rival.cu` or `rival.c`.
 
-use kdsl::{Role, Target};
+use kdsl::{DType, Role};
 use kdsl_runtime::Device;
 
-use super::{Problem, Score};
+use super::{Routing, Score};
 use crate::{
-    Result, Tunables,
-    handwritten::Kernel,
-    harness::{self, Plan, Rival},
+    Result,
+    choices::Choices,
+    handwritten::{Handwritten, Kernel, Launch},
+    harness::Problem,
     router,
 };
 
 /// The most experts whose scores fit a CUDA block's shared memory.
 const MAX_SCORES: usize = 12 << 10;
+/// The tokens of a CPU's block.
+const ROWS: usize = 4;
 
-pub(super) struct Handwritten;
+pub(super) const HANDWRITTEN: Handwritten = Handwritten { launches, ..router::rival::HANDWRITTEN };
 
-impl Rival for Handwritten {
-    fn name(&self) -> &'static str {
-        "handwritten"
+fn launches(problem: &Problem, device: &Device, choices: &mut Choices<'_>) -> Result<Vec<Launch>> {
+    let ([m, n], on_gpu) = (problem.sizes(["m", "n"]), device.target().is_cuda());
+    if on_gpu && n > MAX_SCORES {
+        return Ok(Vec::new());
     }
-
-    fn plan(
-        &self,
-        problem: &harness::Problem,
-        device: &Device,
-        pinned: &Tunables,
-    ) -> Result<Option<Box<dyn Plan>>> {
-        let Problem { router: router::Problem { m, n, .. }, routing, valid_rows, .. } =
-            problem.into();
-        let kernel = Kernel::new(problem, device.target())
-            .optional_type("score_bias")
-            .flag("HAS_VALID_ROWS", valid_rows)
-            .sizes([("N", n), ("TOP_K", routing.top_k)])
-            .sizes([("GROUPS", routing.groups), ("TOP_GROUPS", routing.top_groups)])
-            .flag("SIGMOID", routing.score == Score::Sigmoid)
-            .flag("SOFTMAX", routing.score == Score::Softmax)
-            .flag("SQRT_SOFTPLUS", routing.score == Score::SqrtSoftplus)
-            .flag("RENORMALIZE", routing.renormalize)
-            .tensors(Role::In, &["logits"])
-            .tensors(Role::Weights, &["score_bias"])
-            .tensors(Role::In, &["valid_rows"])
-            .tensors(Role::Out, &["ids", "weights"])
-            .int(m)
-            .float(routing.scale);
-        let top_k = if !device.target().is_cuda() {
-            const ROWS: usize = 4;
-            let kernel = kernel.define("ROWS", ROWS);
-            // SAFETY: a block reads and writes its own tokens' rows, with the scratch it asks for.
-            unsafe { kernel.launch(include_str!("rival.c"), "top_k", m.div_ceil(ROWS), 1) }?
-                .scratch(3 * n.next_multiple_of(16))
-        } else if n <= MAX_SCORES {
-            // A few tokens are quickest on a multiprocessor each.
-            let warps = if m > 128 && 4 * n <= MAX_SCORES { 4 } else { 1 };
-            let kernel = kernel.define("WARPS", warps);
-            // SAFETY: a warp reads and writes its own token's rows.
-            unsafe {
-                kernel.launch(include_str!("rival.cu"), "top_k", m.div_ceil(warps), 32 * warps)
-            }?
-        } else {
-            return Ok(None);
-        };
-        let mut plan = router::rival::launches(problem, device, pinned)?;
-        plan.launches.push(top_k);
-        Ok(Some(Box::new(plan)))
-    }
-
-    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
-        router::rival::Handwritten.candidates(problem, target)
-    }
+    let logits = router::rival::logits(problem, device, choices)?;
+    let routing @ Routing { top_k, score, groups, top_groups, .. } = problem.into();
+    routing.validate(n)?;
+    let kernel = Kernel::new(problem, device.target())
+        .sizes([("N", n), ("TOP_K", top_k), ("GROUPS", groups), ("TOP_GROUPS", top_groups)])
+        .flag("SIGMOID", score == Score::Sigmoid)
+        .flag("SOFTMAX", score == Score::Softmax)
+        .flag("SQRT_SOFTPLUS", score == Score::SqrtSoftplus)
+        .flag("RENORMALIZE", routing.renormalize)
+        .tensor(Role::In, "logits", DType::F32, &[m, n])
+        .bias("score_bias", n)
+        .optional(Role::In, "valid_rows", DType::I32, &[1])
+        .tensor(Role::Out, "ids", DType::I32, &[m, top_k])
+        .tensor(Role::Out, "weights", DType::F32, &[m, top_k])
+        .int(m)
+        .float(routing.scale);
+    let picks = if on_gpu {
+        // A few tokens are quickest on a multiprocessor each.
+        let warps = if m > 128 && 4 * n <= MAX_SCORES { 4 } else { 1 };
+        let kernel = kernel.define("WARPS", warps);
+        // SAFETY: a warp reads and writes its own token's rows, and a valid routing leaves it
+        // `top_k` experts to pick.
+        unsafe { kernel.launch(include_str!("rival.cu"), "top_k", m.div_ceil(warps), 32 * warps) }?
+    } else {
+        let kernel = kernel.define("ROWS", ROWS);
+        // SAFETY: likewise for a block, which gets the scratch that it asks for.
+        unsafe { kernel.launch(include_str!("rival.c"), "top_k", m.div_ceil(ROWS), 1) }?
+            .scratch(3 * n.next_multiple_of(16))
+    };
+    Ok(vec![logits, picks])
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Error, Result, validate};
+use crate::{Error, Result, harness::unknown, validate};
 
 /// The function from a logit to an expert's score.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,10 +36,7 @@ impl FromStr for Score {
             "sigmoid" => Ok(Self::Sigmoid),
             "softmax" => Ok(Self::Softmax),
             "sqrt-softplus" | "sqrtsoftplus" => Ok(Self::SqrtSoftplus),
-            _ => Err(Error::Invalid(format!(
-                "unknown score `{name}`; choose from {}",
-                Self::NAMES.join(", ")
-            ))),
+            _ => Err(unknown("score", name, Self::NAMES)),
         }
     }
 }
@@ -105,8 +102,8 @@ impl Routing {
     /// Refuses a routing that `n` experts can't have.
     pub(crate) fn validate(&self, n: usize) -> Result<()> {
         let Self { top_k, groups, top_groups, scale, .. } = *self;
-        validate::positive([("top_k", top_k), ("groups", groups), ("top_groups", top_groups)])?;
-        let eligible = (n / groups).saturating_mul(top_groups);
+        validate::sizes([("top_k", top_k), ("groups", groups), ("top_groups", top_groups)])?;
+        let eligible = n / groups * top_groups;
         Err(Error::Invalid(if !n.is_multiple_of(groups) {
             format!("`groups` is {groups}, but should divide the {n} experts")
         } else if top_groups > groups {

@@ -15,16 +15,50 @@ use kdsl::{DType, Target};
 use kdsl_runtime::{Queue, Tensor};
 
 use self::schedule::Cut;
-use crate::{Error, Result, Tunables, validate};
+use crate::{
+    Error, Result, Tunables,
+    choices::{Choices, Chosen},
+    validate,
+};
+
+/// A norm's dimensions and attributes. The number of rows is left to each launch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Shape {
+    /// The length of a row.
+    pub hidden: usize,
+    /// The type of every tensor but `bias`.
+    pub dtype: DType,
+    /// What is added to a row's mean square.
+    pub epsilon: f32,
+}
+
+impl Shape {
+    /// Rows of `hidden` elements.
+    pub const fn new(hidden: usize, dtype: DType, epsilon: f32) -> Self {
+        Self { hidden, dtype, epsilon }
+    }
+
+    fn validate(&self) -> Result<()> {
+        let Self { hidden, dtype, epsilon } = *self;
+        validate::sizes([("hidden", hidden)])?;
+        validate::float("input", dtype)?;
+        if !(0.0..f32::INFINITY).contains(&epsilon) {
+            let message = format!("`epsilon` is {epsilon}, but should be finite and at least 0");
+            return Err(Error::Invalid(message));
+        }
+        Ok(())
+    }
+}
 
 /// A planned skip-RMSNorm. One compiled kernel serves every number of rows.
 ///
 /// ```
 /// use kdsl::DType::F32;
-/// use kdsl_ops::{Tunables, skip_rmsnorm::{SkipRmsnorm, Tensors}};
+/// use kdsl_ops::{Tunables, skip_rmsnorm::{Shape, SkipRmsnorm, Tensors}};
 ///
 /// let device = kdsl_runtime::Device::cpu()?;
-/// let norm = SkipRmsnorm::new(device.target(), 2, F32, 7.0, &Tunables::new())?;
+/// let norm = SkipRmsnorm::new(device.target(), Shape::new(2, F32, 7.0), &Tunables::new())?;
 /// let (x, stream) = (device.upload(&[1, 2], &[1f32, -5.])?, device.upload(&[1, 2], &[2f32, 2.])?);
 /// let gamma = device.upload(&[2], &[1f32, 2.])?;
 /// // In place: `x` is normalised, and `stream` takes the sum.
@@ -36,11 +70,9 @@ use crate::{Error, Result, Tunables, validate};
 /// ```
 #[derive(Clone, Debug)]
 pub struct SkipRmsnorm {
-    hidden: usize,
-    dtype: DType,
-    epsilon: f32,
+    shape: Shape,
     cut: Cut,
-    tunables: Tunables,
+    chosen: Chosen,
 }
 
 /// The tensors of a launch. All but `bias` have the plan's dtype, and rows may be strided.
@@ -61,41 +93,39 @@ pub struct Tensors<'a> {
 }
 
 impl SkipRmsnorm {
-    /// Plans it for rows of `hidden` elements, choosing whatever `pinned` leaves open.
-    pub fn new(
-        target: Target,
-        hidden: usize,
-        dtype: DType,
-        epsilon: f32,
-        pinned: &Tunables,
-    ) -> Result<Self> {
-        check_attributes(hidden, dtype, epsilon)?;
-        let (cut, tunables) = schedule::choose(target, hidden, dtype, pinned)?;
-        Ok(Self { hidden, dtype, epsilon, cut, tunables })
+    /// Plans it, choosing whatever `pinned` leaves open.
+    pub fn new(target: Target, shape: Shape, pinned: &Tunables) -> Result<Self> {
+        shape.validate()?;
+        let mut choices = Choices::new(target, pinned);
+        Ok(Self { shape, cut: schedule::choose(&shape, &mut choices)?, chosen: choices.finish() })
     }
 
     /// Everything that was chosen.
     pub fn tunables(&self) -> &Tunables {
-        &self.tunables
+        &self.chosen.tunables
     }
 
     /// Writes `output`, and `residual` if there is one, in one launch with no workspace.
     pub fn launch(&self, queue: &Queue, tensors: Tensors<'_>) -> Result<()> {
-        self.check(tensors)?;
-        let Tensors { gamma, bias, .. } = tensors;
-        let as_rows = |tensor: &Tensor| match tensor.rank() {
-            2 => tensor.dynamic(0),
-            _ => tensor.reshape(&[tensor.len() / self.hidden, self.hidden])?.dynamic(0),
+        self.chosen.check(queue)?;
+        let (Shape { hidden, dtype, epsilon }, Tensors { gamma, bias, .. }) = (self.shape, tensors);
+        let rows = |name, tensor: &Tensor| validate::rows(name, tensor, dtype, hidden);
+        let like_input = |name, tensor: &Tensor| {
+            validate::tensor(name, tensor, dtype, tensors.input.shape())?;
+            rows(name, tensor)
         };
-        let input = &as_rows(tensors.input)?;
+        let input = &rows("input", tensors.input)?;
+        check_skip(tensors.input.shape(), tensors.skip.shape())?;
         let skip = &match (tensors.skip.shape(), tensors.skip.strides()) {
             // A view that repeats one sequence has no single stride from row to row.
-            ([(2..), _, _], [0, ..]) => as_rows(&tensors.skip.select(0, 0)?)?,
-            _ => as_rows(tensors.skip)?,
+            ([(2..), _, _], [0, ..]) => rows("skip", &tensors.skip.select(0, 0)?)?,
+            _ => rows("skip", tensors.skip)?,
         };
-        let (output, residual) = (&as_rows(tensors.output)?, tensors.residual.map(as_rows));
-        let (residual, epsilon) = (residual.transpose()?, self.epsilon);
-        let (residual, repeat_skip) = (residual.as_ref(), skip.len() != input.len());
+        validate::tensor("gamma", gamma, dtype, &[hidden])?;
+        validate::bias("bias", bias, hidden)?;
+        let output = &like_input("output", tensors.output)?;
+        let residual = tensors.residual.map(|tensor| like_input("residual", tensor)).transpose()?;
+        let (residual, repeat_skip) = (residual.as_ref(), skip.shape() != input.shape());
         match self.cut {
             Cut::OnePass { rows, lanes, cluster, stream_bytes } => {
                 let kernel =
@@ -108,39 +138,10 @@ impl SkipRmsnorm {
             }
         }
     }
-
-    fn check(&self, tensors: Tensors<'_>) -> Result<()> {
-        let (&Self { hidden, dtype, .. }, input) = (self, tensors.input);
-        let shape = input.shape();
-        if input.dtype() != dtype || shape.last() != Some(&hidden) {
-            let wanted = format!("{dtype}[rows, {hidden}] or {dtype}[batch, seq, {hidden}]");
-            return Err(Error::Invalid(format!("`input` is {input}, but should be {wanted}")));
-        }
-        check_skip(shape, tensors.skip.shape())?;
-        validate::layout("skip", Some(tensors.skip), Some(dtype), tensors.skip.shape())?;
-        validate::layout("gamma", Some(tensors.gamma), Some(dtype), &[hidden])?;
-        validate::layout("output", Some(tensors.output), Some(dtype), shape)?;
-        validate::floats([("bias", tensors.bias.map(Tensor::dtype))])?;
-        validate::layout("bias", tensors.bias, None, &[hidden])?;
-        validate::layout("residual", tensors.residual, Some(dtype), shape)
-    }
-}
-
-/// Its dimensions, dtypes and attributes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Problem {
-    pub rows: usize,
-    pub hidden: usize,
-    /// The rows of `skip`, which repeat where they are fewer than `rows`.
-    pub skip_rows: usize,
-    pub dtype: DType,
-    pub bias: Option<DType>,
-    pub residual: bool,
-    pub epsilon: f32,
 }
 
 /// Refuses a `skip` that is neither like `input` nor one sequence of it.
-pub(crate) fn check_skip(input: &[usize], skip: &[usize]) -> Result<()> {
+fn check_skip(input: &[usize], skip: &[usize]) -> Result<()> {
     let others = match *input {
         _ if skip == input => return Ok(()),
         [_, seq, hidden] if skip == [seq, hidden] || skip == [1, seq, hidden] => return Ok(()),
@@ -150,15 +151,4 @@ pub(crate) fn check_skip(input: &[usize], skip: &[usize]) -> Result<()> {
     Err(Error::Invalid(format!(
         "`skip` is {skip:?}, but beside `input` it should be {input:?}{others}"
     )))
-}
-
-fn check_attributes(hidden: usize, dtype: DType, epsilon: f32) -> Result<()> {
-    validate::positive([("hidden", hidden)])?;
-    validate::floats([("input", Some(dtype))])?;
-    if !(0.0..f32::INFINITY).contains(&epsilon) {
-        return Err(Error::Invalid(format!(
-            "`epsilon` is {epsilon}, but should be finite and at least 0"
-        )));
-    }
-    Ok(())
 }

@@ -3,14 +3,11 @@
 use kdsl::Target;
 use kdsl_runtime::Queue;
 
-use super::{
-    Problem, Tensors, check_attributes, check_skip, reference::Reference, rival, schedule,
-};
+use super::{Shape, Tensors, check_skip, reference::Reference, rival, schedule};
 use crate::{
     Result, Tunables,
     harness::{self, Distribution, Expect, Fill, HostTensors, Layout, Operator},
-    harness::{Param, Plan, Port, Rival, Signature},
-    validate,
+    harness::{Param, Plan, Port, Problem, Rival, Signature},
 };
 
 pub(crate) struct SkipRmsnorm;
@@ -42,18 +39,9 @@ static SIGNATURE: Signature = Signature {
     ],
 };
 
-impl From<&harness::Problem> for Problem {
-    fn from(problem: &harness::Problem) -> Self {
-        let [rows, hidden] = problem.sizes(["rows", "hidden"]);
-        Self {
-            rows,
-            hidden,
-            skip_rows: problem.inputs["skip"].elements() / hidden,
-            dtype: problem.dtype("dtype"),
-            bias: problem.layout("bias").map(|bias| bias.dtype),
-            residual: problem.has("residual"),
-            epsilon: problem.float("epsilon") as f32,
-        }
+impl From<&Problem> for Shape {
+    fn from(problem: &Problem) -> Self {
+        Self::new(problem.size("hidden"), problem.dtype("dtype"), problem.float("epsilon") as f32)
     }
 }
 
@@ -63,55 +51,41 @@ impl Operator for SkipRmsnorm {
     }
 
     fn tunables(&self) -> &'static [&'static str] {
-        &schedule::TUNABLES
+        schedule::TUNABLES
     }
 
-    fn plan(
-        &self,
-        problem: &harness::Problem,
-        target: Target,
-        pinned: &Tunables,
-    ) -> Result<Box<dyn Plan>> {
-        let Problem { hidden, dtype, epsilon, .. } = problem.into();
-        Ok(Box::new(super::SkipRmsnorm::new(target, hidden, dtype, epsilon, pinned)?))
+    fn plan(&self, problem: &Problem, target: Target, pinned: &Tunables) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(super::SkipRmsnorm::new(target, problem.into(), pinned)?))
     }
 
-    fn candidates(&self, problem: &harness::Problem, target: Target) -> Vec<Tunables> {
-        schedule::candidates(target, problem.size("hidden"), problem.dtype("dtype"))
+    fn candidates(&self, problem: &Problem, target: Target) -> Vec<Tunables> {
+        schedule::candidates(&problem.into(), target)
     }
 
-    fn reference<'a>(
-        &self,
-        problem: &'a harness::Problem,
-        inputs: &'a HostTensors,
-    ) -> Vec<Expect<'a>> {
-        let problem = Problem::from(problem);
-        let reference = Reference::new(problem, inputs);
-        let residual = problem.residual.then(|| {
-            let reference = reference.clone();
-            Expect::rows("residual", problem.hidden, move |row, want, bound| {
-                reference.residual(row, want, bound);
-            })
-        });
-        let output = Expect::rows("output", problem.hidden, move |row, want, bound| {
-            reference.output(row, want, bound);
-        });
-        [output].into_iter().chain(residual).collect()
+    fn reference<'a>(&self, problem: &'a Problem, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
+        let shape = Shape::from(problem);
+        let [output, residual] = [(); 2].map(|()| Reference::new(shape, inputs));
+        vec![
+            Expect::rows("output", shape.hidden, move |row, want, bound| {
+                output.output(row, want, bound);
+            }),
+            Expect::rows("residual", shape.hidden, move |row, want, bound| {
+                residual.residual(row, want, bound);
+            }),
+        ]
     }
 
     fn rivals(&self) -> &'static [&'static dyn Rival] {
-        &[&rival::Handwritten]
+        &[&rival::HANDWRITTEN]
     }
 
-    fn validate(&self, problem: &harness::Problem) -> Result<()> {
-        let Problem { hidden, dtype, epsilon, bias, .. } = problem.into();
-        check_attributes(hidden, dtype, epsilon)?;
-        validate::floats([("bias", bias)])
+    fn validate(&self, problem: &Problem) -> Result<()> {
+        Shape::from(problem).validate()
     }
 
     fn adjust(
         &self,
-        problem: &harness::Problem,
+        problem: &Problem,
         tensor: &str,
         given: Option<&Layout>,
         layout: &mut Layout,
@@ -123,7 +97,7 @@ impl Operator for SkipRmsnorm {
         Ok(())
     }
 
-    fn fill(&self, _: &harness::Problem, input: &str) -> Fill {
+    fn fill(&self, _: &Problem, input: &str) -> Fill {
         Fill::Random(match input {
             "gamma" => Distribution::Uniform { scale: 0.5, offset: 1.0 },
             "bias" => Distribution::normal(0.25),
@@ -134,7 +108,7 @@ impl Operator for SkipRmsnorm {
 
 impl Plan for super::SkipRmsnorm {
     fn tunables(&self) -> Tunables {
-        self.tunables.clone()
+        self.tunables().clone()
     }
 
     fn launch(&self, queue: &Queue, named: &harness::Tensors) -> Result<()> {

@@ -2,29 +2,32 @@
 
 use itertools::izip;
 
-use super::Problem;
+use super::Shape;
 use crate::{
     exact::{self, EPSILON},
     harness::{HostTensor, HostTensors},
 };
 
-#[derive(Clone)]
 pub(super) struct Reference<'a> {
-    problem: Problem,
+    shape: Shape,
     inputs: &'a HostTensors,
     gamma: Vec<f64>,
     bias: Vec<f64>,
 }
 
 impl<'a> Reference<'a> {
-    pub fn new(problem: Problem, inputs: &'a HostTensors) -> Self {
-        let bias = inputs.get("bias").map_or_else(|| vec![0.0; problem.hidden], HostTensor::to_f64);
-        Self { problem, inputs, gamma: inputs["gamma"].to_f64(), bias }
+    pub fn new(shape: Shape, inputs: &'a HostTensors) -> Self {
+        let bias = inputs.get("bias").map_or_else(|| vec![0.0; shape.hidden], HostTensor::to_f64);
+        Self { shape, inputs, gamma: inputs["gamma"].to_f64(), bias }
     }
 
     pub fn residual(&self, row: usize, want: &mut [f64], bound: &mut [f64]) {
-        let read = |name, row| exact::rows(&self.inputs[name], row..row + 1, self.problem.hidden);
-        let (input, skip) = (read("input", row), read("skip", row % self.problem.skip_rows));
+        // A shorter `skip` begins again after its last row.
+        let [input, skip] = ["input", "skip"].map(|name| {
+            let (tensor, hidden) = (&self.inputs[name], self.shape.hidden);
+            let row = row % (tensor.layout().elements() / hidden);
+            exact::rows(tensor, row..row + 1, hidden)
+        });
         for (want, bound, input, skip, bias) in izip!(want, bound, &input, &skip, &self.bias) {
             *want = input + skip + bias;
             *bound = 128.0 * EPSILON * (input.abs() + skip.abs() + bias.abs());
@@ -34,7 +37,7 @@ impl<'a> Reference<'a> {
     pub fn output(&self, row: usize, want: &mut [f64], bound: &mut [f64]) {
         self.residual(row, want, bound);
         let mean_square = want.iter().map(|sum| sum * sum).sum::<f64>() / want.len() as f64;
-        let scale = (mean_square + f64::from(self.problem.epsilon)).sqrt().recip();
+        let scale = (mean_square + f64::from(self.shape.epsilon)).sqrt().recip();
         for (want, bound, gamma) in izip!(want, bound, &self.gamma) {
             *want *= scale * gamma;
             *bound *= scale * gamma.abs();
@@ -51,14 +54,10 @@ mod tests {
 
     /// The output, its bounds and the residual.
     fn evaluate(inputs: &HostTensors, epsilon: f32) -> [Vec<f64>; 3] {
-        let [size, skip_size, hidden] =
-            ["input", "skip", "gamma"].map(|name| inputs[name].layout().elements());
-        let (rows, skip_rows, dtype) = (size / hidden, skip_size / hidden, DType::F32);
-        let problem =
-            Problem { rows, hidden, skip_rows, dtype, bias: None, residual: true, epsilon };
-        let reference = Reference::new(problem, inputs);
+        let [size, hidden] = ["input", "gamma"].map(|name| inputs[name].layout().elements());
+        let reference = Reference::new(Shape::new(hidden, DType::F32, epsilon), inputs);
         let [mut output, mut bound, mut residual] = [(); 3].map(|()| vec![0.0; size]);
-        for row in 0..rows {
+        for row in 0..size / hidden {
             let at = row * hidden..(row + 1) * hidden;
             reference.residual(row, &mut residual[at.clone()], &mut bound[at.clone()]);
             reference.output(row, &mut output[at.clone()], &mut bound[at]);

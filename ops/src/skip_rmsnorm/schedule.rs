@@ -1,16 +1,16 @@
 //! Which kernel runs, and how it is cut. Nothing here depends on the number of rows.
 
-use itertools::iproduct;
 use kdsl::{DType, Target};
 
+use super::Shape;
 use crate::{
     Result, Tunables,
-    choices::{Choices, Schedule},
+    choices::{Choices, Schedule, combinations, combinations_for},
     teams::{MAX_BLOCK, STREAM_CANDIDATES, STREAM_KB, Teams, WORD_BYTES, row_words},
 };
 
-pub(super) const TUNABLES: [&str; 6] =
-    ["schedule", "block", "lane_words", "cluster", "rows_per_block", "stream_kb"];
+pub(super) const TUNABLES: &[&str] =
+    &["schedule", "block", "lane_words", "cluster", "rows_per_block", "stream_kb"];
 
 /// A long row's block, whose threads get 128 registers each, and the floats that they hold without
 /// spilling. In a larger block they hold fewer.
@@ -51,30 +51,23 @@ impl Row {
     }
 }
 
-pub(super) fn choose(
-    target: Target,
-    hidden: usize,
-    dtype: DType,
-    pinned: &Tunables,
-) -> Result<(Cut, Tunables)> {
-    let (mut choices, row) = (Choices::new(pinned), Row::new(hidden, dtype));
-    let block = pinned.count("block").unwrap_or(LONG_BLOCK).clamp(1, MAX_BLOCK);
+pub(super) fn choose(shape: &Shape, choices: &mut Choices<'_>) -> Result<Cut> {
+    let (&Shape { hidden, dtype, .. }, target) = (shape, choices.target);
+    let row = Row::new(hidden, dtype);
+    let block = choices.pinned.count("block").unwrap_or(LONG_BLOCK).clamp(1, MAX_BLOCK);
     let cluster = row.cluster(block, target);
-    let lacks = match cluster {
-        _ if !target.is_cuda() => (hidden > MAX_CACHED).then_some("a row that fits in cache"),
-        None => Some("a row that fits in registers"),
-        Some(_) => None,
+    let one_pass = Schedule::new("one-pass", &TUNABLES[1..]);
+    let one_pass = match target.is_cuda() {
+        true => one_pass.needs("a row that fits in registers", cluster.is_some()),
+        false => one_pass.needs("a row that fits in cache", hidden <= MAX_CACHED),
     };
-    let schedules = [
-        Schedule { name: "one-pass", tunables: &TUNABLES[1..], lacks },
-        Schedule { name: "two-pass", tunables: &TUNABLES[1..3], lacks: None },
-    ];
-    let cut = match choices.schedule(&schedules, "one-pass")? {
+    let two_pass = Schedule::new("two-pass", &["block", "lane_words"]);
+    Ok(match choices.schedule(&[one_pass, two_pass], "one-pass")? {
         "one-pass" if target.is_cuda() => {
             let cluster = choices.count("cluster", cluster.unwrap_or(1))?;
             let words = row.words.div_ceil(cluster);
             let usual = words.div_ceil(block).max(USUAL_HELD / row.word);
-            let Teams { rows, lanes, .. } = Teams::choose(&mut choices, words, 1, usual)?;
+            let Teams { rows, lanes, .. } = Teams::choose(choices, words, 1, usual)?;
             Cut::OnePass { rows, lanes, cluster, stream_bytes: 0 }
         }
         "one-pass" => {
@@ -88,26 +81,16 @@ pub(super) fn choose(
             Cut::TwoPass { lanes, step: lanes * words * row.word }
         }
         _ => Cut::TwoPass { lanes: 1, step: target.vector_bytes() },
-    };
-    Ok((cut, choices.chosen))
+    })
 }
 
-pub(super) fn candidates(target: Target, hidden: usize, dtype: DType) -> Vec<Tunables> {
+pub(super) fn candidates(shape: &Shape, target: Target) -> Vec<Tunables> {
     if !target.is_cuda() {
-        let both = iproduct!([1, 4, 16], STREAM_CANDIDATES);
-        let pins = |(rows, kb)| Tunables::new().with("rows_per_block", rows).with("stream_kb", kb);
-        return both.map(pins).collect();
+        return combinations(&[("rows_per_block", &[1, 4, 16]), STREAM_CANDIDATES]);
     }
-    let schedule = match Row::new(hidden, dtype).cluster(LONG_BLOCK, target) {
+    let schedule = match Row::new(shape.hidden, shape.dtype).cluster(LONG_BLOCK, target) {
         Some(_) => "one-pass",
         None => "two-pass",
     };
-    iproduct!([128, 256, 512, 1024], [1, 2, 4])
-        .map(|(block, words)| {
-            Tunables::new()
-                .with("schedule", schedule)
-                .with("block", block)
-                .with("lane_words", words)
-        })
-        .collect()
+    combinations_for(schedule, &[("block", &[128, 256, 512, 1024]), ("lane_words", &[1, 2, 4])])
 }

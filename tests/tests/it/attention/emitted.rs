@@ -1,22 +1,16 @@
 //! The emitted source, and what it asks of a GPU.
 
 use kdsl::{Isa, Target};
-use kdsl_runtime::{Cache, Recording};
+use kdsl_runtime::Cache;
+use kdsl_tests::{check, job, nvrtc, plan, record, sim};
 
-use super::{check, job, sim};
-
-/// A case's launches, and the bytes of its workspace.
-fn record(case: &str, target: Target) -> (Recording, usize) {
-    let job = job(case);
-    let plan = job.operator.plan(&job.problem, target, &job.pinned).unwrap();
-    (Recording::of(target, |queue| job.rehearse(&*plan, queue)).unwrap(), plan.workspace_bytes())
-}
+const ONE_HEAD: &str = "attention-backward batch=1 heads=1";
 
 #[test]
 fn snapshots() {
     for (language, target) in [("cuda", Target::Cuda(90)), ("c", Target::Cpu(Isa::Avx2))] {
         let case = "attention-backward batch=2 heads=12 seq=256 head_dim=64";
-        for launch in record(case, target).0.launches() {
+        for launch in record(&job(case), target).launches() {
             insta::assert_snapshot!(format!("{}_{language}", launch.entry()), launch.source());
         }
     }
@@ -24,10 +18,10 @@ fn snapshots() {
 
 #[test]
 fn nothing_spills() {
-    sim();
+    nvrtc();
     for (sm, case) in [(90, "head_dim=64"), (80, "head_dim=128 dtype=bf16")] {
         let target = Target::Cuda(sm);
-        for launch in record(&format!("attention-backward seq=2048 {case}"), target).0.launches() {
+        for launch in record(&job(&format!("{ONE_HEAD} seq=2048 {case}")), target).launches() {
             let used = Cache::from_env().resources(launch, target).unwrap().unwrap();
             assert_eq!(used.stack_bytes, 0, "{} with {case}", launch.entry());
         }
@@ -37,8 +31,8 @@ fn nothing_spills() {
 #[test]
 fn the_defaults_fit_the_smallest_shared_memory() {
     for (dtype, head_dim) in [("f32", 64), ("f32", 96), ("f32", 128), ("f16", 128)] {
-        let case = format!("attention-backward seq=999 head_dim={head_dim} dtype={dtype}");
-        for launch in record(&case, Target::Cuda(86)).0.launches() {
+        let case = format!("{ONE_HEAD} seq=999 head_dim={head_dim} dtype={dtype}");
+        for launch in record(&job(&case), Target::Cuda(86)).launches() {
             assert!(launch.program().unwrap().shared_bytes <= 99 << 10, "{case}");
         }
     }
@@ -48,8 +42,9 @@ fn the_defaults_fit_the_smallest_shared_memory() {
 fn memory_is_linear_in_the_sequence() {
     for target in [Target::Cuda(80), Target::Cpu(Isa::Avx2)] {
         let [short, long] = [1 << 12, 1 << 20].map(|seq| {
-            let case = format!("attention-backward seq={seq} head_dim=64");
-            let (recording, workspace) = record(&case, target);
+            let job = job(&format!("{ONE_HEAD} seq={seq} head_dim=64"));
+            let (recording, workspace) =
+                (record(&job, target), plan(&job, target).workspace_bytes());
             let shared = recording.launches().map(|launch| launch.program().unwrap().shared_bytes);
             (shared.collect::<Vec<_>>(), workspace / seq)
         });
@@ -60,8 +55,8 @@ fn memory_is_linear_in_the_sequence() {
 #[test]
 fn only_16_bit_types_use_tensor_cores_and_causal_tiles_are_skipped() {
     let multiply_adds = |case: &str| {
-        let sim = sim();
-        check(&sim, &[&format!("attention seq=256 head_dim=16 {case}")]);
+        let sim = sim(90);
+        check([&sim], "attention", &[&format!("batch=1 heads=1 seq=256 head_dim=16 {case}")]);
         // A check launches twice, to compare the bits.
         let (launches, counters) = sim.take_counters().unwrap();
         assert_eq!(launches, 2);

@@ -3,17 +3,18 @@
 use kdsl::DType::{F16, F32};
 use kdsl_ops::{
     Result, Tunables, gated_rel_pos_bias as gated,
-    skip_rmsnorm::{SkipRmsnorm, Tensors},
+    skip_rmsnorm::{Shape, SkipRmsnorm, Tensors},
 };
 use kdsl_runtime::{Device, MissPolicy, Recording, Tensor};
+use kdsl_tests::{cpu, sim};
 
-use super::{SM_90, host, open};
+use super::SM_90;
 
 const HIDDEN: usize = 301;
 
 fn plan(device: &Device, schedule: &str) -> SkipRmsnorm {
     let pinned = Tunables::new().with("schedule", schedule).with("stream_kb", 16);
-    SkipRmsnorm::new(device.target(), HIDDEN, F32, 1e-5, &pinned).unwrap()
+    SkipRmsnorm::new(device.target(), Shape::new(HIDDEN, F32, 1e-5), &pinned).unwrap()
 }
 
 fn run(norm: &SkipRmsnorm, [input, skip, output, residual]: [&Tensor; 4]) -> Result<[Vec<f64>; 2]> {
@@ -35,7 +36,7 @@ fn dense(view: &Tensor) -> Result<Tensor> {
 
 #[test]
 fn the_norm_works_in_place() -> Result<()> {
-    for device in [host(), SM_90].map(open) {
+    for device in [cpu(), sim(90)] {
         for norm in ["one-pass", "two-pass"].map(|schedule| plan(&device, schedule)) {
             let [input, skip] = [1, 2].map(|seed| device.random(F32, &[19, HIDDEN], seed).unwrap());
             assert_eq!(apart(&norm, &input, &skip)?, run(&norm, [&input, &skip, &input, &skip])?);
@@ -46,7 +47,7 @@ fn the_norm_works_in_place() -> Result<()> {
 
 #[test]
 fn every_sequence_may_share_one_skip() -> Result<()> {
-    for device in [host(), SM_90].map(open) {
+    for device in [cpu(), sim(90)] {
         for norm in ["one-pass", "two-pass"].map(|schedule| plan(&device, schedule)) {
             let input = device.random(F32, &[3, 5, HIDDEN], 1)?;
             let skip = device.random(F32, &[5, HIDDEN], 2)?;
@@ -62,7 +63,7 @@ fn every_sequence_may_share_one_skip() -> Result<()> {
 
 #[test]
 fn rows_may_be_strided_and_unaligned() -> Result<()> {
-    for device in [host(), SM_90].map(open) {
+    for device in [cpu(), sim(90)] {
         let norm = plan(&device, "one-pass");
         let wide = [1, 2, 3, 4].map(|seed| device.random(F32, &[19, 310], seed).unwrap());
         let views = wide.each_ref().map(|wide| wide.narrow(1, 3, HIDDEN).unwrap());
@@ -81,7 +82,7 @@ fn rows_may_be_strided_and_unaligned() -> Result<()> {
 
 #[test]
 fn one_compile_serves_every_batch_and_a_row_keeps_its_bits() -> Result<()> {
-    for device in [host(), SM_90].map(open) {
+    for device in [cpu(), sim(90)] {
         let norm = plan(&device, "one-pass");
         let [input, skip] = [1, 2].map(|seed| device.random(F32, &[40, HIDDEN], seed).unwrap());
         let [all, _] = apart(&norm, &input, &skip)?;
@@ -96,7 +97,7 @@ fn one_compile_serves_every_batch_and_a_row_keeps_its_bits() -> Result<()> {
 
 #[test]
 fn a_nan_stays_in_its_row() -> Result<()> {
-    for device in [host(), SM_90].map(open) {
+    for device in [cpu(), sim(90)] {
         let [input, skip] = [1, 2].map(|seed| device.random(F32, &[3, HIDDEN], seed).unwrap());
         input.select(0, 1)?.write(&[f32::NAN; HIDDEN])?;
         let [output, _] = apart(&plan(&device, "one-pass"), &input, &skip)?;
@@ -107,7 +108,7 @@ fn a_nan_stays_in_its_row() -> Result<()> {
 
 #[test]
 fn the_norm_names_a_tensor_that_does_not_fit() -> Result<()> {
-    let norm = SkipRmsnorm::new(SM_90, 8, F32, 0.0, &Tunables::new())?;
+    let norm = SkipRmsnorm::new(SM_90, Shape::new(8, F32, 0.0), &Tunables::new())?;
     let [input, skip, output, short] =
         [4, 4, 4, 3].map(|rows| Tensor::phantom(F32, &[rows, 8]).unwrap());
     let (gamma, half) = (Tensor::phantom(F32, &[8])?, Tensor::phantom(F16, &[4, 8])?);
@@ -130,8 +131,8 @@ fn the_norm_names_a_tensor_that_does_not_fit() -> Result<()> {
 
 #[test]
 fn the_gated_bias_takes_its_query_from_a_fused_projection() -> Result<()> {
-    let shape = gated::Shape { batch: 2, seq: 5, num_heads: 3, head_size: 7, d: 4, dtype: F32 };
-    for device in [host(), SM_90].map(open) {
+    let shape = gated::Shape::new([2, 5, 3, 7], 4, F32);
+    for device in [cpu(), sim(90)] {
         let plan = gated::GatedRelPosBias::new(device.target(), shape, &Tunables::new())?;
         let random = |shape: &[usize]| device.random(F32, shape, shape.len() as u64);
         let (query_bias, bias) = (&device.random(F16, &[21], 0)?, &random(&[4])?);
@@ -149,6 +150,40 @@ fn the_gated_bias_takes_its_query_from_a_fused_projection() -> Result<()> {
         assert_eq!(run(&query)?, run(&dense(&query)?)?);
         let error = run(&fused).unwrap_err().to_string();
         assert_eq!(error, "`query_layer` is f32[2, 5, 63], but should be f32[2, 5, 21]");
+    }
+    Ok(())
+}
+
+#[test]
+fn other_batches_and_lengths_share_a_gated_bias_kernel_for_each_alignment() -> Result<()> {
+    let shape = |batch, seq| gated::Shape::new([batch, seq, 2, 7], 4, F32);
+    // The second device is free to compile a plan of each shape's own.
+    for (device, other) in [(cpu(), cpu()), (sim(90), sim(90))] {
+        let run = |device: &Device, planned, batch, seq| {
+            let pinned = Tunables::new().with("stream_kb", 1);
+            let plan = gated::GatedRelPosBias::new(device.target(), planned, &pinned)?;
+            let random = |shape: &[usize]| device.random(F32, shape, shape.len() as u64);
+            let tensors = gated::Tensors {
+                query_layer: &random(&[batch, seq, 14])?,
+                query_bias: &random(&[14])?,
+                rel_pos: &random(&[1, 2, seq, seq])?,
+                weight: &random(&[4, 7])?.transpose(0, 1)?,
+                bias: &random(&[4])?,
+                eco_a: &random(&[1, 2, 1, 1])?,
+                output: &device.poisoned(F32, &[batch, 2, seq, seq])?,
+            };
+            plan.launch(&device.queue(), tensors)?;
+            tensors.output.to_f64()
+        };
+        run(&device, shape(2, 24), 1, 1)?;
+        run(&device, shape(2, 24), 1, 4)?;
+        device.set_miss_policy(MissPolicy::Deny);
+        assert!(run(&device, shape(2, 24), 2, 0)?.is_empty());
+        for (batch, seq) in [(3, 37), (1, 80)] {
+            let got = run(&device, shape(2, 24), batch, seq)?;
+            let want = run(&other, shape(batch, seq), batch, seq)?;
+            assert!(got.iter().zip(want).all(|(got, want)| (got - want).abs() <= 3e-5));
+        }
     }
     Ok(())
 }

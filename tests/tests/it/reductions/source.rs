@@ -1,8 +1,9 @@
 //! The emitted source, for review.
 
 use kdsl::{Isa, Target};
+use kdsl_tests::{job, launch};
 
-use super::{GATED, NORM, SM_90, jobs, launch};
+use super::{GATED, NORM, SM_90};
 
 #[test]
 fn snapshots() {
@@ -15,6 +16,7 @@ fn snapshots() {
         ("gated_cuda", GATED, "batch=1 num_heads=12 seq=1024 head_size=64 d=8", SM_90),
         ("gated_c", GATED, "batch=1 num_heads=12 seq=1024 head_size=64 d=8", avx2),
     ] {
-        insta::assert_snapshot!(name, launch(&jobs(operator, settings)[0], target).source());
+        let launch = launch(&job(&format!("{operator} {settings}")), target);
+        insta::assert_snapshot!(name, launch.source());
     }
 }

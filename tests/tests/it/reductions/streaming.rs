@@ -2,8 +2,9 @@
 
 use kdsl::{Isa, Target, prelude::*};
 use kdsl_runtime::{Recording, Result, Tensor};
+use kdsl_tests::cpu;
 
-use super::{SM_90, host, open};
+use super::SM_90;
 
 #[kernel]
 fn copy_rows(x: In<2>, y: Out<2>, bytes: usize) {
@@ -14,7 +15,7 @@ fn copy_rows(x: In<2>, y: Out<2>, bytes: usize) {
 
 #[test]
 fn a_streamed_row_is_written_to_its_ends_and_no_further() -> Result<()> {
-    let device = open(host());
+    let device = cpu();
     // Rows begin at every place in a cache line, from bases that are and aren't a vector's start.
     for (dtype, start, len) in [(DType::F32, 0, 290), (DType::F32, 4, 77), (DType::BF16, 8, 283)] {
         let (x, wide) = (device.random(dtype, &[33, len], 1)?, device.zeros(dtype, &[33, 301])?);
@@ -35,7 +36,7 @@ fn only_a_large_tensor_streams_and_a_fence_follows() -> Result<()> {
         });
         let call = CopyRows { bytes: 8 << 10 }.bind(&x, &y);
         let recording = Recording::of(target, |queue| queue.launch(call)).unwrap();
-        open(host()).cache().warm([&recording]).unwrap();
+        cpu().cache().warm([&recording]).unwrap();
         recording.launches().next().unwrap().source().to_owned()
     };
     let streams = |source: String| ["vmovnt", "sfence"].map(|word| source.contains(word));

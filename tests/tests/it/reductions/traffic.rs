@@ -1,15 +1,21 @@
 //! What the simulator counts of each tensor, and what the assembler reports.
 
 use kdsl::{Arg, Slot};
+use kdsl_ops::harness::Job;
 use kdsl_runtime::{Launch, Tensor};
 use kdsl_sim::{Memory, Module, Report, Traffic};
+use kdsl_tests::{launch, sim};
 
-use super::{GATED, NORM, SM_90, jobs, launch, open};
+use super::{GATED, NORM, SM_90};
 
 const SECTOR: u64 = 32;
 
+fn jobs(operator: &str, settings: &str) -> Vec<Job> {
+    kdsl_tests::jobs(&format!("{operator} {settings}")).unwrap()
+}
+
 fn ptx(launch: &Launch) -> String {
-    open(SM_90).cache().ptx(launch, SM_90).unwrap()
+    sim(90).cache().ptx(launch, SM_90).unwrap()
 }
 
 /// Runs `blocks` blocks on zeros. Only the last `tail` bytes of each tensor exist.
@@ -84,7 +90,7 @@ fn the_gated_bias_moves_each_tensor_once_in_full_sectors() {
 fn no_default_spills() {
     let norms = jobs(NORM, "rows=8 hidden=4096,4095,24001,65537 dtype=f32,f16 with=bias");
     let gated = jobs(GATED, "batch=4 num_heads=12 seq=1024,2053 head_size=128 d=32 dtype=f16");
-    let device = open(SM_90);
+    let device = sim(90);
     for job in norms.iter().chain(&gated) {
         let used = device.cache().resources(&launch(job, SM_90), SM_90).unwrap().unwrap();
         assert_eq!((used.spill_bytes, used.stack_bytes), (0, 0), "{}", job.name);

@@ -3,7 +3,7 @@
 use kdsl::DType::{BF16, F32, I32, U8};
 use kdsl_ops::{
     Tunables,
-    router::Problem,
+    router::Shape,
     router_topk::{RouterTopk, Routing, Score, Tensors},
 };
 use kdsl_runtime::{Device, Queue, Result, Tensor};
@@ -27,7 +27,7 @@ impl Batch {
         logits: [[f32; 8]; 3],
         score_bias: [f32; 8],
     ) -> Result<Self> {
-        let plan = RouterTopk::new(device.target(), &Problem::new(3, 3, 8), routing, pinned)?;
+        let plan = RouterTopk::new(device.target(), Shape::new(3, 3, 8), routing, pinned)?;
         let weight: Vec<_> = (0..8).flat_map(|expert| logits.map(|row| row[expert])).collect();
         let x = device.upload_as(BF16, &[3, 3], &[1., 0., 0., 0., 1., 0., 0., 0., 1.])?;
         let inputs = [

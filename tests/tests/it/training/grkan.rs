@@ -1,51 +1,54 @@
+//! GR-KAN and its gradients.
+
 use kdsl_ops::{
     Tunables,
-    grkan::{Gradients, Grkan, GrkanBackward, IDENTITY, Shape},
-    harness::{HostTensor, Inputs},
+    grkan::{BackwardTensors, Grkan, GrkanBackward, IDENTITY, Shape},
 };
-use kdsl_runtime::{DType, Isa, Target};
+use kdsl_runtime::{DType, Device, Isa, Target};
+use kdsl_tests::{check, check_plan, cpu, gpus, inputs, job, launch, plan, set};
 
-use super::{check, check_on, cpu, gpus, job, jobs, record};
-
-fn cases() -> Vec<String> {
-    let shapes = [
+fn ragged_shapes(devices: &[Device]) {
+    let cases = [
         "rows=0 d=8",
-        "rows=1 d=1 groups=1",
+        "rows=1 d=1 groups=1 dependent",
         "rows=37 d=105 groups=3 dtype=bf16 rows_per_block=5",
-        "rows=70 d=192 groups=2 dtype=f16",
+        "rows=70 d=192 groups=2 dtype=f16 dependent",
         "rows=3 d=1030 groups=1",
-        "rows=9 d=45 groups=45 block=96",
+        "rows=9 d=45 groups=45 block=96 dependent",
     ];
-    let both = ["grkan", "grkan-backward"].map(|op| shapes.map(|shape| format!("{op} {shape}")));
-    [both.as_flattened(), &["grkan-backward rows=300 d=64 without=dx".into()]].concat()
+    check(devices, "grkan", &cases);
+    check(devices, "grkan-backward", &cases);
+    check(devices, "grkan-backward", &["rows=300 d=64 without=dx"]);
 }
 
 #[test]
 fn ragged_shapes_on_the_cpu() {
-    check(&cpu(), &cases());
+    ragged_shapes(&[cpu()]);
 }
 
 #[test]
 fn ragged_shapes_on_a_gpu() {
-    check(&gpus(), &cases());
+    ragged_shapes(&gpus());
 }
 
 #[test]
 fn zeros_and_large_inputs_keep_their_gradients() {
     let job = job("grkan-backward rows=1 d=8 groups=2");
-    let mut inputs = Inputs::new(0).generate(&job).unwrap();
+    let mut inputs = inputs(&job);
     // Q² overflows f32 at the last two.
-    let x = [0.0, -0.0, 1e-20, -1.0, 0.0, 2.0, 1e6, -1e6];
-    for (name, values) in [("x", x), ("b", [0.5, 0.0, -0.0, 0.0, 0.0, -1.0, 0.0, 1.0])] {
-        let bytes = values.into_iter().flat_map(f32::to_le_bytes).collect();
-        inputs[name] = HostTensor::new(inputs[name].layout().clone(), bytes);
+    set(&mut inputs, "x", [0.0, -0.0, 1e-20, -1.0, 0.0, 2.0, 1e6, -1e6]);
+    set(&mut inputs, "b", [0.5, 0.0, -0.0, 0.0, 0.0, -1.0, 0.0, 1.0]);
+    for device in [cpu()].iter().chain(&gpus()) {
+        let rival = job.operator.rivals()[0].plan(&job.problem, device, &job.pinned).unwrap();
+        for plan in [plan(&job, device.target())].into_iter().chain(rival) {
+            check_plan(&device.queue(), &job, &inputs, &*plan);
+        }
     }
-    [cpu(), gpus()].concat().iter().for_each(|device| check_on(device, &job, &inputs, false));
 }
 
 #[test]
 fn works_in_place_on_strided_rows_and_unscales_the_coefficients() {
-    for device in [cpu(), gpus()].concat() {
+    for device in [cpu()].iter().chain(&gpus()) {
         let (shape, open) = (Shape::new(2, 2, 1, DType::F32), &Tunables::new());
         let (queue, target) = (&device.queue(), device.target());
         let wide = device.upload(&[2, 4], &[1f32, -2., 3., 4., 2., 0., 5., 6.]).unwrap();
@@ -56,8 +59,8 @@ fn works_in_place_on_strided_rows_and_unscales_the_coefficients() {
 
         let backward = GrkanBackward::new(target, shape, open).unwrap().coefficient_scale(0.5);
         let workspace = &device.zeros(DType::U8, &[backward.workspace_bytes()]).unwrap();
-        let gradients = Gradients { dx: Some(dy), da, db };
-        backward.launch(queue, [x, a, b, dy], gradients, workspace).unwrap();
+        let tensors = BackwardTensors { x, a, b, dy, dx: Some(dy), da, db };
+        backward.launch(queue, tensors, workspace).unwrap();
         Grkan::new(target, shape, open).unwrap().launch(queue, x, a, b, x).unwrap();
         assert_eq!(wide.to_f64().unwrap(), [2., -4., 6., 8., 4., 0., 10., 12.]);
         assert_eq!(da.to_f64().unwrap(), [9., 2.5, 19.5, 5.5, 73.5, 17.5]);
@@ -67,10 +70,7 @@ fn works_in_place_on_strided_rows_and_unscales_the_coefficients() {
 
 #[test]
 fn what_does_not_fit_is_refused_by_name() {
-    let message = jobs("grkan rows=1 d=10 groups=4").err().unwrap().to_string();
-    assert!(message.contains("`groups` is 4, but should divide the 10 channels"), "{message}");
-
-    let device = &cpu()[0];
+    let device = cpu();
     let zeros = |shape: &[usize]| device.zeros(DType::F32, shape).unwrap();
     let plan = Grkan::new(device.target(), Shape::new(6, 4, 2, DType::F32), &Tunables::new());
     let launch = |[x, a, b, y]: [&[usize]; 4]| {
@@ -91,10 +91,8 @@ fn what_does_not_fit_is_refused_by_name() {
 fn emitted_source() {
     for op in ["grkan", "grkan-backward"] {
         for target in [Target::Cuda(90), Target::Cpu(Isa::Avx2)] {
-            let recording = record(&job(&format!("{op} rows=512 d=768")), target);
-            let sources: Vec<_> = recording.launches().map(|launch| launch.source()).collect();
-            assert_eq!(sources.len(), 1);
-            insta::assert_snapshot!(format!("{op}-{target}"), sources[0]);
+            let launch = launch(&job(&format!("{op} rows=512 d=768")), target);
+            insta::assert_snapshot!(format!("{op}-{target}"), launch.source());
         }
     }
 }

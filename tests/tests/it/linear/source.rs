@@ -1,4 +1,4 @@
-//! What `linear` emits. Its results are tested beside its kernels.
+//! What `linear` emits.
 
 use insta::assert_snapshot;
 use kdsl::{

@@ -4,17 +4,18 @@ use kdsl::{DType, Isa, Target};
 use kdsl_runtime::{Queue, Tensor};
 
 use super::{
-    Format, Layer, Quant,
+    Activation, Format, Layer, Quant,
     blocks::{BLOCK, packed_shape, run_len},
-    dense_cpu::{Blocking, MatmulDirect, lanes},
+    dense_cpu::{Blocking, MatmulDirect},
     dense_gpu::Gemv,
-    gemm::{Fused, Gemm, even_pieces},
+    gemm::{Fused, Gemm},
     quantised::{GemvExact, GemvInt8, MatmulBlocks, NarrowActivations, RoundActivations, Sharing},
 };
 use crate::{
     Result, Tunables,
-    choices::{Choices, Schedule},
-    handwritten::combinations,
+    choices::{Choices, Schedule, combinations_for},
+    pieces::{even_piece, lanes},
+    workspace::{Arena, Buffer},
 };
 
 pub(super) const TUNABLES: &[&str] = &[
@@ -22,23 +23,51 @@ pub(super) const TUNABLES: &[&str] = &[
     "loads",
 ];
 
-/// Where each buffer of a workspace begins.
-const ALIGN: usize = 256;
-
 /// The kernels that serve a layer for up to some number of rows.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kernels {
     Gemm(Gemm),
-    Gemv { tokens: usize, rows: usize, warps: usize, loads: usize },
+    Gemv {
+        tokens: usize,
+        rows: usize,
+        warps: usize,
+        loads: usize,
+    },
     Direct(Blocking),
-    Int8(Quant, Sharing),
+    Int8(Quant, Sharing, Rounded),
     Exact(Quant, Sharing),
-    TensorCores { quant: Quant, block_m: usize, warps: usize, stages: usize },
+    TensorCores {
+        quant: Quant,
+        block_m: usize,
+        warps: usize,
+        stages: usize,
+        narrow: Buffer<2>,
+        bytes: usize,
+    },
+}
+
+/// The places of activations that are rounded to int8.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rounded {
+    quants: Buffer<3>,
+    steps: Buffer<2>,
+    run_sums: Buffer<3>,
+    bytes: usize,
+}
+
+impl Rounded {
+    fn new(quant: Quant, m: usize, k: usize) -> Self {
+        let (blocks, mut arena) = (k.div_ceil(BLOCK), Arena::default());
+        Self {
+            quants: arena.take(DType::I8, [m, blocks, BLOCK]),
+            steps: arena.take(DType::F32, [m, blocks]),
+            run_sums: arena.take(DType::F32, [m, blocks, BLOCK / run_len(quant)]),
+            bytes: arena.bytes,
+        }
+    }
 }
 
 fn schedules(target: Target, layer: Layer) -> [Schedule; 3] {
-    let schedule = |name, tunables, lacks| Schedule { name, tunables, lacks };
-    let needs = |has: bool, what| (!has).then_some(what);
     let (gpu, dense) = (target.is_cuda(), matches!(layer.weight, Format::Dense(_)));
     let (gemv, tiled): (&[_], &[_]) = match (gpu, dense) {
         (true, true) => (
@@ -51,9 +80,9 @@ fn schedules(target: Target, layer: Layer) -> [Schedule; 3] {
     let split = &["block_m", "block_n", "block_k", "warps", "stages", "splits"];
     let tiles = dense || (gpu && !layer.exact);
     [
-        schedule("gemv", gemv, None),
-        schedule("tiled", tiled, needs(tiles, "a dense weight, or a GPU and `exact=false`")),
-        schedule("split-k", split, needs(gpu && dense, "a GPU and a dense weight")),
+        Schedule::new("gemv", gemv),
+        Schedule::new("tiled", tiled).needs("a dense weight, or a GPU and `exact=false`", tiles),
+        Schedule::new("split-k", split).needs("a GPU and a dense weight", gpu && dense),
     ]
 }
 
@@ -70,63 +99,65 @@ fn preferred(target: Target, layer: Layer, m: usize) -> &'static str {
 }
 
 impl Kernels {
-    pub fn choose(
-        target: Target,
-        layer: Layer,
-        m: usize,
-        choices: &mut Choices<'_>,
-    ) -> Result<Self> {
-        let Layer { k, n, .. } = layer;
+    pub fn choose(layer: Layer, m: usize, choices: &mut Choices<'_>) -> Result<Self> {
+        let (Layer { k, n, .. }, target) = (layer, choices.target);
         let schedule = choices.schedule(&schedules(target, layer), preferred(target, layer, m))?;
         Ok(match (layer.weight, schedule) {
             (Format::Dense(w), "gemv") if target.is_cuda() => {
                 let tokens = choices.count("tokens", m.min(8))?;
                 let rows = choices.count("rows", if n >= 4096 { 2 } else { 1 })?;
                 let needed = (k * w.size()).div_ceil(32 * 16);
-                let loads = even_pieces(needed, (16 / (tokens + rows)).clamp(1, 8), 1);
+                let loads = even_piece(needed, (16 / (tokens + rows)).min(8));
                 let warps = choices.count("warps", 4)?;
                 Self::Gemv { tokens, rows, warps, loads: choices.count("loads", loads)? }
             }
-            (Format::Dense(_), "gemv") => Self::Direct(direct(target, [m, k, n], choices)?),
+            (Format::Dense(_), "gemv") => Self::Direct(direct(m, k, choices)?),
             (Format::Dense(w), _) => {
                 let split = schedule == "split-k";
-                Self::Gemm(Gemm::choose(target, [m, k, n], [layer.dtype, w], split, choices)?)
+                Self::Gemm(Gemm::choose([m, k, n], [layer.dtype, w], split, choices)?)
             }
             (Format::Blocks(quant), "gemv") => {
-                let sharing = sharing(target, [m, k, n], choices)?;
-                if layer.exact { Self::Exact(quant, sharing) } else { Self::Int8(quant, sharing) }
+                let sharing = sharing([m, k, n], choices)?;
+                if layer.exact {
+                    Self::Exact(quant, sharing)
+                } else {
+                    Self::Int8(quant, sharing, Rounded::new(quant, m, k))
+                }
             }
-            (Format::Blocks(quant), _) => Self::TensorCores {
-                quant,
-                block_m: choices.count("block_m", m.clamp(8, 64).next_power_of_two())?,
-                warps: choices.count("warps", if n * m.div_ceil(64) >= 8192 { 4 } else { 2 })?,
-                stages: choices.count("stages", 2)?,
-            },
+            (Format::Blocks(quant), _) => {
+                let mut arena = Arena::default();
+                Self::TensorCores {
+                    quant,
+                    block_m: choices.count("block_m", m.clamp(8, 64).next_power_of_two())?,
+                    warps: choices
+                        .count("warps", if n * m.div_ceil(64) >= 8192 { 4 } else { 2 })?,
+                    stages: choices.count("stages", 2)?,
+                    narrow: arena.take(DType::BF16, [m, k.next_multiple_of(BLOCK)]),
+                    bytes: arena.bytes,
+                }
+            }
         })
     }
 
     /// Only dense schedules keep counters there, and only quantised ones write from its start.
-    pub fn workspace_bytes(&self, layer: Layer, m: usize) -> usize {
-        let bytes = match *self {
+    pub fn workspace_bytes(&self) -> usize {
+        match *self {
             Self::Gemm(gemm) => gemm.workspace_bytes(),
-            Self::Int8(quant, _) => rounded_offsets(quant, m, layer.k)[2],
-            Self::TensorCores { .. } => 2 * m * layer.k.next_multiple_of(BLOCK),
+            Self::Int8(.., Rounded { bytes, .. }) | Self::TensorCores { bytes, .. } => bytes,
             Self::Gemv { .. } | Self::Direct(_) | Self::Exact(..) => 0,
-        };
-        bytes.next_multiple_of(ALIGN)
+        }
     }
 
     /// `x` and `y` are matrices, and a quantised weight has its packed shape.
     pub fn launch(
         &self,
         queue: &Queue,
-        Layer { k, activation, .. }: Layer,
+        activation: Activation,
         [x, w, y]: [&Tensor; 3],
         bias: Option<&Tensor>,
         workspace: &Tensor,
     ) -> Result<()> {
-        let (m, blocks) = (x.shape()[0], k.div_ceil(BLOCK));
-        let carve = |at, dtype, shape: &[usize]| workspace.carve(at, dtype, shape)?.dynamic(0);
+        let (m, blocks) = (x.shape()[0], x.shape()[1].div_ceil(BLOCK));
         match *self {
             Self::Gemm(gemm) => {
                 let fused = Fused { bias, activation, ..Fused::default() };
@@ -141,11 +172,10 @@ impl Kernels {
             Self::Exact(quant, sharing) => {
                 queue.launch(GemvExact { quant, activation, sharing }.bind(x, w, bias, y))
             }
-            Self::Int8(quant, sharing) => {
-                let [steps_at, sums_at, _] = rounded_offsets(quant, m, k);
-                let quants = carve(0, DType::I8, &[m, blocks, BLOCK])?;
-                let steps = carve(steps_at, DType::F32, &[m, blocks])?;
-                let sums = carve(sums_at, DType::F32, &[m, blocks, BLOCK / run_len(quant)])?;
+            Self::Int8(quant, sharing, rounded) => {
+                let quants = first_rows(rounded.quants, m, workspace)?;
+                let steps = first_rows(rounded.steps, m, workspace)?;
+                let sums = first_rows(rounded.run_sums, m, workspace)?;
                 // Waking a CPU's other threads costs more than rounding a few rows.
                 let round = match queue.target().is_cuda() {
                     true => RoundActivations { tokens: 1, blocks: 1 },
@@ -155,9 +185,9 @@ impl Kernels {
                 let gemv = GemvInt8 { quant, activation, sharing };
                 queue.launch(gemv.bind(&quants, &steps, &sums, w, bias, y))
             }
-            Self::TensorCores { quant, block_m, warps, stages } => {
-                let narrow = carve(0, DType::BF16, &[m, blocks * BLOCK])?;
-                queue.launch(NarrowActivations {}.bind(x, &narrow))?;
+            Self::TensorCores { quant, block_m, warps, stages, narrow, .. } => {
+                let narrow = first_rows(narrow, m, workspace)?;
+                queue.launch(NarrowActivations.bind(x, &narrow))?;
                 let matmul = MatmulBlocks { quant, activation, block_m, warps, stages };
                 queue.launch(matmul.bind(&narrow, w, bias, y))
             }
@@ -165,15 +195,13 @@ impl Kernels {
     }
 }
 
-/// Where the steps and the sums of rounded activations begin, after their quants, and where they end.
-fn rounded_offsets(quant: Quant, m: usize, k: usize) -> [usize; 3] {
-    let blocks = m * k.div_ceil(BLOCK);
-    let sums_at = blocks * BLOCK + (4 * blocks).next_multiple_of(ALIGN);
-    [blocks * BLOCK, sums_at, sums_at + 4 * blocks * (BLOCK / run_len(quant))]
+fn first_rows<const N: usize>(buffer: Buffer<N>, m: usize, workspace: &Tensor) -> Result<Tensor> {
+    buffer.shortened(0, m).of(workspace)?.dynamic(0)
 }
 
-fn direct(target: Target, [m, k, _]: [usize; 3], choices: &mut Choices<'_>) -> Result<Blocking> {
-    let (tokens, rows) = match (target, m) {
+fn direct(m: usize, k: usize, choices: &mut Choices<'_>) -> Result<Blocking> {
+    let lanes = lanes(choices.target);
+    let (tokens, rows) = match (choices.target, m) {
         (_, 1) => (1, 8),
         (_, 2) => (2, 4),
         (Target::Cpu(Isa::Avx512), _) => (4, 6),
@@ -181,24 +209,24 @@ fn direct(target: Target, [m, k, _]: [usize; 3], choices: &mut Choices<'_>) -> R
         _ => (4, 2),
     };
     let (tokens, rows) = (choices.count("tokens", tokens)?, choices.count("rows", rows)?);
+    let block_k = if m > 4 { even_piece(k, 1024) } else { k };
     Ok(Blocking {
-        block_m: choices.count("block_m", even_pieces(m, 64, tokens))?,
-        block_n: choices.count("block_n", rows * lanes(target))?,
-        block_k: choices
-            .count("block_k", even_pieces(k, if m > 4 { 1024 } else { k }, lanes(target)))?,
+        block_m: choices.count("block_m", even_piece(m, 64).next_multiple_of(tokens))?,
+        block_n: choices.count("block_n", rows * lanes)?,
+        block_k: choices.count("block_k", block_k.next_multiple_of(lanes))?,
         tokens,
         rows,
     })
 }
 
-fn sharing(target: Target, [m, k, n]: [usize; 3], choices: &mut Choices<'_>) -> Result<Sharing> {
+fn sharing([m, k, n]: [usize; 3], choices: &mut Choices<'_>) -> Result<Sharing> {
     let tokens = choices.count("tokens", m.min(4))?;
-    let [_, blocks, _, rows, _] = packed_shape(target, Quant::Q4K, n, k);
-    if target.is_cuda() {
-        let warps = choices.count("warps", even_pieces(blocks.div_ceil(2), 8, 1))?;
+    let [_, blocks, _, rows, _] = packed_shape(choices.target, Quant::Q4K, n, k);
+    if choices.target.is_cuda() {
+        let warps = choices.count("warps", even_piece(blocks.div_ceil(2), 8))?;
         return Ok(Sharing { block_m: tokens, groups: 1, tokens, slices: warps * 32 / rows });
     }
-    let block_m = choices.count("block_m", even_pieces(m, 32, tokens))?;
+    let block_m = choices.count("block_m", even_piece(m, 32).next_multiple_of(tokens))?;
     let groups = choices.count("block_n", 32)?.div_ceil(rows);
     Ok(Sharing { block_m, groups, tokens, slices: 1 })
 }
@@ -207,36 +235,38 @@ fn sharing(target: Target, [m, k, n]: [usize; 3], choices: &mut Choices<'_>) -> 
 pub(super) fn candidates(target: Target, layer: Layer, m: usize) -> Vec<Tunables> {
     let dense = matches!(layer.weight, Format::Dense(_));
     let tiles: [(&str, &[usize]); 2] = [("block_m", &[16, 64, 128]), ("block_n", &[64, 128])];
-    let space = |schedule| match (schedule, target.is_cuda(), dense) {
-        ("gemv", true, true) if m <= 16 => {
-            combinations(&[("rows", &[1, 2, 4]), ("warps", &[2, 4, 8]), ("loads", &[2, 4, 8])])
-        }
+    let space = |schedule: &str| match (schedule, target.is_cuda(), dense) {
+        ("gemv", true, true) if m <= 16 => combinations_for(
+            schedule,
+            &[("rows", &[1, 2, 4]), ("warps", &[2, 4, 8]), ("loads", &[2, 4, 8])],
+        ),
         ("gemv", true, false) if m <= 16 || layer.exact => {
-            combinations(&[("warps", &[2, 4, 8, 16])])
+            combinations_for(schedule, &[("warps", &[2, 4, 8, 16])])
         }
         ("gemv", false, true) if m <= 128 => {
-            combinations(&[("tokens", &[1, 2, 3, 4, 6]), ("rows", &[2, 3, 4, 8])])
+            combinations_for(schedule, &[("tokens", &[1, 2, 3, 4, 6]), ("rows", &[2, 3, 4, 8])])
         }
         ("gemv", false, false) => {
-            combinations(&[("tokens", &[1, 2, 4, 8]), ("block_n", &[16, 32, 128])])
+            combinations_for(schedule, &[("tokens", &[1, 2, 4, 8]), ("block_n", &[16, 32, 128])])
         }
-        ("tiled", true, true) => {
-            combinations(&[tiles[0], tiles[1], ("warps", &[4, 8]), ("stages", &[2, 3, 4])])
-        }
+        ("tiled", true, true) => combinations_for(
+            schedule,
+            &[tiles[0], tiles[1], ("warps", &[4, 8]), ("stages", &[2, 3, 4])],
+        ),
         ("tiled", true, false) => {
-            combinations(&[("block_m", &[16, 32, 64]), ("warps", &[2, 4, 8])])
+            combinations_for(schedule, &[("block_m", &[16, 32, 64]), ("warps", &[2, 4, 8])])
         }
-        ("tiled", false, _) => {
-            combinations(&[("block_n", &[96, 192, 384]), ("block_k", &[128, 256, 384])])
+        ("tiled", false, _) => combinations_for(
+            schedule,
+            &[("block_n", &[96, 192, 384]), ("block_k", &[128, 256, 384])],
+        ),
+        ("split-k", ..) if m <= 256 => {
+            combinations_for(schedule, &[tiles[0], tiles[1], ("splits", &[2, 4, 8])])
         }
-        ("split-k", ..) if m <= 256 => combinations(&[tiles[0], tiles[1], ("splits", &[2, 4, 8])]),
         _ => Vec::new(),
     };
-    let able = schedules(target, layer).into_iter().filter(|schedule| schedule.lacks.is_none());
-    let each = |Schedule { name, .. }| {
-        space(name).into_iter().map(move |pins| pins.with("schedule", name))
-    };
-    able.flat_map(each)
+    let able = schedules(target, layer).into_iter().filter(|schedule| schedule.can_run());
+    able.flat_map(|schedule| space(schedule.name))
         .filter(|pins| pins.count("tokens").is_none_or(|tokens| tokens <= m))
         .collect()
 }

@@ -1,0 +1,88 @@
+//! Operators' cases, written as on the command line: `OP NAME=VALUE…`.
+
+use half::{bf16, f16};
+use itertools::{Itertools, iproduct};
+use kdsl::{DType, Options, Target};
+use kdsl_ops::{
+    Result,
+    harness::{HostTensor, HostTensors, Inputs, Job, Plan, Selection, Settings, Trial},
+};
+use kdsl_runtime::{Device, Launch, Queue, Recording};
+
+/// The points of a case's sweeps.
+pub fn jobs(case: &str) -> Result<Vec<Job>> {
+    let mut words = case.split(' ');
+    let targets = words.next().map(String::from).into_iter().collect();
+    Selection { targets, settings: Settings::parse(words)?, ..Selection::default() }.jobs()
+}
+
+/// A case of one point.
+pub fn job(case: &str) -> Job {
+    let only = jobs(case).unwrap().into_iter().exactly_one();
+    only.unwrap_or_else(|_| panic!("`{case}` leaves a dimension open"))
+}
+
+/// The operator's own plan.
+pub fn plan(job: &Job, target: Target) -> Box<dyn Plan> {
+    job.operator.plan(&job.problem, target, &job.pinned).unwrap()
+}
+
+/// That plan's launches, on tensors with no memory.
+pub fn record(job: &Job, options: impl Into<Options>) -> Recording {
+    let rehearse = |queue: &Queue| job.rehearse(&*plan(job, queue.target()), queue);
+    Recording::of(options.into(), rehearse).unwrap()
+}
+
+/// Its one launch.
+pub fn launch(job: &Job, options: impl Into<Options>) -> Launch {
+    let only = record(job, options).launches().cloned().exactly_one().ok();
+    only.unwrap_or_else(|| panic!("{} is not one launch", job.name))
+}
+
+/// Its seeded inputs.
+pub fn inputs(job: &Job) -> HostTensors {
+    Inputs::new(0).generate(job).unwrap()
+}
+
+/// Gives a float input other values.
+pub fn set(inputs: &mut HostTensors, name: &str, values: impl IntoIterator<Item = f64>) {
+    let layout = inputs[name].layout().clone();
+    let bytes = |value: f64| match layout.dtype {
+        DType::F16 => f16::from_f64(value).to_le_bytes().to_vec(),
+        DType::BF16 => bf16::from_f64(value).to_le_bytes().to_vec(),
+        _ => (value as f32).to_le_bytes().to_vec(),
+    };
+    let bytes = values.into_iter().flat_map(bytes).collect();
+    inputs[name] = HostTensor::new(layout, bytes);
+}
+
+/// Holds a plan to the reference, and to its own bits on a second run.
+pub fn check_plan(queue: &Queue, job: &Job, inputs: &HostTensors, plan: &dyn Plan) {
+    let trial = Trial::new(queue, job.operator, &job.problem, inputs).unwrap();
+    let check = || {
+        let tensors = trial.tensors.prepared(queue, plan)?;
+        trial.run(plan, &tensors)?;
+        trial.judge(&tensors)?;
+        trial.repeat(plan, &tensors, 2)
+    };
+    if let Err(failure) = check() {
+        panic!("{} on {}, with {}: {failure}", job.name, queue.target(), plan.tunables());
+    }
+}
+
+/// Checks a case, whose inputs `edit` may change. A last word `dependent` asks for that launch.
+pub fn check_with(device: &Device, case: &str, edit: impl Fn(&mut HostTensors)) {
+    let queue = device.queue().dependent(case.ends_with(" dependent"));
+    for job in jobs(case.trim_end_matches(" dependent")).unwrap() {
+        let mut inputs = inputs(&job);
+        edit(&mut inputs);
+        check_plan(&queue, &job, &inputs, &*plan(&job, device.target()));
+    }
+}
+
+/// Checks each of an operator's cases on each device.
+pub fn check<'a>(devices: impl IntoIterator<Item = &'a Device>, operator: &str, cases: &[&str]) {
+    for (device, case) in iproduct!(devices, cases) {
+        check_with(device, &format!("{operator} {case}"), |_| ());
+    }
+}
