@@ -74,10 +74,12 @@ impl Gemm {
             return Ok(Self { schedule, workspace_bytes: 0 });
         }
         let default = default_tiling(shape, dtypes);
+        // A fragment of tensor cores, or else a vector along k.
+        let unit = if suits_tensor_cores(dtypes[0], dtypes[1]) { [16, 8, 16] } else { [1, 1, 4] };
         let tiling = Tiling {
-            block_m: choices.count("block_m", default.block_m)?,
-            block_n: choices.count("block_n", default.block_n)?,
-            block_k: choices.count("block_k", default.block_k)?,
+            block_m: choices.multiple("block_m", default.block_m, unit[0])?,
+            block_n: choices.multiple("block_n", default.block_n, unit[1])?,
+            block_k: choices.multiple("block_k", default.block_k, unit[2])?,
             warps: choices.count("warps", default.warps)?,
             stages: choices.count("stages", default.stages)?,
         };

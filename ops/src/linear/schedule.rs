@@ -109,7 +109,7 @@ impl Kernels {
                 let needed = (k * w.size()).div_ceil(32 * 16);
                 let loads = even_piece(needed, (16 / (tokens + rows)).min(8));
                 let warps = choices.count("warps", 4)?;
-                Self::Gemv { tokens, rows, warps, loads: choices.count("loads", loads)? }
+                Self::Gemv { tokens, rows, warps, loads: choices.at_most("loads", loads, needed)? }
             }
             (Format::Dense(_), "gemv") => Self::Direct(direct(m, k, choices)?),
             (Format::Dense(w), _) => {
@@ -128,7 +128,7 @@ impl Kernels {
                 let mut arena = Arena::default();
                 Self::TensorCores {
                     quant,
-                    block_m: choices.count("block_m", m.clamp(8, 64).next_power_of_two())?,
+                    block_m: choices.multiple("block_m", m.clamp(8, 64).next_power_of_two(), 8)?,
                     warps: choices
                         .count("warps", if n * m.div_ceil(64) >= 8192 { 4 } else { 2 })?,
                     stages: choices.count("stages", 2)?,

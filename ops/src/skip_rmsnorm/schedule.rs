@@ -77,7 +77,7 @@ pub(super) fn choose(shape: &Shape, choices: &mut Choices<'_>) -> Result<Cut> {
         }
         _ if target.is_cuda() => {
             let lanes = choices.count("block", row.words.next_multiple_of(32).min(MAX_BLOCK))?;
-            let words = choices.count("lane_words", 8 / row.word)?;
+            let words = choices.at_most("lane_words", 8 / row.word, row.words.div_ceil(lanes))?;
             Cut::TwoPass { lanes, step: lanes * words * row.word }
         }
         _ => Cut::TwoPass { lanes: 1, step: target.vector_bytes() },

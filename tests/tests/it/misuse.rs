@@ -128,6 +128,22 @@ fn sizes_that_do_not_suit_each_other_are_refused_by_name() {
 }
 
 #[test]
+fn a_tile_that_the_hardware_can_not_take_is_refused_by_its_tunable() {
+    for (case, words) in [
+        (
+            "linear m=33 k=64 n=8 dtype=f16 block_m=24",
+            "`block_m` is 24, but should be a multiple of 16",
+        ),
+        ("linear m=33 k=64 n=8 block_k=1", "`block_k` is 1, but should be a multiple of 4"),
+        ("router m=8 k=64 n=8 tile_n=8", "`tile_n` is 8, but should be a multiple of 16"),
+    ] {
+        let job = job(case);
+        let error = job.operator.plan(&job.problem, TARGETS[0], &job.pinned).err().unwrap();
+        assert!(error.is_limit() && error.to_string() == words, "{case}: {error}");
+    }
+}
+
+#[test]
 fn a_plan_refuses_a_queue_of_another_target() {
     for case in CASES.iter().filter(|case| !case.starts_with("ladder")) {
         let job = usual(case);
