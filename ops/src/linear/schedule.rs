@@ -87,8 +87,9 @@ fn schedules(target: Target, layer: Layer) -> [Schedule; 3] {
 }
 
 fn preferred(target: Target, layer: Layer, m: usize) -> &'static str {
+    let few_rows = if target.is_cuda() { 4 } else { 40 };
     match layer.weight {
-        _ if m <= if target.is_cuda() { 4 } else { 40 } => "gemv",
+        _ if m <= few_rows => "gemv",
         Format::Dense(w)
             if Gemm::prefers_split(target, [m, layer.k, layer.n], [layer.dtype, w]) =>
         {
@@ -103,14 +104,7 @@ impl Kernels {
         let (Layer { k, n, .. }, target) = (layer, choices.target);
         let schedule = choices.schedule(&schedules(target, layer), preferred(target, layer, m))?;
         Ok(match (layer.weight, schedule) {
-            (Format::Dense(w), "gemv") if target.is_cuda() => {
-                let tokens = choices.count("tokens", m.min(8))?;
-                let rows = choices.count("rows", if n >= 4096 { 2 } else { 1 })?;
-                let needed = (k * w.size()).div_ceil(32 * 16);
-                let loads = even_piece(needed, (16 / (tokens + rows)).min(8));
-                let warps = choices.count("warps", 4)?;
-                Self::Gemv { tokens, rows, warps, loads: choices.at_most("loads", loads, needed)? }
-            }
+            (Format::Dense(w), "gemv") if target.is_cuda() => Self::gemv([m, k, n], w, choices)?,
             (Format::Dense(_), "gemv") => Self::Direct(direct(m, k, choices)?),
             (Format::Dense(w), _) => {
                 let split = schedule == "split-k";
@@ -124,22 +118,34 @@ impl Kernels {
                     Self::Int8(quant, sharing, Rounded::new(quant, m, k))
                 }
             }
-            (Format::Blocks(quant), _) => {
-                let mut arena = Arena::default();
-                Self::TensorCores {
-                    quant,
-                    block_m: choices.multiple("block_m", m.clamp(8, 64).next_power_of_two(), 8)?,
-                    warps: choices
-                        .count("warps", if n * m.div_ceil(64) >= 8192 { 4 } else { 2 })?,
-                    stages: choices.count("stages", 2)?,
-                    narrow: arena.take(DType::BF16, [m, k.next_multiple_of(BLOCK)]),
-                    bytes: arena.bytes,
-                }
-            }
+            (Format::Blocks(quant), _) => Self::tensor_cores([m, k, n], quant, choices)?,
         })
     }
 
-    /// Only dense schedules keep counters there, and only quantised ones write from its start.
+    fn gemv([m, k, n]: [usize; 3], w: DType, choices: &mut Choices<'_>) -> Result<Self> {
+        let tokens = choices.count("tokens", m.min(8))?;
+        let rows = choices.count("rows", if n >= 4096 { 2 } else { 1 })?;
+        let warps = choices.count("warps", 4)?;
+        // The 16-byte loads in which a warp's 32 lanes cover a row.
+        let needed = (k * w.size()).div_ceil(32 * 16);
+        let loads = even_piece(needed, (16 / (tokens + rows)).min(8));
+        Ok(Self::Gemv { tokens, rows, warps, loads: choices.at_most("loads", loads, needed)? })
+    }
+
+    fn tensor_cores(
+        [m, k, n]: [usize; 3],
+        quant: Quant,
+        choices: &mut Choices<'_>,
+    ) -> Result<Self> {
+        let block_m = choices.multiple("block_m", m.clamp(8, 64).next_power_of_two(), 8)?;
+        let warps = choices.count("warps", if n * m.div_ceil(64) >= 8192 { 4 } else { 2 })?;
+        let (stages, mut arena) = (choices.count("stages", 2)?, Arena::default());
+        let narrow = arena.take(DType::BF16, [m, k.next_multiple_of(BLOCK)]);
+        Ok(Self::TensorCores { quant, block_m, warps, stages, narrow, bytes: arena.bytes })
+    }
+
+    /// A layer's buckets share one workspace. That is sound since only dense schedules keep counters
+    /// at its start, and only quantised ones write anything else there.
     pub fn workspace_bytes(&self) -> usize {
         match *self {
             Self::Gemm(gemm) => gemm.workspace_bytes(),
@@ -234,39 +240,29 @@ fn sharing([m, k, n]: [usize; 3], choices: &mut Choices<'_>) -> Result<Sharing> 
 /// The configurations worth timing, of the schedules that suit this many rows.
 pub(super) fn candidates(target: Target, layer: Layer, m: usize) -> Vec<Tunables> {
     let dense = matches!(layer.weight, Format::Dense(_));
-    let tiles: [(&str, &[usize]); 2] = [("block_m", &[16, 64, 128]), ("block_n", &[64, 128])];
-    let space = |schedule: &str| match (schedule, target.is_cuda(), dense) {
-        ("gemv", true, true) if m <= 16 => combinations_for(
-            schedule,
-            &[("rows", &[1, 2, 4]), ("warps", &[2, 4, 8]), ("loads", &[2, 4, 8])],
-        ),
-        ("gemv", true, false) if m <= 16 || layer.exact => {
-            combinations_for(schedule, &[("warps", &[2, 4, 8, 16])])
-        }
-        ("gemv", false, true) if m <= 128 => {
-            combinations_for(schedule, &[("tokens", &[1, 2, 3, 4, 6]), ("rows", &[2, 3, 4, 8])])
-        }
-        ("gemv", false, false) => {
-            combinations_for(schedule, &[("tokens", &[1, 2, 4, 8]), ("block_n", &[16, 32, 128])])
-        }
-        ("tiled", true, true) => combinations_for(
-            schedule,
-            &[tiles[0], tiles[1], ("warps", &[4, 8]), ("stages", &[2, 3, 4])],
-        ),
-        ("tiled", true, false) => {
-            combinations_for(schedule, &[("block_m", &[16, 32, 64]), ("warps", &[2, 4, 8])])
-        }
-        ("tiled", false, _) => combinations_for(
-            schedule,
-            &[("block_n", &[96, 192, 384]), ("block_k", &[128, 256, 384])],
-        ),
-        ("split-k", ..) if m <= 256 => {
-            combinations_for(schedule, &[tiles[0], tiles[1], ("splits", &[2, 4, 8])])
-        }
-        _ => Vec::new(),
+    let (block_m, block_n) = (("block_m", &[16, 64, 128][..]), ("block_n", &[64, 128][..]));
+    let pins = |schedule: &str| {
+        let space: &[(&str, &[usize])] = match (schedule, target.is_cuda(), dense) {
+            ("gemv", true, true) if m <= 16 => {
+                &[("rows", &[1, 2, 4]), ("warps", &[2, 4, 8]), ("loads", &[2, 4, 8])]
+            }
+            ("gemv", true, false) if m <= 16 || layer.exact => &[("warps", &[2, 4, 8, 16])],
+            ("gemv", false, true) if m <= 128 => {
+                &[("tokens", &[1, 2, 3, 4, 6]), ("rows", &[2, 3, 4, 8])]
+            }
+            ("gemv", false, false) => &[("tokens", &[1, 2, 4, 8]), ("block_n", &[16, 32, 128])],
+            ("tiled", true, true) => {
+                &[block_m, block_n, ("warps", &[4, 8]), ("stages", &[2, 3, 4])]
+            }
+            ("tiled", true, false) => &[("block_m", &[16, 32, 64]), ("warps", &[2, 4, 8])],
+            ("tiled", false, _) => &[("block_n", &[96, 192, 384]), ("block_k", &[128, 256, 384])],
+            ("split-k", ..) if m <= 256 => &[block_m, block_n, ("splits", &[2, 4, 8])],
+            _ => return Vec::new(),
+        };
+        combinations_for(schedule, space)
     };
     let able = schedules(target, layer).into_iter().filter(|schedule| schedule.can_run());
-    able.flat_map(|schedule| space(schedule.name))
+    able.flat_map(|schedule| pins(schedule.name))
         .filter(|pins| pins.count("tokens").is_none_or(|tokens| tokens <= m))
         .collect()
 }

@@ -76,15 +76,19 @@ fn what_is_not_finite_stays_in_its_row() -> Result<()> {
 
 #[test]
 fn batch_invariant_rows_have_the_same_bits_at_any_m() -> Result<()> {
-    let k = 1100;
-    // On a GPU the first takes tensor cores and the second split-k.
-    for (device, x_dtype, n) in
-        [(sim(90), BF16, 128), (sim(80), F32, 12), (Device::cpu()?, BF16, 6)]
-    {
+    let (open, wide) = (Tunables::new(), Tunables::new().with("elems_per_block", 8));
+    // On a GPU the first takes tensor cores and the others split-k. In the last two, m changes how
+    // much of k is taken at a time.
+    for (device, x_dtype, k, n, pinned) in [
+        (sim(90), BF16, 1100, 128, &open),
+        (sim(80), F32, 1100, 12, &open),
+        (sim(90), F32, 24_000, 8, &wide),
+        (Device::cpu()?, BF16, 24_000, 6, &open),
+    ] {
         let (x, weight) = (device.random(x_dtype, &[40, k], 1)?, device.random(F32, &[n, k], 2)?);
         let first_row = |m: usize| {
             let shape = Shape::new(m, k, n).dtypes(x_dtype, F32).batch_invariant(true);
-            let router = Router::new(device.target(), shape, &Tunables::new())?;
+            let router = Router::new(device.target(), shape, pinned)?;
             logits(&device.queue(), &router, &x.narrow(0, 0, m)?, &weight, None)?
                 .select(0, 0)?
                 .to_bytes()
