@@ -3,7 +3,7 @@
 use kdsl::{DType, Target};
 
 use super::{
-    EXPANSION, Model, Rung,
+    Model, Rung,
     reference::{self, Values},
     rungs::RungPlan,
     usual_heads,
@@ -15,7 +15,6 @@ use crate::{
     grkan::{IDENTITY, SWISH, operator::expect_y, reference::Reference},
     harness::{Distribution, Expect, Fill, HostTensors, MetricKind, Operator, Param, Plan, Port},
     harness::{Problem, Signature},
-    validate,
 };
 
 pub(crate) struct Ladder;
@@ -130,9 +129,9 @@ impl Operator for Ladder {
 
     fn validate(&self, problem: &Problem) -> Result<()> {
         let model @ Model { width, heads, .. } = Model::from(problem);
-        validate::counts([("batch*seq", model.tokens()), ("4*width", EXPANSION * width)])?;
         match model.rung {
-            Rung::Grkan | Rung::GrkanMlp => model.grkan(width).validate(),
+            // Too many tokens fail a rung when it is planned, and leave the others to run.
+            Rung::Grkan | Rung::GrkanMlp => Model { batch: 1, ..model }.grkan(width).validate(),
             Rung::SelfAttention if !width.is_multiple_of(heads) || width / heads > MAX_HEAD_DIM => {
                 Err(Error::Invalid(format!(
                     "`heads` is {heads}, but should divide the width, {width}, into heads of up \
@@ -162,7 +161,7 @@ impl Operator for Ladder {
     /// The reference and the workspace come to about ten hidden layers and six weights of f64.
     fn working_bytes(&self, problem: &Problem) -> usize {
         let model = Model::from(problem);
-        let rows = 10 * model.tokens() + 6 * model.width;
+        let rows = model.tokens().saturating_mul(10).saturating_add(6 * model.width);
         if problem.has("loss") { rows.saturating_mul(8 * model.hidden()[0]) } else { 0 }
     }
 

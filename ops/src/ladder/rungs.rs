@@ -13,6 +13,7 @@ use crate::{
     grkan::Grkan,
     harness::{Plan, Tensors},
     linear::{Activation, gemm::Fused},
+    validate,
     workspace::{Arena, Buffer},
 };
 
@@ -51,6 +52,9 @@ impl RungPlan {
     pub fn new(target: Target, model: Model) -> Result<Self> {
         let b = &mut Builder { target, model, arena: Arena::default() };
         let (width, [hidden, _]) = (model.width, model.hidden());
+        if model.rung != Rung::Noop {
+            validate::counts([("batch*seq", model.tokens())])?;
+        }
         let work = match model.rung {
             Rung::Noop => Work::Noop,
             Rung::Grkan => Work::Grkan(Grkan::new(target, model.grkan(width), &Tunables::new())?),
