@@ -1,6 +1,5 @@
 //! How a plan settles its tunables: what the caller pinned, else the operator's own default.
 
-use itertools::iproduct;
 use kdsl::Target;
 use kdsl_runtime::Queue;
 
@@ -138,16 +137,10 @@ impl Chosen {
 
 /// Every combination of these values.
 pub(crate) fn combinations(space: &[(&str, &[usize])]) -> Vec<Tunables> {
-    combinations_after(Tunables::new(), space)
+    Tunables::new().product(space)
 }
 
 /// Every combination of these values, for one schedule.
 pub(crate) fn combinations_for(schedule: &str, space: &[(&str, &[usize])]) -> Vec<Tunables> {
-    combinations_after(Tunables::new().with("schedule", schedule), space)
-}
-
-fn combinations_after(first: Tunables, space: &[(&str, &[usize])]) -> Vec<Tunables> {
-    space.iter().fold(vec![first], |so_far, &(name, values)| {
-        iproduct!(so_far, values).map(|(tunables, &value)| tunables.with(name, value)).collect()
-    })
+    Tunables::new().with("schedule", schedule).product(space)
 }

@@ -33,9 +33,9 @@ pub mod router_topk;
 pub mod skip_rmsnorm;
 mod sums;
 mod teams;
-mod tunables;
 mod validate;
 mod workspace;
 
-pub use kdsl_runtime::{Error, Result};
-pub use tunables::{Tunable, Tunables};
+#[doc(inline)]
+pub use harness::stored_tunables;
+pub use kdsl_runtime::{Error, Result, Tunable, Tunables};

@@ -80,31 +80,8 @@ pub(crate) fn apart<'a>(
     (name, output): (&str, &Tensor),
     others: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
 ) -> Result<()> {
-    match others.into_iter().find(|(_, other)| may_overlap(output, other)) {
+    match others.into_iter().find(|(_, other)| output.may_overlap(other)) {
         Some((other, _)) => Err(Error::Invalid(format!("the output `{name}` overlaps `{other}`"))),
         None => Ok(()),
     }
-}
-
-/// Slices of one projection interleave and yet are apart: modulo some stride, each is one short
-/// interval. Tensors that don't interleave are so modulo a period larger than any memory.
-fn may_overlap(a: &Tensor, b: &Tensor) -> bool {
-    fn axes(tensor: &Tensor) -> impl Iterator<Item = (u64, u64)> {
-        let axes = tensor.shape().iter().zip(tensor.strides());
-        axes.map(|(&dim, &stride)| (dim as u64 - 1, (stride * tensor.dtype().size()) as u64))
-    }
-    let same_memory = a.shares_storage(b) || (a.device().is_some() && a.device() == b.device());
-    if !same_memory || a.is_empty() || b.is_empty() {
-        return false;
-    }
-    let apart_modulo = |period: u64| {
-        let span = |tensor: &Tensor| {
-            let reach: u64 = axes(tensor).map(|(steps, by)| steps * (by % period)).sum();
-            reach + tensor.dtype().size() as u64
-        };
-        let gap = (b.address() % period + period - a.address() % period) % period;
-        span(a) <= gap && gap + span(b) <= period
-    };
-    let strides = axes(a).chain(axes(b)).map(|(_, by)| by).filter(|&by| by > 0);
-    !std::iter::once(1 << 62).chain(strides).any(apart_modulo)
 }

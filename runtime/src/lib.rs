@@ -62,7 +62,7 @@ pub use queue::{Graph, Launch, Queue, Recording};
 pub use tensor::{Element, Tensor};
 pub use timing::{Contender, Timer, Timing, Verdict};
 pub use toolchain::{Cc, Nvrtc, Resources};
-pub use tune::{Config, Outcome, Trial, Tuned, Tuner, TuningKey, TuningStore, Value, Winner};
+pub use tune::{Outcome, Trial, Tunable, Tunables, Tuned, Tuner, TuningKey, TuningStore, Winner};
 pub use workbench::Workbench;
 
 /// What the `ops` command shares with this crate. It is no part of the stable interface.

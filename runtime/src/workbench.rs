@@ -4,10 +4,12 @@ use itertools::Itertools;
 use kdsl::{Arg, Call, Kernel, Options, Role, Target};
 
 use crate::{
-    Card, Config, Contender, Error, Explanation, Export, Queue, Recording, Result, Tensor, Timer,
-    Timing, Tuned, Tuner, TuningKey, TuningStore, compare_with, error::ensure, explain,
+    Card, Contender, Error, Explanation, Export, Queue, Recording, Result, Tensor, Timer, Timing,
+    Tunables, Tuned, Tuner, TuningKey, TuningStore, compare_with, error::ensure, explain,
     tune::Scratch,
 };
+
+const MAX_CANDIDATES: usize = 100_000;
 
 /// The `(wanted, bound)` of each row-major index of an output.
 type Reference<'a> = Box<dyn Fn(usize) -> (f64, f64) + Sync + 'a>;
@@ -84,9 +86,15 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
     /// Searches the `#[tune]` constexprs, keeps the winner in `store`, and uses it from here on.
     pub fn tune(&mut self, store: &TuningStore) -> Result<Tuned> {
         let space = space(&self.call);
+        let count = space.iter().map(|(_, values)| values.len()).fold(1, usize::saturating_mul);
+        ensure!(
+            count <= MAX_CANDIDATES,
+            Limit,
+            "a space of {count} candidates is past the limit of {MAX_CANDIDATES}"
+        );
         let mut kernel = self.kernel().clone();
         let current = space.iter().filter_map(|&(name, _)| Some((name, *kernel.tunable(name)?)));
-        let candidates = [vec![current.collect()], Config::new().product(&space)?].concat();
+        let candidates = [vec![current.collect()], Tunables::new().product(&space)].concat();
         let tuned = Tuner::new(&self.queue).run(
             &self.inputs,
             &self.outputs,
@@ -177,7 +185,7 @@ impl TuningStore {
         queue: &Queue,
         call: Call<K, &Tensor, N>,
     ) -> Result<K> {
-        let version = |config: &Config| {
+        let version = |config: &Tunables| {
             let call = Call { kernel: config.apply(&call.kernel)?, args: call.args };
             Ok(queue.record(|queue| queue.launch(call))?.version())
         };

@@ -7,7 +7,7 @@ use kdsl_cases::CaseTensor;
 use kdsl_runtime::Queue;
 
 use super::{MetricKind, Operator, Plan, Problem, Request, Settings, Tensors};
-use crate::{Error, Result, Tunables};
+use crate::{Error, Result, Tunables, choices::MAX_COUNT};
 
 /// A named problem, with how to generate its inputs and what to report.
 #[derive(Clone)]
@@ -94,19 +94,16 @@ impl Job {
     pub(crate) fn pin(pinned: &mut Tunables, name: &str, text: &str) -> Result<()> {
         match text.parse::<usize>() {
             _ if name == "schedule" => pinned.set(name, text),
-            Ok(count @ 1..=MAX_TUNABLE) => pinned.set(name, count),
+            Ok(count @ 1..=MAX_COUNT) => pinned.set(name, count),
             _ => {
                 return Err(Error::Invalid(format!(
-                    "`{name}` is `{text}`, but should be a whole number from 1 to {MAX_TUNABLE}"
+                    "`{name}` is `{text}`, but should be a whole number from 1 to {MAX_COUNT}"
                 )));
             }
         };
         Ok(())
     }
 }
-
-/// Far above any tile or block, and low enough that a product of three can't overflow.
-const MAX_TUNABLE: usize = 1 << 20;
 
 /// `router/m=4,k=5120,n=160,with=bias`: the shape, and whatever else isn't the default.
 fn describe(operator: &dyn Operator, problem: &Problem, pinned: &Tunables) -> String {

@@ -27,7 +27,7 @@ pub use self::{
     host::{HostTensor, HostTensors},
     inputs::Inputs,
     job::{Job, Work},
-    operator::{Fill, Operator, Plan, Rival, Tensors},
+    operator::{Fill, Operator, PACKED, Plan, Rival, Tensors},
     params::{Params, Value},
     problem::{Layout, Layouts, Problem},
     registry::{OPERATORS, operator},
@@ -36,7 +36,7 @@ pub use self::{
     settings::Settings,
     signature::{FLOATS, Param, Port, Signature},
     trial::{Failure, Trial},
-    tuning::{Author, Choice, Tuning},
+    tuning::{Author, Choice, Tuning, stored_tunables},
 };
 use crate::Error;
 

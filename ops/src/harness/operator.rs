@@ -97,6 +97,9 @@ pub trait Rival: Sync {
     }
 }
 
+/// The bytes that a plan makes of its weights, and then reads in their place.
+pub const PACKED: &str = "packed";
+
 /// The launches that solve one problem.
 pub trait Plan: Send + Sync {
     /// Everything that was chosen.
@@ -107,8 +110,13 @@ pub trait Plan: Send + Sync {
         0
     }
 
-    /// Does once what later launches share, such as repacking weights into the workspace, and says
-    /// whether there was anything to do. It is timed apart.
+    /// The size of the tensor [`PACKED`], which exists unless this is 0.
+    fn packed_bytes(&self) -> usize {
+        0
+    }
+
+    /// Does once what later launches share, such as filling [`PACKED`], and says whether there was
+    /// anything to do. It is timed and exported apart.
     fn prepare(&self, _queue: &Queue, _tensors: &Tensors) -> Result<bool> {
         Ok(false)
     }

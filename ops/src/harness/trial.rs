@@ -4,7 +4,7 @@ use itertools::Itertools;
 use kdsl::DType;
 use kdsl_runtime::{Device, Queue, Tensor};
 
-use super::{Expect, HostTensors, Operator, Plan, Problem, Tensors};
+use super::{Expect, HostTensors, Operator, PACKED, Plan, Problem, Tensors};
 use crate::{Error, Result};
 
 /// Why a plan didn't pass.
@@ -36,8 +36,7 @@ impl Tensors {
     pub fn phantoms(problem: &Problem, plan: &dyn Plan) -> Result<Self> {
         let named =
             problem.layouts().map(|(name, l)| Ok((name, Tensor::phantom(l.dtype, &l.shape)?)));
-        let workspace = Tensor::phantom(DType::U8, &[plan.workspace_bytes()])?;
-        Ok(Self { named: named.collect::<Result<_>>()?, workspace })
+        Self::with_buffers(named.collect::<Result<_>>()?, plan, Tensor::phantom)
     }
 
     /// The inputs, poisoned outputs and no workspace.
@@ -57,10 +56,20 @@ impl Tensors {
         Ok(Self { named: named.collect::<Result<_>>()?, workspace: self.workspace.clone() })
     }
 
-    /// The same tensors with a workspace of `plan`'s own, which it has yet to prepare.
+    /// The same tensors with buffers of `plan`'s own, which it has yet to prepare.
     pub fn for_plan(&self, queue: &Queue, plan: &dyn Plan) -> Result<Self> {
-        let workspace = queue.zeros(DType::U8, &[plan.workspace_bytes()])?;
-        Ok(Self { named: self.named.clone(), workspace })
+        Self::with_buffers(self.named.clone(), plan, |dtype, shape| queue.zeros(dtype, shape))
+    }
+
+    fn with_buffers(
+        mut named: Vec<(&'static str, Tensor)>,
+        plan: &dyn Plan,
+        zeros: impl Fn(DType, &[usize]) -> Result<Tensor>,
+    ) -> Result<Self> {
+        if plan.packed_bytes() > 0 {
+            named.push((PACKED, zeros(DType::U8, &[plan.packed_bytes()])?));
+        }
+        Ok(Self { named, workspace: zeros(DType::U8, &[plan.workspace_bytes()])? })
     }
 
     /// The same tensors, ready for `plan` to launch on.

@@ -5,11 +5,11 @@ use std::{borrow::Borrow, collections::HashMap};
 use itertools::Itertools;
 use kdsl::{Options, Target};
 use kdsl_runtime::{
-    Config, Device, Outcome, Queue, Recording, Tensor, Tuned, Tuner, TuningKey, TuningStore,
+    Device, Outcome, Queue, Recording, Tensor, Tuned, Tuner, TuningKey, TuningStore,
 };
 
 use super::{Failure, Job, Plan, Request, Rival, Settings, Tensors, Trial, Value};
-use crate::{Error, Result, Tunable, Tunables};
+use crate::{Error, Result, Tunables};
 
 /// Whose kernels to plan.
 #[derive(Clone, Copy)]
@@ -105,11 +105,11 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
         let modes = [(self.options, &job.own_pins), (plain, &job.own_pins), (plain, &none)];
         modes.into_iter().find_map(|(options, pins)| {
             let key = self.keys.get(&(author.kernel(job), shape(job, options, pins)))?;
-            let version = |config: &Config| match author.plan(job, &config.into())? {
+            let version = |config: &Tunables| match author.plan(job, config)? {
                 Some(plan) => Ok(author.record(job, &*plan, options)?.version()),
                 None => Ok(String::new()),
             };
-            self.store().lookup(key, version).as_ref().map(Tunables::from)
+            self.store().lookup(key, version)
         })
     }
 
@@ -128,8 +128,7 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
         }
         // The heuristic's choice goes first, and so wins a tie.
         let others = others.iter().filter_map(|tunables| author.plan(job, tunables).ok()?);
-        let plans =
-            std::iter::once(untuned).chain(others).map(|p| (Config::from(&p.tunables()), p));
+        let plans = std::iter::once(untuned).chain(others).map(|p| (p.tunables(), p));
         let mut plans: indexmap::IndexMap<_, _> = plans.unique_by(|plan| plan.0.clone()).collect();
 
         let all = trial.tensors.named.iter().map(|named| named.1.clone()).collect_vec();
@@ -138,7 +137,7 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
             named: job.problem.layouts().map(|l| l.0).zip([inputs, outputs].concat()).collect(),
             workspace: trial.tensors.workspace.clone(),
         };
-        let launch = |queue: &Queue, config: &Config, inputs: &[Tensor], outputs: &[Tensor]| {
+        let launch = |queue: &Queue, config: &Tunables, inputs: &[Tensor], outputs: &[Tensor]| {
             // The trial's own queue prepares at once, which keeps that out of the timed launches.
             plans[config]
                 .launch(queue, &named(inputs, outputs).prepared(&trial.queue, &*plans[config])?)
@@ -171,30 +170,28 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
     }
 }
 
-impl Tunables {
-    /// What `ops tune` found for a case on this queue's device, if `store` has it. The case is
-    /// written as for that command, with every dimension. Look it up when planning, and pin it.
-    ///
-    /// ```
-    /// use kdsl_runtime::{Device, TuningStore};
-    ///
-    /// let (store, queue) = (TuningStore::from_env()?, Device::cpu()?.queue());
-    /// let tuned = kdsl_ops::Tunables::stored(&store, &queue, "router m=4 k=5120 n=160")?;
-    /// let pinned = tuned.unwrap_or_default();
-    /// # Ok::<(), kdsl_ops::Error>(())
-    /// ```
-    pub fn stored(store: &TuningStore, queue: &Queue, case: &str) -> Result<Option<Self>> {
-        let mut words = case.split_whitespace();
-        let operator = super::operator(words.next().unwrap_or_default())?;
-        let (settings, mut request) = (Settings::parse(words)?, Request::new(operator));
-        if let Some(name) = settings.sweep() {
-            return Err(Error::Invalid(format!("`{name}` takes one value here")));
-        }
-        settings.values().try_for_each(|(name, text)| request.set(name, text))?;
-        let job = Job::new(operator, request.resolve()?, Self::new());
-        let tuning = Tuning::new(store, queue.options(), queue.device());
-        Ok(tuning.winner(&job, Author::Kdsl(queue.target())))
+/// What `ops tune` found for a case on this queue's device, if `store` has it. The case is
+/// written as for that command, with every dimension. Look it up when planning, and pin it.
+///
+/// ```
+/// use kdsl_runtime::{Device, TuningStore};
+///
+/// let (store, queue) = (TuningStore::from_env()?, Device::cpu()?.queue());
+/// let tuned = kdsl_ops::stored_tunables(&store, &queue, "router m=4 k=5120 n=160")?;
+/// let pinned = tuned.unwrap_or_default();
+/// # Ok::<(), kdsl_ops::Error>(())
+/// ```
+pub fn stored_tunables(store: &TuningStore, queue: &Queue, case: &str) -> Result<Option<Tunables>> {
+    let mut words = case.split_whitespace();
+    let operator = super::operator(words.next().unwrap_or_default())?;
+    let (settings, mut request) = (Settings::parse(words)?, Request::new(operator));
+    if let Some(name) = settings.sweep() {
+        return Err(Error::Invalid(format!("`{name}` takes one value here")));
     }
+    settings.values().try_for_each(|(name, text)| request.set(name, text))?;
+    let job = Job::new(operator, request.resolve()?, Tunables::new());
+    let tuning = Tuning::new(store, queue.options(), queue.device());
+    Ok(tuning.winner(&job, Author::Kdsl(queue.target())))
 }
 
 /// Everything that a winner depends on. Floats are run-time scalars, and leave the code alone.
@@ -241,22 +238,4 @@ fn candidates(job: &Job, author: Author, untuned: &Tunables) -> Result<Vec<Tunab
         candidates.extend(offered.iter().filter_map(|tunables| overlay(tunables, &pins)));
     }
     Ok(candidates)
-}
-
-impl From<&Tunables> for Config {
-    fn from(tunables: &Tunables) -> Self {
-        tunables.iter().fold(Self::new(), |config, (name, value)| match value {
-            Tunable::Count(count) => config.with(name, *count),
-            Tunable::Word(word) => config.with(name, word.as_str()),
-        })
-    }
-}
-
-impl From<&Config> for Tunables {
-    fn from(config: &Config) -> Self {
-        config.iter().fold(Self::new(), |tunables, (name, value)| match value {
-            kdsl_runtime::Value::Int(count) => tunables.with(name, *count),
-            word => tunables.with(name, word.to_string().as_str()),
-        })
-    }
 }

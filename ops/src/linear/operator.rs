@@ -1,16 +1,16 @@
 //! A linear layer, as the harness sees it.
 
 use half::f16;
-use kdsl::{DType, Target};
+use kdsl::Target;
 use kdsl_cases::Dtype;
-use kdsl_runtime::{BlasKind, Queue, Tensor};
+use kdsl_runtime::{BlasKind, Queue};
 
 use super::{Activation, Format, Layer, Quant, reference, rival, schedule};
 use crate::{
     Result, Tunables,
     handwritten::cublas::Cublas,
     harness::{Distribution, Expect, Fill, HostTensors, Layout, MetricKind, Operator},
-    harness::{Param, Plan, Port, Problem, Rival, Signature, Tensors},
+    harness::{PACKED, Param, Plan, Port, Problem, Rival, Signature, Tensors},
 };
 
 pub(crate) struct Linear;
@@ -118,36 +118,29 @@ impl Operator for Linear {
     }
 }
 
-/// The harness's workspace holds the layer's own, and then the packed weight.
 impl Plan for super::Linear {
     fn tunables(&self) -> Tunables {
         self.tunables().clone()
     }
 
     fn workspace_bytes(&self) -> usize {
-        packed_offset(self) + self.packed_bytes()
+        self.workspace_bytes()
+    }
+
+    fn packed_bytes(&self) -> usize {
+        self.packed_bytes()
     }
 
     fn prepare(&self, queue: &Queue, tensors: &Tensors) -> Result<bool> {
-        let Some(packed) = packed(self, tensors)? else { return Ok(false) };
-        self.pack(queue, &tensors["weight"], &packed).map(|()| true)
+        let Some(packed) = tensors.get(PACKED) else { return Ok(false) };
+        self.pack(queue, &tensors["weight"], packed).map(|()| true)
     }
 
     fn launch(&self, queue: &Queue, tensors: &Tensors) -> Result<()> {
-        let packed = packed(self, tensors)?;
-        let weight = packed.as_ref().unwrap_or(&tensors["weight"]);
+        let weight = tensors.get(PACKED).unwrap_or(&tensors["weight"]);
         let (x, bias, y) = (&tensors["x"], tensors.get("bias"), &tensors["y"]);
         self.launch(queue, x, weight, bias, y, &tensors.workspace)
     }
-}
-
-fn packed_offset(linear: &super::Linear) -> usize {
-    linear.workspace_bytes().next_multiple_of(256)
-}
-
-fn packed(linear: &super::Linear, tensors: &Tensors) -> Result<Option<Tensor>> {
-    let (at, bytes) = (packed_offset(linear), linear.packed_bytes());
-    (bytes > 0).then(|| tensors.workspace.carve(at, DType::U8, &[bytes])).transpose()
 }
 
 /// Random bytes, which hide no mistake in unpacking. Only the f16 scales are tamed: they are

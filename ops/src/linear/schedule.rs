@@ -57,6 +57,8 @@ pub(super) struct Rounded {
 
 impl Rounded {
     fn new(quant: Quant, m: usize, k: usize) -> Self {
+        // Plans for similar m then have the same places, and an export serves them with one case.
+        let m = m.next_power_of_two();
         let (blocks, mut arena) = (k.div_ceil(BLOCK), Arena::default());
         Self {
             quants: arena.take(DType::I8, [m, blocks, BLOCK]),

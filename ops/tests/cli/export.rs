@@ -63,3 +63,14 @@ fn an_export_needs_no_device_of_its_architecture() {
         Ran::from(make.current_dir(shell.path(arch)).output().unwrap()).exits(0);
     }
 }
+
+#[test]
+fn quantised_weights_are_packed_by_a_launcher_of_their_own() {
+    let shell = Shell::new();
+    let line = "export linear m=1,5..8 k=256 n=24 w_dtype=q4_k --device cpu --out q4 --check";
+    assert!(shell.ops(line).exits(0).stdout.contains("5 of 5 sizes passed"));
+    let read = |file| fs::read_to_string(shell.path(file)).unwrap();
+    let (pack, linear) = (read("q4/pack/linear_pack.h"), read("q4/linear.h"));
+    assert!(pack.contains("linear_pack_launch(const void *in_weight, void *out_packed,"), "{pack}");
+    assert!(linear.contains("in_packed") && !linear.contains("in_weight"), "{linear}");
+}

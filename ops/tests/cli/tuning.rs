@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use kdsl_ops::Tunables;
+use kdsl_ops::stored_tunables;
 use kdsl_runtime::{Device, TuningStore};
 use serde_json::json;
 
@@ -26,9 +26,9 @@ fn winners_are_used_shipped_and_pinned() {
     let file = there.path("shipped.json");
     here.ops(&format!("tuning export {}", file.display())).exits(0);
     let (store, queue) = (TuningStore::pinned(&file).unwrap(), Device::cpu().unwrap().queue());
-    let stored = Tunables::stored(&store, &queue, SMALL).unwrap().unwrap();
+    let stored = stored_tunables(&store, &queue, SMALL).unwrap().unwrap();
     assert!(stored.iter().all(|(name, value)| tuned["results"][0]["params"][name] == json!(value)));
-    assert_eq!(Tunables::stored(&store, &queue, "router m=4 k=64 n=5").unwrap(), None);
+    assert_eq!(stored_tunables(&store, &queue, "router m=4 k=64 n=5").unwrap(), None);
 
     let pinned =
         |line: &str| Ran::from(there.command(line).env("KDSL_TUNING", &file).output().unwrap());

@@ -159,7 +159,7 @@ impl Tensor {
 
     /// Whether the two may have a byte in common. It errs towards yes.
     #[inline]
-    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+    pub fn may_overlap(&self, other: &Self) -> bool {
         let end = |tensor: &Self| tensor.storage.address + tensor.storage.bytes as u64;
         self.storage.address < end(other)
             && other.storage.address < end(self)
@@ -174,9 +174,10 @@ impl Tensor {
             && self.layout.same_elements(&other.layout)
     }
 
-    /// A phantom's addresses count from the start of its own allocation.
+    /// A phantom's addresses count from the start of its own allocation, and each simulator's from
+    /// its own.
     fn same_address_space(&self, other: &Self) -> bool {
-        self.shares_storage(other) || (self.storage.address != 0 && other.storage.address != 0)
+        self.shares_storage(other) || (self.device().is_some() && self.device() == other.device())
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Config, TuningKey, Winner};
+use super::{Tunables, TuningKey, Winner};
 use crate::{Error, Result, util::digest};
 
 const FORMAT: u32 = 1;
@@ -33,7 +33,7 @@ struct Row {
     kernel: String,
     shape: String,
     version: String,
-    config: Config,
+    config: Tunables,
     median_us: Option<f64>,
 }
 

@@ -1,9 +1,9 @@
 //! Searching tunables for the fastest plan that is right.
 
-mod config;
 mod file;
 mod scratch;
 mod store;
+mod tunables;
 
 use std::{
     panic::{self, AssertUnwindSafe},
@@ -14,9 +14,9 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-pub use config::{Config, Value};
 pub(crate) use scratch::Scratch;
 pub use store::{TuningKey, TuningStore, Winner};
+pub use tunables::{Tunable, Tunables};
 
 use crate::{
     Contender, Error, Graph, Queue, Recording, Result, Tensor, Timer, Timing, error::ensure,
@@ -46,7 +46,7 @@ pub enum Outcome {
 #[non_exhaustive]
 pub struct Trial {
     /// The candidate.
-    pub config: Config,
+    pub config: Tunables,
     /// What became of it.
     pub outcome: Outcome,
 }
@@ -56,7 +56,7 @@ pub struct Trial {
 #[non_exhaustive]
 pub struct Tuned {
     /// The winner.
-    pub config: Config,
+    pub config: Tunables,
     /// Its time.
     pub timing: Timing,
     /// The [`Recording::version`] of its plan.
@@ -128,8 +128,8 @@ impl Tuner {
         &self,
         inputs: &[Tensor],
         outputs: &[Tensor],
-        candidates: &[Config],
-        plan: impl Fn(&Queue, &Config, &[Tensor], &[Tensor]) -> Result<()> + Sync,
+        candidates: &[Tunables],
+        plan: impl Fn(&Queue, &Tunables, &[Tensor], &[Tensor]) -> Result<()> + Sync,
         check: impl Fn(&[Tensor]) -> Result<()>,
     ) -> Result<Tuned> {
         let device = self.queue.require_device()?;
@@ -173,7 +173,7 @@ impl Tuner {
     /// Traces and compiles in parallel, and prunes what is past a limit, a repeat, or spills.
     fn compile(
         &self,
-        candidates: &[Config],
+        candidates: &[Tunables],
         record: impl Fn(usize) -> Result<Recording> + Sync,
         outcomes: &mut Outcomes,
     ) -> Vec<Runner> {
@@ -302,7 +302,7 @@ fn unpanicked<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// The first failure, or else the first reason for pruning.
-fn no_winner(candidates: &[Config], outcomes: Outcomes) -> Error {
+fn no_winner(candidates: &[Tunables], outcomes: Outcomes) -> Error {
     let first =
         outcomes.into_iter().min_by_key(|(i, outcome)| (matches!(outcome, Outcome::Pruned(_)), *i));
     match first {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Config,
+    Tunables,
     file::{self, Unread, Winners},
 };
 use crate::{
@@ -45,7 +45,7 @@ impl TuningKey {
 #[non_exhaustive]
 pub struct Winner {
     /// Its tunables.
-    pub config: Config,
+    pub config: Tunables,
     /// The [`Recording::version`](crate::Recording::version) of the code that was checked and timed.
     pub version: String,
     /// Its time then, for people to read.
@@ -54,7 +54,7 @@ pub struct Winner {
 
 impl Winner {
     /// A winner that took `median_us`.
-    pub fn new(config: Config, version: &str, median_us: f64) -> Self {
+    pub fn new(config: Tunables, version: &str, median_us: f64) -> Self {
         Self { config, version: version.into(), median_us: Some(median_us) }
     }
 }
@@ -115,8 +115,8 @@ impl TuningStore {
     pub fn lookup(
         &self,
         key: &TuningKey,
-        version: impl FnOnce(&Config) -> Result<String>,
-    ) -> Option<Config> {
+        version: impl FnOnce(&Tunables) -> Result<String>,
+    ) -> Option<Tunables> {
         let winner = lock(&self.winners).get(key)?.clone();
         let current = version(&winner.config).is_ok_and(|version| version == winner.version);
         if !current {

@@ -1,12 +1,12 @@
 //! `ops export`: kernels and a launcher for a project that doesn't use kdsl.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use itertools::Itertools;
-use kdsl::Target;
-use kdsl_ops::harness::{self, Inputs, Job, Layouts, Tensors, Trial, Value};
-use kdsl_runtime::{Cache, Device, DeviceKind, Error, Export, Exported, Recording, Tensor};
+use kdsl::{Options, Target};
+use kdsl_ops::harness::{Failure, Inputs, Job, PACKED, Plan, Tensors, Trial, Value};
+use kdsl_runtime::{Cache, Device, DeviceKind, Error, Export, Launch, Recording};
 use rayon::prelude::*;
 
 use crate::{
@@ -50,8 +50,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<bool> {
     let jobs = args.cases.jobs()?;
-    let size_name = varying_size(&jobs)?;
-    let size = |job: &Job| size_name.map_or(0, |name| job.problem.size(name));
     let arch = args.target.map(|language| language.target(args.arch)).transpose()?.or(args.arch);
     let device = match args.device.or(args.check.then_some(DeviceKind::Auto)) {
         Some(device) => Some(Place { device, arch, threads: None }.open()?),
@@ -66,85 +64,131 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
         options::nvrtc()?;
     }
 
-    let (tuning, options) =
-        (args.variant.tuning(target, device.as_ref())?, args.variant.options(target));
-    let record = |job: &Job| {
-        let plan = session::choose(&tuning, job, target)?.plan;
-        let tensors = Tensors::phantoms(&job.problem, &*plan)?;
-        let recording = Recording::of(options, |queue| {
-            plan.prepare(queue, &tensors)?;
-            plan.launch(queue, &tensors)
-        });
-        recording.map(|recording| (tensors, recording))
-    };
-    let recorded: Vec<_> = jobs.par_iter().map(record).collect();
-    let mut export = Export::new(jobs[0].operator.signature().name, size_name)?;
-    for (job, recorded) in jobs.iter().zip(recorded) {
-        let (tensors, recording) = recorded.with_context(|| job.name.clone())?;
-        let [inputs, outputs] =
-            [&job.problem.inputs, &job.problem.outputs].map(|l| named(l, &tensors));
-        export.add(size(job), &inputs, &outputs, Some(&tensors.workspace), recording)?;
+    let tuning = args.variant.tuning(target, device.as_ref())?;
+    let plans = jobs.par_iter().map(|job| {
+        Ok(session::choose(&tuning, job, target).with_context(|| job.name.clone())?.plan)
+    });
+    let plans: Vec<_> = plans.collect::<anyhow::Result<_>>()?;
+    let parts = parts(&jobs, &plans, args.variant.options(target), &args.out)?;
+    for Part { export, dir, .. } in &parts {
+        let files = match export.write(dir, &Cache::from_env(), args.force) {
+            Err(error @ Error::Exists(_)) => bail!("{error}; --force allows that"),
+            written => written?.len(),
+        };
+        console::print(format!("Wrote {files} files for {target} to {}.\n", dir.display()))?;
     }
-    let written = match export.write(&args.out, &Cache::from_env(), args.force) {
-        Err(error @ Error::Exists(_)) => bail!("{error}; --force allows that"),
-        written => written?,
-    };
-    console::print(format!(
-        "Wrote {} files for {target} to {}.\n",
-        written.len(),
-        args.out.display()
-    ))?;
-
     match device {
-        Some(device) if args.check => {
-            // SAFETY: this process has just written the folder, and loads it once.
-            let built = unsafe { export.build(&args.out, &device) }?;
-            check(&built, &device, &jobs, size)
-        }
+        Some(device) if args.check => check(&parts, &device, &jobs, &plans),
         _ => Ok(true),
     }
 }
 
-/// Holds the C launcher to the reference at every size.
-fn check(
-    built: &Exported,
-    device: &Device,
-    jobs: &[Job],
-    size: impl Fn(&Job) -> usize,
-) -> anyhow::Result<bool> {
-    let queue = device.queue();
-    let (generator, mut failures) = (Inputs::new(0), 0);
-    for job in jobs {
-        let inputs = generator.generate(job)?;
-        let trial = Trial::new(&queue, job.operator, &job.problem, &inputs)?;
-        let tensors: Vec<_> = job.problem.layouts().map(|(name, _)| &trial.tensors[name]).collect();
-        // SAFETY: each tensor is an allocation of this trial's own.
-        unsafe { built.launch(&queue, size(job), &tensors) }?;
-        match trial.judge(&trial.tensors) {
-            Ok(_) => {}
-            Err(harness::Failure::Wrong { message, .. }) => {
-                log::error!("{}: {message}", job.name);
-                failures += 1;
-            }
-            Err(harness::Failure::Error(error)) => return Err(error.into()),
-        }
-    }
-    console::print(format!(
-        "{} of {} sizes passed on {device}.\n",
-        jobs.len() - failures,
-        jobs.len()
-    ))?;
-    Ok(failures == 0)
+/// An export in a folder of its own.
+struct Part {
+    export: Export,
+    dir: PathBuf,
+    /// The size that its launcher takes.
+    size: Option<&'static str>,
+    inputs: Vec<&'static str>,
+    outputs: Vec<&'static str>,
 }
 
-fn named<'a>(layouts: &Layouts, tensors: &'a Tensors) -> Vec<(&'static str, &'a Tensor)> {
-    layouts.keys().map(|&name| (name, &tensors[name])).collect()
+impl Part {
+    fn size(&self, job: &Job) -> usize {
+        self.size.map_or(0, |name| job.problem.size(name))
+    }
+
+    fn add(&mut self, job: &Job, tensors: &Tensors, recording: Recording) -> anyhow::Result<()> {
+        let named = |names: &[&'static str]| names.iter().map(|&n| (n, &tensors[n])).collect_vec();
+        let (inputs, outputs) = (named(&self.inputs), named(&self.outputs));
+        Ok(self.export.add(
+            self.size(job),
+            &inputs,
+            &outputs,
+            Some(&tensors.workspace),
+            recording,
+        )?)
+    }
+}
+
+/// The packing of weights, if there is any, and then the operator. They are apart so that a caller
+/// packs once.
+fn parts(
+    jobs: &[Job],
+    plans: &[Box<dyn Plan>],
+    options: Options,
+    out: &Path,
+) -> anyhow::Result<Vec<Part>> {
+    let (first, size) = (&jobs[0], varying_size(jobs)?);
+    let name = first.operator.signature().name;
+    let [inputs, outputs] =
+        [&first.problem.inputs, &first.problem.outputs].map(|l| l.keys().copied().collect_vec());
+    let mut main =
+        Part { export: Export::new(name, size)?, dir: out.into(), size, inputs, outputs };
+
+    let mut parts = Vec::new();
+    if plans[0].packed_bytes() > 0 {
+        let tensors = Tensors::phantoms(&first.problem, &*plans[0])?;
+        let recording =
+            Recording::of(options, |queue| plans[0].prepare(queue, &tensors).map(drop))?;
+        let used = || recording.launches().flat_map(Launch::tensors);
+        let is_packed = |name: &mut &str| used().any(|arg| arg.2.shares_storage(&tensors[name]));
+        let inputs = main.inputs.extract_if(.., is_packed).collect();
+        main.inputs.push(PACKED);
+        let export = Export::new(&format!("{name}-pack"), None)?;
+        let dir = out.join("pack");
+        let mut pack = Part { export, dir, size: None, inputs, outputs: vec![PACKED] };
+        pack.add(first, &tensors, recording)?;
+        parts.push(pack);
+    }
+    let recorded = jobs.par_iter().zip(plans).map(|(job, plan)| {
+        let tensors = Tensors::phantoms(&job.problem, &**plan)?;
+        Recording::of(options, |queue| plan.launch(queue, &tensors)).map(|r| (tensors, r))
+    });
+    for (job, recorded) in jobs.iter().zip(recorded.collect::<Vec<_>>()) {
+        let (tensors, recording) = recorded.with_context(|| job.name.clone())?;
+        main.add(job, &tensors, recording)?;
+    }
+    parts.push(main);
+    Ok(parts)
+}
+
+/// Holds the C launchers to the reference at every size.
+fn check(
+    parts: &[Part],
+    device: &Device,
+    jobs: &[Job],
+    plans: &[Box<dyn Plan>],
+) -> anyhow::Result<bool> {
+    // SAFETY: this process has just written each folder, and loads it once.
+    let built = parts.iter().map(|part| unsafe { part.export.build(&part.dir, device) });
+    let built: Vec<_> = built.try_collect()?;
+    let (queue, generator, mut passed) = (device.queue(), Inputs::new(0), 0);
+    for (job, plan) in jobs.iter().zip(plans) {
+        let inputs = generator.generate(job)?;
+        let trial = Trial::new(&queue, job.operator, &job.problem, &inputs)?;
+        let tensors = trial.tensors.for_plan(&queue, &**plan)?;
+        for (part, built) in parts.iter().zip(&built) {
+            let arguments = part.inputs.iter().chain(&part.outputs).map(|&name| &tensors[name]);
+            // SAFETY: each tensor is an allocation of this trial's own.
+            unsafe { built.launch(&queue, part.size(job), &arguments.collect_vec()) }?;
+        }
+        match trial.judge(&tensors) {
+            Ok(_) => passed += 1,
+            Err(Failure::Wrong { message, .. }) => log::error!("{}: {message}", job.name),
+            Err(Failure::Error(error)) => return Err(error.into()),
+        }
+    }
+    console::print(format!("{passed} of {} sizes passed on {device}.\n", jobs.len()))?;
+    Ok(passed == jobs.len())
 }
 
 /// The one size in which the cases differ, which the launcher will take.
 fn varying_size(jobs: &[Job]) -> anyhow::Result<Option<&'static str>> {
     let names = jobs.iter().map(|job| job.operator.signature().name);
     ensure!(names.dedup().count() == 1, "export one operator at a time");
+    let tensors = jobs.iter().map(|job| job.problem.layouts().map(|l| l.0).collect_vec());
+    ensure!(tensors.dedup().count() == 1, "these cases differ in their optional tensors");
     let differs = |name: &str| !jobs.iter().map(|job| job.problem.params[name]).all_equal();
     let varying: Vec<_> = jobs[0].problem.params.iter().filter(|(name, _)| differs(name)).collect();
     match varying[..] {

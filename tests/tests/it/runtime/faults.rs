@@ -105,7 +105,7 @@ fn a_writer_killed_halfway_leaves_no_entry() {
 #[test]
 fn a_full_disk_costs_a_compile_and_loses_no_tuning() {
     let key = |shape: usize| TuningKey::new(&Device::cpu().unwrap(), "add", shape.to_string());
-    let winner = || Winner::new(Config::new().with("block", 1), "v", 1.0);
+    let winner = || Winner::new(Tunables::new().with("block", 1), "v", 1.0);
     let Some(folder) = child_folder() else {
         nvrtc();
         let dir = tempfile::tempdir().unwrap();
@@ -150,7 +150,7 @@ fn killing_a_tuner_keeps_the_winners_that_had_finished() {
     let (device, store) = (Device::cpu().unwrap(), TuningStore::open(folder.join("t.json")));
     for count in 1..1000 {
         let key = TuningKey::new(&device, "add", count.to_string());
-        store.insert(key, Winner::new(Config::new(), "v", 1.0)).unwrap();
+        store.insert(key, Winner::new(Tunables::new(), "v", 1.0)).unwrap();
         println!("{count} saved");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Stdio};
 
-use kdsl_runtime::{Config, Device, Target, TuningKey, TuningStore, Winner};
+use kdsl_runtime::{Device, Target, Tunables, TuningKey, TuningStore, Winner};
 
 use super::{assert_passed, child, child_folder, message};
 
@@ -11,12 +11,12 @@ fn key(shape: &str) -> TuningKey {
 }
 
 fn insert(store: &TuningStore, shape: &str, block: usize) -> kdsl_runtime::Result<()> {
-    let config = Config::new().with("block", block).with("schedule", "gemv");
+    let config = Tunables::new().with("block", block).with("schedule", "gemv");
     store.insert(key(shape), Winner::new(config, "v1", 1.5))
 }
 
 fn block(store: &TuningStore, shape: &str) -> Option<usize> {
-    Some(store.lookup(&key(shape), |_| Ok("v1".into()))?.int("block").unwrap())
+    Some(store.lookup(&key(shape), |_| Ok("v1".into()))?.count("block").unwrap())
 }
 
 /// The text of a new store with one winner.

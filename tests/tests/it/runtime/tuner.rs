@@ -12,23 +12,23 @@ const SOURCE: &str = "
         for (int i = 0; i < (int)slots[3]; i++) ((float *)slots[1])[i] = 2 * ((float *)slots[0])[i];
     }";
 
-fn candidate(kind: &str, delay: usize) -> Config {
-    Config::new().with("kind", kind).with("delay", delay)
+fn candidate(kind: &str, delay: usize) -> Tunables {
+    Tunables::new().with("kind", kind).with("delay", delay)
 }
 
-fn plan(queue: &Queue, config: &Config, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
+fn plan(queue: &Queue, config: &Tunables, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
     let kind = config.get("kind").unwrap().to_string();
     assert!(kind != "panics", "on purpose");
     let kernel = Handwritten::new(Language::C, if kind == "broken" { "{" } else { SOURCE }, "work");
     let grid = Grid::new(1, if kind == "too big" { 2 } else { 1 });
-    let delay = RawArg::U32(config.int("delay")? as u32);
+    let delay = RawArg::U32(config.count("delay").unwrap() as u32);
     let count = RawArg::U32(if kind == "short" { 3 } else { 4 });
     let args = [RawArg::In("x", &inputs[0]), RawArg::Out("y", &outputs[0]), delay, count];
     // SAFETY: both tensors have four elements.
     unsafe { queue.launch_raw(&kernel, grid, &args) }
 }
 
-fn tune(in_place: bool, candidates: &[Config]) -> Result<Tuned> {
+fn tune(in_place: bool, candidates: &[Tunables]) -> Result<Tuned> {
     let device = Device::cpu()?;
     let x = device.upload(&[4], &[0f32, 1.0, 2.0, 3.0])?;
     let y = if in_place { x.clone() } else { device.zeros(DType::F32, &[4])? };

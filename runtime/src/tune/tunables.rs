@@ -1,25 +1,34 @@
 //! The choices that change a kernel's speed and not its meaning.
 
-use std::fmt;
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{Hash, Hasher},
+};
 
 use indexmap::IndexMap;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
+use kdsl::Kernel;
+use serde::{Deserialize, Serialize, Serializer};
 
-/// Tunables by name: those that a caller pins, or all that an operator chose.
+use crate::{Error, Result};
+
+/// Tunables by name: those that a caller pins, a candidate of a search, or all that an
+/// operator chose. Their order matters only to how they print.
 ///
 /// A plan passes over a name that its schedule lacks, so one set of pins can serve every target.
 /// It refuses a count of 0 or above 2²⁰. `ops list` shows each operator's names.
 ///
 /// ```
-/// let pinned = kdsl_ops::Tunables::new().with("schedule", "split-k").with("block", 128);
+/// let pinned = kdsl_runtime::Tunables::new().with("schedule", "split-k").with("block", 128);
 /// assert_eq!((pinned.word("schedule"), pinned.count("block")), (Some("split-k"), Some(128)));
 /// assert_eq!(pinned.to_string(), "schedule=split-k block=128");
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct Tunables(IndexMap<String, Tunable>);
 
 /// A tunable's value.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum Tunable {
@@ -69,6 +78,50 @@ impl Tunables {
     /// Each name and value, in the order they were set.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tunable)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// These, with every combination of the values in `space`. The last name changes fastest.
+    pub fn product(&self, space: &[(&str, impl AsRef<[usize]>)]) -> Vec<Self> {
+        space.iter().fold(vec![self.clone()], |so_far, (name, values)| {
+            let pairs = iproduct!(so_far, values.as_ref());
+            pairs.map(|(tunables, &value)| tunables.with(name, value)).collect()
+        })
+    }
+
+    /// `kernel` with these values in its `#[tune]` constexprs.
+    pub fn apply<K: Kernel>(&self, kernel: &K) -> Result<K> {
+        let mut kernel = kernel.clone();
+        for (name, value) in self.iter() {
+            let Some((constexpr, count)) = kernel.tunable(name).zip(self.count(name)) else {
+                let message = format!("`{}` has no tunable `{name}` that can be {value}", K::NAME);
+                return Err(Error::Invalid(message));
+            };
+            *constexpr = count;
+        }
+        Ok(kernel)
+    }
+
+    fn sorted(&self) -> BTreeMap<&str, &Tunable> {
+        self.iter().collect()
+    }
+}
+
+impl Hash for Tunables {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.sorted().hash(hasher);
+    }
+}
+
+/// In the order of the names, which a tuning file's fingerprint relies on.
+impl Serialize for Tunables {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.sorted().serialize(serializer)
+    }
+}
+
+impl<N: Into<String>, V: Into<Tunable>> FromIterator<(N, V)> for Tunables {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     }
 }
 
