@@ -69,14 +69,20 @@ fn parameter(input: &mut FnArg) -> Result<Parameter> {
         Some((outer, Some(GenericArgument::Type(inner)))) if outer == "Option" => (inner, true),
         _ => (&ty, false),
     };
+    if let Type::Reference(reference) = inner
+        && last_segment(&reference.elem).is_some_and(|(name, _)| is_tensor(name))
+    {
+        return Err(Error::new_spanned(inner, "take a tensor by value, as in `y: Out<2>`"));
+    }
     let kind = match last_segment(inner) {
-        Some((role, rank)) if role == "In" || role == "Weights" || role == "Out" => {
+        Some((role, rank)) if is_tensor(role) => {
             let missing = || {
-                Error::new_spanned(
-                    inner,
-                    format!("say how many dimensions it has, as in `{role}<2>`"),
-                )
+                let message = format!(
+                    "say how many dimensions it has, as in `{role}<2>`; its dtype comes with the tensor"
+                );
+                Error::new_spanned(inner, message)
             };
+            let rank = rank.filter(|rank| !is_dtype(rank));
             let in_place = in_place.as_ref().map(Attribute::parse_args).transpose()?;
             Kind::Tensor {
                 role: role.clone(),
@@ -138,6 +144,16 @@ fn plain_name(pattern: &Pat) -> Result<Ident> {
 
 fn take(attrs: &mut Vec<Attribute>, name: &str) -> Option<Attribute> {
     attrs.iter().position(|attr| attr.path().is_ident(name)).map(|at| attrs.remove(at))
+}
+
+fn is_tensor(name: &Ident) -> bool {
+    name == "In" || name == "Weights" || name == "Out"
+}
+
+/// A constant parses as a type too, but its name is in capitals.
+fn is_dtype(argument: &GenericArgument) -> bool {
+    let GenericArgument::Type(ty) = argument else { return false };
+    last_segment(ty).is_some_and(|(name, _)| name.to_string().starts_with(char::is_lowercase))
 }
 
 fn is(ty: &Type, name: &str) -> bool {

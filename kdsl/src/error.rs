@@ -1,10 +1,12 @@
 //! What can go wrong between a kernel's Rust and its source.
 
+use std::fmt;
+
 /// A line of the user's Rust.
 pub type Location = &'static std::panic::Location<'static>;
 
 /// Why a kernel can't be compiled or launched with these arguments.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The kernel or its arguments are wrong.
@@ -26,6 +28,13 @@ pub enum Error {
     /// A pass left an ill-formed IR.
     #[error("kdsl has a bug, please report it: {0}")]
     Bug(String),
+}
+
+/// The message, since this is what `?` in `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

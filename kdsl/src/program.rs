@@ -30,9 +30,18 @@ pub struct Program {
     pub shared_bytes: usize,
     /// The grid is `cluster` times the product of these.
     pub grid: Vec<Cut>,
-    /// Sizes that the source takes to be equal.
-    pub equal: Vec<(Size, Size)>,
+    pub(crate) equal: Vec<Equal>,
     pub(crate) origins: Vec<Option<Location>>,
+}
+
+/// A dimension, and the length of the axis that indexes it, which the source takes to be equal.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Equal {
+    pub sizes: (Size, Size),
+    /// What to say if they aren't: the dimension, the axis, and the line that has both.
+    pub dimension: String,
+    pub axis: String,
+    pub at: Location,
 }
 
 /// A value passed to the entry. `param` is a position in [`Program::params`].
@@ -79,21 +88,27 @@ impl Program {
             Size::Static(n) => n,
             Size::Dim { param, axis } => dim(param, axis),
         };
-        let describe = |size| match size {
-            Size::Static(n) => n.to_string(),
-            Size::Dim { param, axis } => {
-                format!("dimension {axis} of `{}` ({})", self.params[param].name, value(size))
-            }
-        };
-        if let Some(&(a, b)) = self.equal.iter().find(|&&(a, b)| value(a) != value(b)) {
-            return Err(Error::invalid(format!("{} must equal {}", describe(a), describe(b))));
+        if let Some(Equal { sizes, dimension, axis, at }) =
+            self.equal.iter().find(|equal| value(equal.sizes.0) != value(equal.sizes.1))
+        {
+            let source = match sizes.1 {
+                Size::Dim { param, axis } => {
+                    format!(", dimension {axis} of `{}`", self.params[param].name)
+                }
+                Size::Static(_) => String::new(),
+            };
+            let (dim, extent) = (value(sizes.0), value(sizes.1));
+            let message = format!("{dimension} is {dim}, but {axis} has length {extent}{source}");
+            return Err(Error::Invalid { message, at: Some(at) });
         }
         for &slot in &self.slots {
             if let Slot::Dim { param, axis } = slot
                 && dim(param, axis) > MAX_DIM
             {
-                let what = describe(Size::Dim { param, axis });
-                return Err(Error::limit(format!("{what} is past the limit of {MAX_DIM}")));
+                let (name, dim) = (self.params[param].name, dim(param, axis));
+                return Err(Error::limit(format!(
+                    "dimension {axis} of `{name}` ({dim}) is past the limit of {MAX_DIM}"
+                )));
             }
         }
         let counts = self.grid.iter().map(|cut| value(cut.extent).div_ceil(cut.piece));

@@ -102,6 +102,8 @@ impl Device {
 
     /// Opens a device. One that is named outright never falls back to another.
     pub fn open(options: &DeviceOptions) -> Result<Self> {
+        // `Target::Cuda` holds any number, and its name is read only if there is such a GPU.
+        options.target.map(|target| target.to_string().parse::<Target>()).transpose()?;
         let kind = match (options.kind, options.target) {
             (DeviceKind::Auto, Some(Target::Cpu(_))) => DeviceKind::Cpu,
             (DeviceKind::Auto, _) if Self::cuda_count().is_ok() => DeviceKind::Cuda(0),

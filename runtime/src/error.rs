@@ -13,7 +13,7 @@ use crate::Comparison;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The kernel can't be compiled for these arguments.
@@ -50,8 +50,15 @@ pub enum Error {
     #[error("{0}")]
     File(String),
     /// A file is in the way, and was left as it is.
-    #[error("{} exists, and would be overwritten", .0.display())]
+    #[error("{} exists and differs, and overwriting it wasn't asked for", .0.display())]
     Exists(PathBuf),
+}
+
+/// The message, since this is what `?` in `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -19,7 +19,8 @@ type Reference<'a> = Box<dyn Fn(usize) -> (f64, f64) + Sync + 'a>;
 pub struct Workbench<'a, K, const N: usize> {
     queue: Queue,
     call: Call<K, &'a Tensor, N>,
-    references: Vec<(&'a str, Reference<'a>)>,
+    /// `None` for an output that is ignored.
+    references: Vec<(&'a str, Option<Reference<'a>>)>,
     /// The call's tensors that aren't `Out`, and those that are, in the order of the parameters.
     inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
@@ -45,7 +46,14 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
         output: &'a str,
         reference: impl Fn(usize) -> (f64, f64) + Sync + 'a,
     ) -> Self {
-        self.references.push((output, Box::new(reference)));
+        self.references.push((output, Some(Box::new(reference))));
+        self
+    }
+
+    /// Leaves an output unchecked, such as a counter or partial sums. Every other needs
+    /// [`expect`](Self::expect).
+    pub fn ignore(mut self, output: &'a str) -> Self {
+        self.references.push((output, None));
         self
     }
 
@@ -118,18 +126,55 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
     /// The kernel as source for a project that doesn't use kdsl, for row-major tensors of the
     /// call's shapes. [`Export::write`] writes it.
     pub fn export(&self, target: Target) -> Result<Export> {
-        let phantoms = |tensors: &[Tensor]| -> Result<Vec<_>> {
-            tensors.iter().map(|tensor| Tensor::phantom(tensor.dtype(), tensor.shape())).collect()
+        ensure!(
+            self.dynamic_dims().next().is_none(),
+            Invalid,
+            "a dimension is dynamic, so say which sizes to export with `export_sizes`"
+        );
+        let mut export = Export::new(K::NAME, None)?;
+        self.add_size(&mut export, target, 0).map(|()| export)
+    }
+
+    /// The same for a call with dynamic dimensions, which all stand for one size. The launcher takes
+    /// that size, and serves these values of it.
+    pub fn export_sizes(
+        &self,
+        target: Target,
+        sizes: impl IntoIterator<Item = usize>,
+    ) -> Result<Export> {
+        ensure!(
+            self.dynamic_dims().all_equal_value().is_ok(),
+            Invalid,
+            "an export has one size, so the call's dynamic dimensions must be equal, not {:?}",
+            self.dynamic_dims().collect_vec()
+        );
+        let mut export = Export::new(K::NAME, Some("size"))?;
+        sizes.into_iter().try_for_each(|size| self.add_size(&mut export, target, size))?;
+        Ok(export)
+    }
+
+    fn dynamic_dims(&self) -> impl Iterator<Item = usize> {
+        let tensors = self.inputs.iter().chain(&self.outputs);
+        tensors.flat_map(|tensor| dynamic_axes(tensor).map(|axis| tensor.shape()[axis]))
+    }
+
+    fn add_size(&self, export: &mut Export, target: Target, size: usize) -> Result<()> {
+        let phantom = |tensor: &Tensor| {
+            let mut shape = tensor.shape().to_vec();
+            dynamic_axes(tensor).for_each(|axis| shape[axis] = size);
+            let mut phantom = Tensor::phantom(tensor.dtype(), &shape)?;
+            phantom.layout.dynamic_dims = tensor.layout.dynamic_dims;
+            phantom.layout.dynamic_strides = tensor.layout.dynamic_strides;
+            Ok(phantom)
         };
+        let phantoms = |tensors: &[Tensor]| tensors.iter().map(phantom).collect::<Result<Vec<_>>>();
         let (inputs, outputs) = (phantoms(&self.inputs)?, phantoms(&self.outputs)?);
         let options = Options::from(target).dependent(self.queue.options().dependent);
         let recording =
             Recording::of(options, |queue| self.launch(queue, self.kernel(), &inputs, &outputs))?;
         let inputs: Vec<_> = self.names(false).zip(&inputs).collect();
         let outputs: Vec<_> = self.names(true).zip(&outputs).collect();
-        let mut export = Export::new(K::NAME, None)?;
-        export.add(0, &inputs, &outputs, None, recording)?;
-        Ok(export)
+        export.add(size, &inputs, &outputs, None, recording)
     }
 
     /// The names of the call's outputs, or of its inputs.
@@ -163,16 +208,25 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
 
     fn judge(&self, outputs: &[Tensor]) -> Result<f64> {
         let names: Vec<_> = self.names(true).collect();
-        let known = names.join(", ");
-        ensure!(!self.references.is_empty(), Invalid, "call `expect` for an output first: {known}");
-        self.references.iter().try_fold(0.0, |worst: f64, (name, reference)| {
+        let (kernel, known, mut worst) = (K::NAME, names.join(", "), None);
+        for (name, reference) in &self.references {
             let position = names.iter().position(|known| known == name).ok_or_else(|| {
                 Error::Invalid(format!(
-                    "`{}` has no output `{name}`; its outputs are {known}",
-                    K::NAME
+                    "`{kernel}` has no output `{name}`; its outputs are {known}"
                 ))
             })?;
-            Ok(worst.max(compare_with(name, &outputs[position], reference)?.into_result()?))
+            if let Some(reference) = reference {
+                let error = compare_with(name, &outputs[position], reference)?.into_result()?;
+                worst = Some(error.max(worst.unwrap_or(0.0)));
+            }
+        }
+        let worst = worst
+            .ok_or_else(|| Error::Invalid(format!("call `expect` for an output first: {known}")))?;
+        let unchecked = names.iter().find(|&name| self.references.iter().all(|r| r.0 != *name));
+        unchecked.map_or(Ok(worst), |name| {
+            Err(Error::Invalid(format!(
+                "nothing checks `{name}`; call `expect` or `ignore` for it"
+            )))
         })
     }
 }
@@ -191,6 +245,10 @@ impl TuningStore {
         };
         self.lookup(&key(queue, &call)?, version).unwrap_or_default().apply(&call.kernel)
     }
+}
+
+fn dynamic_axes(tensor: &Tensor) -> impl Iterator<Item = usize> {
+    (0..tensor.rank()).filter(|axis| tensor.layout.dynamic_dims >> axis & 1 == 1)
 }
 
 fn space<K: Kernel, const N: usize>(call: &Call<K, &Tensor, N>) -> Vec<(&'static str, Vec<usize>)> {

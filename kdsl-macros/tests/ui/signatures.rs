@@ -42,4 +42,10 @@ fn arguments() {}
 #[kernel]
 fn _2d() {}
 
+#[kernel]
+fn borrowed(y: &mut Out<2>) {}
+
+#[kernel]
+fn typed(x: In<f32>) {}
+
 fn main() {}

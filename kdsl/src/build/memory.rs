@@ -9,6 +9,7 @@ use crate::{
         Access, Affine, Atom, AxisId, Binary, Buffer, BufferId, Home, Kind, LoopId, Op, Shared,
         Stride, ValueId,
     },
+    program::Equal,
 };
 
 /// Placing a buffer in shared memory looks at all the others.
@@ -76,18 +77,19 @@ impl Builder {
 
     /// Demands that an axis be as long as the dimension that it indexes, now or at the launch.
     fn equate(&mut self, axis: AxisId, buffer: BufferId, position: usize) -> Result<()> {
-        let pair = (self.f.buffers[buffer].dims[position], self.f.axes[axis].extent);
-        match pair {
-            _ if pair.0 == pair.1 || self.f.equal.contains(&pair) => {}
-            (Size::Static(dim), Size::Static(extent)) => {
-                let (name, axis) = (self.buffer_name(buffer), self.describe(axis));
-                return self.invalid(format!(
-                    "dimension {position} of `{name}` is {dim}, but {axis} has length {extent}; \
-                     if that is meant, index with its `.index()`, which is bounds-checked"
-                ));
-            }
-            _ => self.f.equal.push(pair),
+        let sizes = (self.f.buffers[buffer].dims[position], self.f.axes[axis].extent);
+        if sizes.0 == sizes.1 || self.f.equal.iter().any(|known| known.sizes == sizes) {
+            return Ok(());
         }
+        let dimension = format!("dimension {position} of `{}`", self.buffer_name(buffer));
+        let axis = self.describe(axis);
+        if let (Size::Static(dim), Size::Static(extent)) = sizes {
+            return self.invalid(format!(
+                "{dimension} is {dim}, but {axis} has length {extent}; \
+                 if that is meant, index with its `.index()`, which is bounds-checked"
+            ));
+        }
+        self.f.equal.push(Equal { sizes, dimension, axis, at: self.at });
         Ok(())
     }
 

@@ -146,10 +146,10 @@ impl Builder {
             } else {
                 continue;
             };
+            let advice = self.advice(&[a, b], "lay one of them out another way");
             let (a, b) = (self.describe(a), self.describe(b));
             return self.invalid(format!(
-                "{a} and {b} are both laid over {shared}, so one tile can't have both; \
-                 if they stand for one dimension, use one axis for it"
+                "{a} and {b} are both laid over {shared}, so one tile can't have both; {advice}"
             ));
         }
         if let Some(&axis) = axes.iter().find(|&&axis| f.axes[axis].span.is_none()) {
@@ -164,13 +164,32 @@ impl Builder {
             let shares = axes.iter().map(|&a| format!("{} of {}", share(a), self.describe(a)));
             return self.limit(format!(
                 "a thread would hold {held} elements of this tile ({}), and the limit is \
-                 {MAX_UNROLLED}; lay an axis `over` threads, cut it with `blocks` or `steps`, or, \
-                 if two stand for one dimension, use one axis for it",
-                shares.format(" × ")
+                 {MAX_UNROLLED}; {}",
+                shares.format(" × "),
+                self.advice(
+                    &axes,
+                    "lay an axis `over` threads, or cut it with `blocks` or `steps`"
+                )
             ));
         }
         axes.sort_by_key(|&axis| f.axes[axis].vector > 1);
         Ok(axes)
+    }
+
+    /// What to change, where these axes are at odds: the likeliest slip first, and `otherwise`.
+    fn advice(&self, axes: &[AxisId], otherwise: &str) -> String {
+        let axes = axes.iter().map(|&axis| &self.f.axes[axis]).collect_vec();
+        if let Some(rest) = axes.iter().find(|axis| axis.rest_of.is_some()) {
+            let name = rest.name.unwrap_or("axis");
+            return format!("finish a `partial` with `.sum({name}.rest())`, or {otherwise}");
+        }
+        if axes.iter().tuple_combinations().any(|(a, b)| a.root != b.root && a.extent == b.extent) {
+            return format!(
+                "each `.axis()` makes a new axis, so make one for each dimension and use it \
+                 throughout; or else {otherwise}"
+            );
+        }
+        otherwise.into()
     }
 
     /// How a message refers to an axis.
@@ -194,8 +213,12 @@ impl Builder {
         match self.f.values[value].axes.iter().find(|axis| !axes.contains(axis)) {
             None => Ok(()),
             Some(&extra) => self.invalid(format!(
-                "the tile has {}, which {what} lacks; reduce along it, or use the same axis in both",
-                self.describe(extra)
+                "the tile has {}, which {what} lacks; {}",
+                self.describe(extra),
+                self.advice(
+                    &[&[extra], axes].concat(),
+                    "reduce along it, or use the same axis in both"
+                )
             )),
         }
     }

@@ -93,7 +93,9 @@ impl Builder {
         if !had.contains(&id) && !axis.is_unit() {
             let has = had.iter().map(|&axis| self.describe(axis)).join(", ");
             let has = if has.is_empty() { "no axes".into() } else { has };
-            return self.invalid(format!("the tile doesn't vary along {name}; it has {has}"));
+            let advice = self.advice(&[&[id], had].concat(), "reduce along an axis that it has");
+            return self
+                .invalid(format!("the tile doesn't vary along {name}; it has {has}; {advice}"));
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ pub use masks::{Less, Matrices};
 pub use uses::{Read, walk};
 pub use verify::verify;
 
-use crate::{Cut, DType, Location, Options, Param, Role, Size};
+use crate::{Cut, DType, Location, Options, Param, Role, Size, program::Equal};
 
 /// The user's name for something, if the `#[kernel]` macro saw one.
 pub type Name = Option<&'static str>;
@@ -36,7 +36,7 @@ pub struct Function {
     pub cluster: usize,
     pub digit_names: Vec<(Digit, &'static str)>,
     pub grid: Arena<CutId, (Cut, Name)>,
-    pub equal: Vec<(Size, Size)>,
+    pub equal: Vec<Equal>,
     pub entities: Entities,
     pub body: Vec<Stmt>,
 }

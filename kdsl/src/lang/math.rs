@@ -25,6 +25,35 @@ impl Tile {
         select(self.lt(0.0), -erf, erf)
     }
 
+    /// The sine, within 2·10⁻⁷ of the true value for |x| up to 200,000.
+    #[track_caller]
+    pub fn sin(self) -> Self {
+        self.sine_after(0)
+    }
+
+    /// The cosine, likewise.
+    #[track_caller]
+    pub fn cos(self) -> Self {
+        self.sine_after(1)
+    }
+
+    /// sin(x + `turns`·π/2).
+    #[track_caller]
+    fn sine_after(self, turns: i32) -> Self {
+        // π/2 in parts, all but the last so short that their products with `quarters` are exact.
+        const PARTS: [f32; 4] = [25.0 / 16.0, 67.0 / 8192.0, 123.0 / 1_048_576.0, 3.139_164_8e-7];
+        let quarters = (self * std::f32::consts::FRAC_2_PI).round();
+        let r = self - quarters * PARTS[0] - quarters * PARTS[1] - quarters * PARTS[2];
+        let r = r - quarters * PARTS[3];
+        let (z, quadrant) = (r * r, quarters.i32() + turns);
+        let sine = (z * (1.0 / 362_880.0) - 1.0 / 5040.0) * z + 1.0 / 120.0;
+        let sine = r + r * z * (sine * z - 1.0 / 6.0);
+        let cosine = (1.0 / 40_320.0 - z * (1.0 / 3_628_800.0)) * z - 1.0 / 720.0;
+        let cosine = 1.0 + z * ((cosine * z + 1.0 / 24.0) * z - 0.5);
+        let value = select((quadrant & 1).eq(0), sine, cosine);
+        select((quadrant & 2).eq(0), value, -value)
+    }
+
     /// The largest along `axis`, and the lowest index that has it (`i32::MAX` if all are NaN).
     #[track_caller]
     pub fn argmax(self, axis: Axis) -> (Self, Self) {

@@ -69,7 +69,9 @@ impl Exported<'_> {
         let (device, name) = (queue.require_device()?, &self.export.name);
         let recorded = self.export.variants.get(&size).map_or(&[][..], |variant| &variant.tensors);
         let fits = |(given, (_, recorded)): (&&Tensor, &(String, Tensor))| {
-            given.device() == Some(device) && given.spec() == recorded.spec()
+            given.device() == Some(device)
+                && (given.dtype(), given.shape()) == (recorded.dtype(), recorded.shape())
+                && given.is_contiguous()
         };
         ensure!(
             self.workspace.device() == Some(device)

@@ -81,7 +81,8 @@ fn check_aliasing(params: &[Param], args: &[Arg<&Tensor>]) -> Result<()> {
                 ensure!(
                     param.in_place == Some(j),
                     Invalid,
-                    "the output `{name}` overlaps `{other_name}`"
+                    "the output `{name}` overlaps `{other_name}`; give it memory of its own, unless \
+                     the kernel can mark it `#[in_place({other_name})]`"
                 );
                 ensure!(
                     output.is_same_view(other),
@@ -99,7 +100,8 @@ fn check_device(name: &str, tensor: &Tensor, device: &Device) -> Result<()> {
     match tensor.device() {
         Some(own) if own == device => Ok(()),
         Some(own) => Err(Error::Invalid(format!(
-            "`{name}` belongs to {own}, and the launch is on another device, {device}"
+            "`{name}` belongs to {own}, and the launch is on another device, {device}; open a \
+             device once, and clone it"
         ))),
         None => Err(Error::Invalid(format!("`{name}` is a phantom, which can only be recorded"))),
     }

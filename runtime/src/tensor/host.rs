@@ -82,7 +82,12 @@ impl Tensor {
     /// The elements in row-major order, once the device's launches have finished. `T` must be the
     /// tensor's type.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        ensure!(T::DTYPE == self.dtype(), Invalid, "{self} can't be read as {}", T::DTYPE);
+        ensure!(
+            T::DTYPE == self.dtype(),
+            Invalid,
+            "{self} can't be read as {}; `to_f64` reads any type",
+            T::DTYPE
+        );
         self.download(self.len())
     }
 
@@ -173,7 +178,12 @@ impl Tensor {
 
     fn check_size(&self, bytes: usize) -> Result<()> {
         let size = self.size_in_bytes();
-        ensure!(bytes == size, Invalid, "{self} holds {size} bytes, but {bytes} were given");
+        ensure!(
+            bytes == size,
+            Invalid,
+            "{self} holds {} elements in {size} bytes, but {bytes} bytes were given",
+            self.len()
+        );
         Ok(())
     }
 }

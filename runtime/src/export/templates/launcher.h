@@ -2,7 +2,8 @@
 //
 @signature@
 //
-// Tensors are contiguous, aligned to 16 bytes, and apart from every output.
+// Tensors are contiguous, aligned to 16 bytes, and apart from every output. Scalars have the values
+// that they were exported with.
 #pragma once
 #include <stddef.h>
 
@@ -24,7 +25,8 @@ int @name@_load(void);
 // On a processor, runs them on OpenMP's threads and ignores `stream`.
 int @name@_launch(@parameters@);
 
-// The same for a binding: the tensors in the order above, then the workspace.
+// The same for a binding: the tensors in the order above, then the workspace. `size` is the
+// dimension that varies, and is ignored where none does.
 int @name@_launch_packed(int size, void *const *pointers, void *stream);
 
 #ifdef __cplusplus

@@ -10,7 +10,7 @@ use super::devices;
 type Function = (&'static str, fn(Tile) -> Tile, fn(f64) -> f64, [f64; 2], [f64; 2]);
 
 const ULP: f64 = f32::EPSILON as f64;
-const FUNCTIONS: [Function; 9] = [
+const FUNCTIONS: [Function; 13] = [
     ("exp", Tile::exp, f64::exp, [-110.0, 88.7], [4e-38, 2.0 * ULP]),
     ("exp2", Tile::exp2, f64::exp2, [-160.0, 127.9], [4e-38, 2.0 * ULP]),
     ("ln", Tile::ln, f64::ln, [1e-3, 100.0], [0.0, 2.0 * ULP]),
@@ -18,6 +18,10 @@ const FUNCTIONS: [Function; 9] = [
     ("rsqrt", Tile::rsqrt, |x| 1.0 / x.sqrt(), [1e-3, 100.0], [0.0, 2.0 * ULP]),
     ("round", Tile::round, f64::round_ties_even, [-1024.0, 1024.0], [0.0, 0.0]),
     ("sigmoid", Tile::sigmoid, |x| 1.0 / (1.0 + (-x).exp()), [-80.0, 80.0], [0.0, 4.0 * ULP]),
+    ("sin", Tile::sin, f64::sin, [-7.0, 7.0], [2e-7, 0.0]),
+    ("cos", Tile::cos, f64::cos, [-7.0, 7.0], [2e-7, 0.0]),
+    ("far sin", Tile::sin, f64::sin, [-2e5, 2e5], [2e-7, 0.0]),
+    ("far cos", Tile::cos, f64::cos, [-2e5, 2e5], [2e-7, 0.0]),
     ("tanh", Tile::tanh, f64::tanh, [-10.0, 10.0], [2e-7, 0.0]),
     ("erf", Tile::erf, libm::erf, [-4.0, 4.0], [6e-7, 0.0]),
 ];

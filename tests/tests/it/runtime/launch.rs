@@ -238,3 +238,41 @@ fn an_export_may_use_the_words_of_c_as_names() {
     unsafe { export.build(dir.path(), &device).unwrap().launch(&queue, 5, &[&x, &y]) }.unwrap();
     assert_eq!(y.to_vec::<f32>().unwrap(), [6.0; 40]);
 }
+
+#[test]
+fn a_dynamic_dimension_is_exported_for_the_sizes_asked_for() {
+    let (device, dir) = (Device::cpu().unwrap(), tempfile::tempdir().unwrap());
+    let (queue, target) = (device.queue(), device.target());
+    let [x, y] = [(); 2].map(|()| threes(&device, 5).dynamic(0).unwrap());
+    let workbench = Workbench::new(&queue, Scale { rows: 2 }.bind(&x, &y, -0.5));
+    assert!(message(workbench.export(target)).contains("`export_sizes`"));
+    let export = workbench.export_sizes(target, 1..=9).unwrap();
+    // One kernel serves them all, beside the header, the launcher, the makefile and the module.
+    assert_eq!(export.write(dir.path(), device.cache(), false).unwrap().len(), 5);
+    let [x, y] = [(); 2].map(|()| threes(&device, 9));
+    // SAFETY: the folder is fresh, and the tensors are apart and this test's own.
+    unsafe { export.build(dir.path(), &device).unwrap().launch(&queue, 9, &[&x, &y]) }.unwrap();
+    assert_eq!(y.to_vec::<f32>().unwrap(), [-1.5; 72]);
+}
+
+#[kernel]
+fn twice(x: In<2>, y: Out<2>, z: Out<2>) {
+    let at = (x.axis(0).blocks(1), x.axis(1));
+    y.store(at, x.load(at));
+    z.store(at, x.load(at));
+}
+
+#[test]
+fn a_workbench_leaves_no_output_unchecked_unless_told() {
+    let device = Device::cpu().unwrap();
+    let [x, y, z] = [(); 3].map(|()| threes(&device, 1));
+    let workbench = Workbench::new(&device.queue(), Twice.bind(&x, &y, &z));
+    let workbench = workbench.expect("y", |_| (3.0, 0.0));
+    assert!(message(workbench.check()).contains("nothing checks `z`"));
+    assert_eq!(workbench.ignore("z").check().unwrap(), 0.0);
+}
+
+#[test]
+fn an_architecture_that_does_not_exist_is_refused_when_the_device_opens() {
+    assert!(message(Device::sim(kdsl::Target::Cuda(9))).contains("the architectures are sm_80"));
+}
