@@ -41,7 +41,9 @@ pub(crate) fn evaluate<'a>(text: &'a str, scope: Scope<'a>) -> Result<f64, Error
         return Err(parser.expected("an operator"));
     }
     if !(0.0..f64::INFINITY).contains(&amount) {
-        return Err(Error::new(format!("it comes to {amount}, which is no amount of work")));
+        return Err(Error::new(format!(
+            "it comes to {amount}, but should be finite and not negative"
+        )));
     }
     Ok(amount)
 }

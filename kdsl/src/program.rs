@@ -91,14 +91,14 @@ impl Program {
         if let Some(Equal { sizes, dimension, axis, at }) =
             self.equal.iter().find(|equal| value(equal.sizes.0) != value(equal.sizes.1))
         {
-            let source = match sizes.1 {
-                Size::Dim { param, axis } => {
-                    format!(", dimension {axis} of `{}`", self.params[param].name)
-                }
-                Size::Static(_) => String::new(),
-            };
             let (dim, extent) = (value(sizes.0), value(sizes.1));
-            let message = format!("{dimension} is {dim}, but {axis} has length {extent}{source}");
+            let message = match sizes.1 {
+                Size::Static(_) => format!("{dimension} is {dim}, but {axis} has length {extent}"),
+                Size::Dim { param, axis } => {
+                    let other = format!("dimension {axis} of `{}`", self.params[param].name);
+                    format!("{dimension} ({dim}) must equal {other} ({extent})")
+                }
+            };
             return Err(Error::Invalid { message, at: Some(at) });
         }
         for &slot in &self.slots {

@@ -89,6 +89,11 @@ impl fmt::Display for Fault {
     }
 }
 
+/// The loader's own words, which `libloading` keeps behind its summary.
+pub(crate) fn cause(error: &dyn std::error::Error) -> String {
+    error.source().unwrap_or(error).to_string()
+}
+
 /// Returns `Error::$kind`, with a formatted message, unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $kind:ident, $($message:tt)+) => {

@@ -1,48 +1,59 @@
 //! Writing files so that a failure loses nothing.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
-    path::{self, Path},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{self, Path, PathBuf},
 };
+
+use tempfile::TempPath;
 
 use crate::{Error, Result};
 
 /// The mode of a new file that only this user may touch.
 pub(crate) const PRIVATE: u32 = 0o600;
+/// The mode of one that is left to the umask.
+pub(crate) const ORDINARY: u32 = 0o666;
 
 /// Writes a file whole, or leaves it as it was.
 pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    replace(path, bytes, 0o666)
+    replace(&[(path, bytes)], ORDINARY)
 }
 
-/// The same, with the mode for a file that is new. An old one keeps its own, and its links.
-pub(crate) fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    let write = || {
-        let old = path.metadata().ok();
-        match &old {
-            // A rename would replace a pipe or a device, such as /dev/stdout, and not write to it.
-            Some(old) if !old.is_file() => return fs::write(path, bytes),
-            Some(old) if old.permissions().readonly() => {
-                return Err(io::Error::other("it is read-only"));
-            }
-            _ => {}
+/// Writes every file beside its place before it renames any, so a full disk leaves them all as
+/// they were. `mode` is for a new file; an old one keeps its own, and its symbolic links.
+pub(crate) fn replace(files: &[(&Path, &[u8])], mode: u32) -> Result<()> {
+    let staged = files.iter().map(|&(path, bytes)| {
+        stage(path, bytes, mode).map_err(|error| Error::file("write", path, &error))
+    });
+    let staged = staged.collect::<Result<Vec<_>>>()?;
+    staged.into_iter().flatten().try_for_each(|(staged, path)| {
+        staged.persist(&path).map_err(|failed| Error::file("write", &path, &failed.error))
+    })
+}
+
+/// The new file, and the place that it is to take.
+fn stage(path: &Path, bytes: &[u8], mode: u32) -> io::Result<Option<(TempPath, PathBuf)>> {
+    let old = path.metadata().ok();
+    match &old {
+        // A rename would replace a pipe or a device, such as /dev/stdout, and not write to it.
+        Some(old) if !old.is_file() => return fs::write(path, bytes).map(|()| None),
+        Some(old) if old.permissions().readonly() => {
+            return Err(io::Error::other("it is read-only"));
         }
-        let path = path.canonicalize().or_else(|_| path::absolute(path))?;
-        let mut file = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(path.parent().unwrap_or(&path))
-            // The temporary name would only confuse a message.
-            .map_err(|error| error.kind())?;
-        if let Some(old) = old {
-            file.as_file().set_permissions(old.permissions())?;
-        }
-        file.as_file_mut().write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(&path).map(drop).map_err(io::Error::from)
-    };
-    write().map_err(|error| Error::file("write", path, &error))
+        _ => {}
+    }
+    let path = path.canonicalize().or_else(|_| path::absolute(path))?;
+    let create = |name: &Path| File::options().write(true).create_new(true).mode(mode).open(name);
+    let staged = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
+    let (mut file, staged) = staged.into_parts();
+    if let Some(old) = old {
+        file.set_permissions(old.permissions())?;
+    }
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    Ok(Some((staged, path)))
 }
 
 /// Creates a folder, and any above it, that only this user can enter.

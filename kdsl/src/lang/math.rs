@@ -25,7 +25,7 @@ impl Tile {
         select(self.lt(0.0), -erf, erf)
     }
 
-    /// The sine, within 2·10⁻⁷ of the true value for |x| up to 200,000.
+    /// The sine, within 2·10⁻⁷ of the true value for |x| up to 200,000, and NaN past that.
     #[track_caller]
     pub fn sin(self) -> Self {
         self.sine_after(0)
@@ -51,7 +51,7 @@ impl Tile {
         let cosine = (1.0 / 40_320.0 - z * (1.0 / 3_628_800.0)) * z - 1.0 / 720.0;
         let cosine = 1.0 + z * ((cosine * z + 1.0 / 24.0) * z - 0.5);
         let value = select((quadrant & 1).eq(0), sine, cosine);
-        select((quadrant & 2).eq(0), value, -value)
+        select(self.abs().le(2e5), select((quadrant & 2).eq(0), value, -value), f32::NAN)
     }
 
     /// The largest along `axis`, and the lowest index that has it (`i32::MAX` if all are NaN).

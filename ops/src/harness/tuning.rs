@@ -71,14 +71,14 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
     /// The winners of `device`. With none, or the simulator, those of any device of this
     /// architecture, so that what is emitted, warmed and simulated is what would run there.
     pub fn new(store: S, options: Options, device: Option<&Device>) -> Self {
-        let here = device.filter(|d| !d.is_sim()).map(|d| TuningKey::new(d, "", "").device);
-        let target = options.target.to_string();
-        let keys =
-            store.borrow().winners().into_iter().map(|(key, _)| key).filter(|key| match &here {
-                Some(here) => key.device == *here,
-                None => key.device.split(", ").contains(&&*target),
-            });
-        let keys = keys.map(|key| ((key.kernel.clone(), key.shape.clone()), key)).collect();
+        let device = device.filter(|device| !device.is_sim());
+        let stored = store.borrow().winners().into_iter().map(|(key, _)| key);
+        // The store is asked under this device's name, and decides whether another's winner serves.
+        let keys = stored.filter(|key| key.target() == Some(options.target)).map(|key| {
+            let own = device.map(|device| TuningKey::new(device, &*key.kernel, &*key.shape));
+            ((key.kernel.clone(), key.shape.clone()), own.unwrap_or(key))
+        });
+        let keys = keys.collect();
         Self { store, options, keys }
     }
 

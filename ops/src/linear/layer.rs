@@ -187,7 +187,8 @@ impl Linear {
     }
 
     fn words(&self, name: &str, packed: &Tensor) -> Result<Tensor> {
-        validate::tensor(name, packed, DType::U8, &[self.packed_bytes()])?;
+        validate::tensor(name, packed, DType::U8, &[self.packed_bytes()])
+            .map_err(|error| Error::Invalid(format!("{error}: the bytes that `pack` fills")))?;
         let words = packed.carve(0, DType::U32, &self.packed_shape().unwrap_or_default());
         words.map_err(|error| Error::Invalid(format!("`{name}`: {error}")))
     }

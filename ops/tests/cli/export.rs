@@ -24,9 +24,55 @@ fn the_c_export_is_right_at_every_size() {
                 || skip_rmsnorm_launch_packed(9, odd, 0) != SKIP_RMSNORM_BAD_POINTER;
         }"#,
     );
-    let script = "cc -Wall -Werror main.c ./norm/libskip_rmsnorm.so && ./a.out";
+    sh(&shell, "cc -Wall -Werror main.c ./norm/libskip_rmsnorm.so && ./a.out");
+}
+
+#[track_caller]
+fn sh(shell: &Shell, script: &str) {
     Ran::from(Command::new("sh").args(["-c", script]).current_dir(&shell.0).output().unwrap())
         .exits(0);
+}
+
+#[test]
+fn two_shapes_of_one_operator_keep_their_own_kernels() {
+    let shell = Shell::new();
+    for (k, rest) in [(8, "--out a"), (16, "--out b"), (24, "--name gate --out c")] {
+        shell.ops(&format!("export router m=1 k={k} n=1 x_dtype=f32 --target c {rest}")).exits(0);
+    }
+    shell.write(
+        "main.c",
+        r#"#include <dlfcn.h>
+        #include <string.h>
+        #include "a/router.h"
+        #include "c/gate.h"
+        int main(void) {
+            static _Alignas(16) float ones[24], y[3][4];
+            for (int i = 0; i < 24; i++) ones[i] = 1;
+            void *b = dlopen("b/librouter.so", RTLD_NOW);
+            __typeof__(router_launch) *other = dlsym(b, "router_launch");
+            router_launch(ones, ones, y[0], 0, 0), other(ones, ones, y[1], 0, 0), gate_launch(ones, ones, y[2], 0, 0);
+            return y[0][0] != 8 || y[1][0] != 16 || y[2][0] != 24 || !strcmp(router_stamp, dlsym(b, "router_stamp"));
+        }"#,
+    );
+    sh(&shell, "make -C a && make -C b && make -C c && cc main.c a/*.so c/*.so -ldl && ./a.out");
+}
+
+#[test]
+fn an_empty_tensor_may_be_null() {
+    let shell = Shell::new();
+    shell.ops("export grkan-backward rows=0,1,3 d=16 --target c --out g --check").exits(0);
+    let header = fs::read_to_string(shell.path("g/grkan_backward.h")).unwrap();
+    assert!(header.contains("dim_rows: 0 to 1, 3\n"), "{header}");
+    shell.write(
+        "main.c",
+        r#"#include "g/grkan_backward.h"
+        int main(void) {
+            static _Alignas(16) float t[4][32], workspace[GRKAN_BACKWARD_WORKSPACE_BYTES + 1];
+            t[2][0] = 1;
+            return grkan_backward_launch(0, 0, t[0], t[1], 0, 0, t[2], t[3], workspace, 0) || t[2][0];
+        }"#,
+    );
+    sh(&shell, "cc main.c g/*.so && ./a.out");
 }
 
 #[test]
@@ -48,8 +94,13 @@ fn an_edited_file_is_kept_and_a_range_has_one_size() {
     shell.write("out/router.h", "mine");
     shell.ops(export).refuses("--force");
     assert_eq!(fs::read_to_string(shell.path("out/router.h")).unwrap(), "mine");
+    // A file that can't be written stops all the others too.
+    sh(&shell, "chmod a-w out/Makefile");
+    shell.ops("export router m=3 k=64 n=5 --arch sm_80 --out out --force").refuses("read-only");
+    assert_eq!(fs::read_to_string(shell.path("out/router.h")).unwrap(), "mine");
     shell.ops(&format!("{export} --force")).exits(0);
     shell.ops("export router m=1,2 k=64 n=5,6 --out two").refuses("differ in m, n");
+    shell.ops("export router m=1 k=8 n=1 --name ../up --out two").refuses("can't be exported");
     assert!(!shell.path("two").exists());
 }
 

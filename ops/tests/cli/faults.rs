@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::{Ran, SMALL, Shell, formats::RESULTS};
 
-/// With its signal ignored, the limit on a file's size fails a write as a full disk does.
-const FULL_DISK: &str = "trap '' XFSZ; ulimit -f 1";
+/// The limit on a file's size fails a write as a full disk does.
+const FULL_DISK: &str = "ulimit -f 1";
 const FOUR_GB: &str = "ulimit -v 4000000";
 
 #[test]
@@ -47,8 +47,25 @@ fn a_read_only_file_is_not_replaced() {
     let shell = Shell::new();
     shell.write("kept.json", "mine");
     fs::set_permissions(shell.path("kept.json"), Permissions::from_mode(0o444)).unwrap();
-    shell.ops("tuning export kept.json").refuses("kept.json: it is read-only");
+    shell.write("results.json", RESULTS);
+    let ran = shell.ops("report results.json --html kept.json").exits(2);
+    assert!(ran.stderr.contains("kept.json: it is read-only"), "{}", ran.stderr);
     assert_eq!(fs::read_to_string(shell.path("kept.json")).unwrap(), "mine");
+}
+
+#[test]
+fn a_file_is_not_replaced_by_its_own_page_or_by_no_winners() {
+    let shell = Shell::new();
+    shell.write("kept.json", RESULTS);
+    shell.ops("report kept.json --html ./kept.json").refuses("would replace the results");
+    shell.ops("tuning export kept.json").refuses("no winners to export");
+    assert_eq!(fs::read_to_string(shell.path("kept.json")).unwrap(), RESULTS);
+}
+
+#[test]
+fn warming_fails_if_the_cache_cannot_hold_it_all() {
+    let line = format!("cache warm {SMALL} --arch generic");
+    Shell::new().ops_after("export KDSL_CACHE_LIMIT_MB=0", &line).refuses("don't all fit");
 }
 
 #[test]
@@ -74,9 +91,13 @@ fn the_cache_is_private_whatever_the_umask_and_a_shipped_one_is_not_touched() {
 #[test]
 fn under_a_cap_on_memory_each_limit_is_a_refusal() {
     let shell = Shell::new();
+    shell
+        .write("many.json", format!(r#"{{"format":1,"results":[{}{{}}]}}"#, "{},".repeat(100_000)));
     shell.write("deep.json", "[".repeat(1 << 20));
     for (line, words) in [
         ("check skip-rmsnorm rows=100000 hidden=8192 --device cpu", "the limit here is 3.8 GiB"),
+        ("check router m=1 k=60000000 n=4 --device cpu", "of memory is needed"),
+        ("report many.json", "limit of 100000"),
         ("check router m=1..2000000000", "limit of 100000"),
         ("check deep.json", "deep.json"),
         ("report deep.json", "deep.json"),

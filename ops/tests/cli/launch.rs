@@ -85,6 +85,13 @@ fn a_kernel_that_never_ends_times_out_and_one_that_does_not_wait_is_early() {
 }
 
 #[test]
+fn a_source_may_have_any_name() {
+    let shell = folder(RIGHT, json!({ "source": "a\"b\n\\.cu" }));
+    std::fs::rename(shell.path("add.cu"), shell.path("a\"b\n\\.cu")).unwrap();
+    shell.ops(ON_SIM).exits(0);
+}
+
+#[test]
 fn a_bad_manifest_is_refused() {
     for (changes, words) in [
         (json!({ "shared": 4 }), "unknown field `shared`"),

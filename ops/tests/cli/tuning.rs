@@ -36,6 +36,11 @@ fn winners_are_used_shipped_and_pinned() {
         pinned(&format!("{check} --json")).exits(0).json()["fingerprint"],
         checked["fingerprint"]
     );
+    // A pinned winner serves a pool of any size, and an unpinned one only its own.
+    let crowded =
+        format!("{check} --threads {} --json", tuned["device"]["threads"].as_u64().unwrap() + 1);
+    assert_eq!(column(&pinned(&crowded).exits(0).json(), "/tuned"), [true]);
+    assert!(here.ops(&crowded).exits(0).json()["results"][0]["tuned"].is_null());
     pinned(&format!("tune {SMALL} {QUICK}")).refuses("pins");
     assert!(there.json(&check)["fingerprint"].is_null());
     there.ops("tuning merge shipped.json").exits(0);
@@ -55,6 +60,7 @@ fn an_interrupt_keeps_the_cases_that_had_finished() {
     }
     Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
     let document = Ran::from(child.wait_with_output().unwrap()).exits(130).json();
-    assert_eq!(document["results"][5]["error"], "interrupted");
+    let statuses = column(&document, "/status");
+    assert!(statuses.len() < 6 && statuses.iter().all(|status| status == "ok"), "{statuses:?}");
     assert_eq!(column(&shell.json("check router m=1 k=64 n=5 --device cpu"), "/tuned"), [true]);
 }

@@ -15,7 +15,7 @@ use crate::{
     DeviceInfo, Error, Fault, Grid, RawArg, Result,
     handwritten::Source,
     tensor::{Runs, Storage},
-    util::lock,
+    util::{lock, size},
 };
 
 pub(crate) struct Sim {
@@ -204,7 +204,9 @@ impl Module {
 impl From<kdsl_sim::Error> for Error {
     fn from(error: kdsl_sim::Error) -> Self {
         match error {
-            kdsl_sim::Error::OutOfMemory(_) => Self::OutOfMemory(error.to_string()),
+            kdsl_sim::Error::OutOfMemory(_) => {
+                Self::OutOfMemory(format!("{error}; the limit here is {}", size(host_memory())))
+            }
             kdsl_sim::Error::Ptx { .. } => Self::Compile(error.to_string()),
             _ => Self::Invalid(error.to_string()),
         }

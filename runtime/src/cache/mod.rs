@@ -11,6 +11,7 @@ use std::{
     io::ErrorKind,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Once},
+    time::SystemTime,
 };
 
 use itertools::Itertools;
@@ -22,9 +23,10 @@ pub use sweep::Usage;
 
 use crate::{
     Error, Language, Launch, Recording, Resources, Result,
+    error::ensure,
     handwritten::Source,
     toolchain::{Artifact, Image},
-    util::{digest, env_path, lock},
+    util::{digest, env_path, lock, size},
 };
 
 const DEFAULT_LIMIT: u64 = 1 << 30;
@@ -46,6 +48,8 @@ struct State {
     compiles: Mutex<Compiles>,
     /// The folder's size at the last sweep, plus what this process has written since.
     bytes: Mutex<Option<u64>>,
+    /// When the most recently used of the entries that this process evicted was used.
+    newest_evicted: Mutex<Option<SystemTime>>,
     warned: Once,
 }
 
@@ -84,8 +88,12 @@ impl Cache {
 
     /// A cache that keeps nothing.
     pub fn disabled() -> Self {
-        let state =
-            State { compiles: Mutex::default(), bytes: Mutex::default(), warned: Once::new() };
+        let state = State {
+            compiles: Mutex::default(),
+            bytes: Mutex::default(),
+            newest_evicted: Mutex::default(),
+            warned: Once::new(),
+        };
         Self { dir: None, limit: DEFAULT_LIMIT, read_only: false, state: Arc::new(state) }
     }
 
@@ -116,16 +124,24 @@ impl Cache {
     }
 
     /// Compiles these recordings' kernels in parallel, for the hardware that they were recorded
-    /// for. It needs no device, and unlike a launch it fails if the result can't be stored.
+    /// for. It needs no device, and unlike a launch it fails if the results can't all be stored.
     pub fn warm<'a>(&self, recordings: impl IntoIterator<Item = &'a Recording>) -> Result<()> {
         let work = recordings.into_iter().flat_map(|recording| {
             recording.launches().map(|launch| (&*launch.code.0, recording.options().target))
         });
         let work = work.filter(|(source, _)| source.language != Language::Ptx);
         let work: Vec<_> = work.unique_by(|&(source, target)| (&source.digest, target)).collect();
+        let start = SystemTime::now();
         work.into_par_iter()
             .with_max_len(1)
-            .try_for_each(|(source, target)| self.fetch(source, Artifact::native(target))?.1)
+            .try_for_each(|(source, target)| self.fetch(source, Artifact::native(target))?.1)?;
+        ensure!(
+            *lock(&self.state.newest_evicted) < Some(start),
+            File,
+            "these kernels don't all fit in the cache's limit of {}; raise KDSL_CACHE_LIMIT_MB",
+            size(self.limit as usize)
+        );
+        Ok(())
     }
 
     /// The PTX of a launch that was recorded for `target`.

@@ -73,6 +73,7 @@ impl Cache {
                 }
             } else if total > goal {
                 fs::remove_file(file.path).ok();
+                *lock(&self.state.newest_evicted) = Some(file.used);
                 total -= file.bytes;
             }
         }

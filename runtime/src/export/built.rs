@@ -10,7 +10,11 @@ use kdsl::DType;
 use libloading::Library;
 
 use super::{Export, dispatch::Dispatch};
-use crate::{Device, Error, Queue, Result, Tensor, backend::Backend, error::ensure};
+use crate::{
+    Device, Error, Queue, Result, Tensor,
+    backend::Backend,
+    error::{cause, ensure},
+};
 
 type Launcher = unsafe extern "C" fn(c_int, *const u64, *mut c_void) -> c_int;
 
@@ -35,7 +39,8 @@ impl Export {
             "an export for {target} can't run on {device}"
         );
         let mut make = Command::new("make");
-        make.args(["-s", &format!("-j{}", rayon::current_num_threads())]).current_dir(dir);
+        make.args(["-s", "-f", "Makefile", &format!("-j{}", rayon::current_num_threads())])
+            .current_dir(dir);
         let made = make.stdin(Stdio::null()).output();
         let made =
             made.map_err(|error| Error::Unavailable(format!("`make` can't be run: {error}")))?;
@@ -48,7 +53,9 @@ impl Export {
 
         let path = path::absolute(dir.join(format!("lib{}.so", self.name)));
         let path = path.map_err(|error| Error::file("find", dir, &error))?;
-        let failed = |error| Error::Compile(format!("can't load {}: {error:?}", path.display()));
+        let failed = |error: libloading::Error| {
+            Error::Compile(format!("can't load {}: {}", path.display(), cause(&error)))
+        };
         // SAFETY: the caller's promise, and the header gives this signature.
         let launcher = unsafe {
             // It is never unloaded: OpenMP's threads outlive a call.

@@ -5,7 +5,9 @@ use kdsl::{DType, Isa, Target};
 use rayon::prelude::*;
 
 use super::{Export, Port, c_parameter, dispatch::Dispatch};
-use crate::{Cache, Cc, Handwritten, Launch, Result, error::ensure, toolchain::Artifact};
+use crate::{
+    Cache, Cc, Handwritten, Launch, Result, error::ensure, toolchain::Artifact, util::digest,
+};
 
 /// A path within the folder, and the file's contents.
 type File = (String, Vec<u8>);
@@ -31,6 +33,9 @@ pub(super) fn render(export: &Export, cache: &Cache) -> Result<Vec<File>> {
         ("name", name.clone()),
     ];
     fields.splice(0..0, c_fields(export, &ports).into_iter().chain(python_fields(&ports)));
+    let sources = dispatch.kernels.iter().map(|kernel| kernel.1.source());
+    let stamp = digest(fields.iter().map(|field| &*field.1).chain(sources));
+    fields.push(("stamp", stamp[..16].into()));
     let fill = |template: &str| -> Vec<u8> {
         let fill = |text: String, (field, value): &(&str, String)| {
             text.replace(&format!("@{field}@"), value)
@@ -96,13 +101,16 @@ fn c_fields(export: &Export, ports: &[Port]) -> [(&'static str, String); 5] {
         };
         format!("//   {}: {}[{}]", name(port), port.dtype, port.shape.iter().map(dim).join(", "))
     });
-    let sizes = size.zip(export.variants.keys().minmax().into_option());
-    let sizes = sizes.map(|(size, (least, most))| {
-        format!("//   {size}: {} sizes from {least} to {most}", export.variants.len())
+    let sizes = size.map(|size| format!("//   {size}: {}", runs(export.variants.keys().copied())));
+    // An empty tensor's pointer may be null.
+    let unusable = ports.iter().map(|port| match size.filter(|_| port.shape.contains(&None)) {
+        Some(size) if export.variants.contains_key(&0) => {
+            format!("({size} && kdsl_unusable({}))", name(port))
+        }
+        _ => format!("kdsl_unusable({})", name(port)),
     });
-    let unusable = ports.iter().map(|port| format!("kdsl_unusable({})", name(port)));
     let workspace = "(@NAME@_WORKSPACE_BYTES && kdsl_unusable(workspace))".into();
-    // An empty tensor's pointer may be null, and with every output empty there is nothing to do.
+    // With every output empty there is nothing to do.
     let outputs_vary = ports.iter().all(|port| !port.is_output || port.shape.contains(&None));
     let empty =
         size.filter(|_| outputs_vary).map(|size| format!("    if ({size} == 0) return 0;\n"));
@@ -113,6 +121,17 @@ fn c_fields(export: &Export, ports: &[Port]) -> [(&'static str, String); 5] {
         ("unusable", unusable.chain([workspace]).join(" ||\n        ")),
         ("empty", empty.unwrap_or_default()),
     ]
+}
+
+/// Rising numbers, as in `1 to 4, 8`.
+fn runs(sizes: impl Iterator<Item = usize>) -> String {
+    let joined = |a: (usize, usize), b: (usize, usize)| {
+        if a.1 + 1 == b.0 { Ok((a.0, b.1)) } else { Err((a, b)) }
+    };
+    let mut runs = sizes.map(|size| (size, size)).coalesce(joined).map(|(first, last)| {
+        if first == last { first.to_string() } else { format!("{first} to {last}") }
+    });
+    runs.join(", ")
 }
 
 fn python_fields(ports: &[Port]) -> [(&'static str, String); 3] {

@@ -14,7 +14,11 @@ use kdsl::{DType, Options};
 
 pub use built::Exported;
 
-use crate::{Cache, Error, Recording, Result, Tensor, error::ensure, files::save};
+use crate::{
+    Cache, Error, Recording, Result, Tensor,
+    error::ensure,
+    files::{ORDINARY, replace},
+};
 
 /// A plan to export, for one shape or for a range of one size, such as a router's `m`.
 ///
@@ -108,20 +112,19 @@ impl Export {
     /// Writes the files into `dir`, and returns their paths. Unless `overwrite` is set, it writes
     /// nothing if that would change a file that is there. CUDA is compiled through `cache`.
     pub fn write(&self, dir: &Path, cache: &Cache, overwrite: bool) -> Result<Vec<PathBuf>> {
-        let files = files::render(self, cache)?;
-        for (name, bytes) in &files {
-            let path = dir.join(name);
-            if !overwrite && path.exists() && !fs::read(&path).is_ok_and(|old| old == *bytes) {
-                return Err(Error::Exists(path));
-            }
+        let files = files::render(self, cache)?.into_iter();
+        let files: Vec<_> = files.map(|(name, bytes)| (dir.join(name), bytes)).collect();
+        // The others keep their times, so that `make` has nothing to do for them.
+        let changed =
+            files.iter().filter(|(path, new)| !fs::read(path).is_ok_and(|old| old == *new));
+        let changed: Vec<_> = changed.map(|(path, bytes)| (&**path, &**bytes)).collect();
+        if let Some((path, _)) = changed.iter().find(|(path, _)| !overwrite && path.exists()) {
+            return Err(Error::Exists(path.into()));
         }
         fs::create_dir_all(dir.join("kernels"))
             .map_err(|error| Error::file("create", dir, &error))?;
-        let written = files.into_iter().map(|(name, bytes)| {
-            let path = dir.join(name);
-            save(&path, &bytes).map(|()| path)
-        });
-        written.collect()
+        replace(&changed, ORDINARY)?;
+        Ok(files.into_iter().map(|(path, _)| path).collect())
     }
 
     /// What every variant was recorded for.

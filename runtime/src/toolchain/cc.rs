@@ -2,6 +2,7 @@
 
 use std::{
     env, fs, io,
+    os::unix::process::CommandExt,
     process::{Command, Output, Stdio},
     sync::LazyLock,
 };
@@ -87,6 +88,8 @@ impl Cc {
     }
 
     fn run(&self, arguments: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<Output> {
-        arguments(Command::new(&self.words[0]).args(&self.words[1..]).stdin(Stdio::null())).output()
+        let mut command = Command::new(&self.words[0]);
+        // In a group of its own, a Ctrl-C that the caller handles doesn't fail the compile.
+        arguments(command.args(&self.words[1..]).stdin(Stdio::null()).process_group(0)).output()
     }
 }

@@ -15,7 +15,12 @@ use cudarc::nvrtc::sys::nvrtcProgram as Program;
 use libloading::Library;
 
 use super::{Image, discovery};
-use crate::{Error, Result, error::ensure, handwritten::Source, util::lock};
+use crate::{
+    Error, Result,
+    error::{cause, ensure},
+    handwritten::Source,
+    util::lock,
+};
 
 type Text = *const c_char;
 type Create =
@@ -72,7 +77,7 @@ impl Nvrtc {
         let open = |path: &Path| {
             // SAFETY: this is NVIDIA's library, from where the user or the system put it.
             unsafe { Library::new(path.as_os_str()) }.map_err(|error| {
-                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                let cause = cause(&error);
                 Error::Unavailable(format!("can't load NVRTC from {}: {cause}", path.display()))
             })
         };
@@ -114,7 +119,9 @@ impl Nvrtc {
         let c_string = |text: &str| {
             CString::new(text).map_err(|_| Error::Compile(format!("{file} has a NUL byte in it")))
         };
-        let (text, name) = (c_string(&source.text)?, c_string(file)?);
+        // NVRTC copies the name into a string of its PTX, unescaped.
+        let plain_file = file.replace(|c: char| c.is_control() || "\"\\".contains(c), "_");
+        let (text, name) = (c_string(&source.text)?, c_string(&plain_file)?);
         let flags = flags.iter().map(|flag| c_string(flag)).collect::<Result<Vec<_>>>()?;
         let flags: Vec<Text> = flags.iter().map(|flag| flag.as_ptr()).collect();
         let mut program = ptr::null_mut();

@@ -11,7 +11,7 @@ use super::{
     file::{self, Unread, Winners},
 };
 use crate::{
-    Cache, Device, Error, Result,
+    Cache, Device, Error, Result, Target,
     files::{self, take_turn},
     util::{env_path, lock},
 };
@@ -37,6 +37,16 @@ impl TuningKey {
             device += &format!(", threads={}", info.processors);
         }
         Self { device, kernel: kernel.into(), shape: shape.into() }
+    }
+
+    /// The architecture of its device.
+    pub fn target(&self) -> Option<Target> {
+        self.device.rsplit(", ").find_map(|part| part.parse().ok())
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        (&self.kernel, &self.shape) == (&other.kernel, &other.shape)
+            && self.target() == other.target()
     }
 }
 
@@ -117,11 +127,18 @@ impl TuningStore {
         key: &TuningKey,
         version: impl FnOnce(&Tunables) -> Result<String>,
     ) -> Option<Tunables> {
-        let winner = lock(&self.winners).get(key)?.clone();
+        let winner = {
+            let winners = lock(&self.winners);
+            // Ranks that pin one file must run one code, whatever their threads or their card's name.
+            let alike = || winners.iter().find(|(other, _)| self.pinned && other.is_like(key));
+            winners.get(key).or_else(|| Some(alike()?.1))?.clone()
+        };
         let current = version(&winner.config).is_ok_and(|version| version == winner.version);
         if !current {
             let TuningKey { kernel, shape, .. } = key;
-            log::warn!("{kernel} has changed since it was tuned for {shape}; tune it again");
+            log::warn!(
+                "{kernel} no longer gives the code that was tuned for {shape}; tune it again"
+            );
         }
         current.then_some(winner.config)
     }
@@ -179,7 +196,7 @@ impl TuningStore {
             }
         };
         all.extend(new);
-        files::replace(path, &file::encode(&all), files::PRIVATE)?;
+        files::replace(&[(path, &file::encode(&all))], files::PRIVATE)?;
         *winners = all;
         Ok(())
     }

@@ -7,7 +7,7 @@ use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions, Recording, Usage};
 use rayon::prelude::*;
 
 use crate::{
-    console,
+    console, interrupt,
     options::{self, Cases, Variant},
     session,
 };
@@ -70,16 +70,20 @@ fn warm(
     let sim = target.is_cuda().then(|| options::nvrtc().and_then(|_| Device::open(&sim)));
     let sim = sim.transpose()?;
     let tuning = variant.tuning(target, Some(&best).filter(|best| best.target() == target))?;
+    interrupt::catch()?;
     let bar = console::progress("compiling", jobs.len());
-    jobs.par_iter().with_max_len(1).try_for_each(|job| {
+    let recordings = jobs.par_iter().with_max_len(1).map(|job| {
+        interrupt::check()?;
         let compile = || {
             let plan = session::choose(&tuning, job, target)?.plan;
             let recording = Recording::of(variant.options(target), |q| job.rehearse(&*plan, q))?;
             cache.warm([&recording])?;
-            sim.iter().try_for_each(|sim| sim.warm_up([&recording]))
+            sim.iter().try_for_each(|sim| sim.warm_up([&recording])).map(|()| recording)
         };
-        compile().with_context(|| job.name.clone()).inspect(|()| bar.inc(1))
-    })?;
+        compile().with_context(|| job.name.clone()).inspect(|_| bar.inc(1))
+    });
+    // All together, in case a later one has evicted an earlier one.
+    cache.warm(&recordings.collect::<anyhow::Result<Vec<_>>>()?)?;
     log::info!("The cache serves these {} cases on {target}.", jobs.len());
     Ok(())
 }

@@ -32,7 +32,9 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
         let tensors = verify(trial, &*ready.ours.plan, record)?;
         trial.repeat(&*ready.ours.plan, &tensors, args.repeat)
     })?;
-    if args.session.place.device == DeviceKind::Auto && !session.device.target().is_cuda() {
+    let fell_back =
+        args.session.place.device == DeviceKind::Auto && !session.device.target().is_cuda();
+    if fell_back && !document.results.is_empty() {
         log::info!("That checked the C. To check the CUDA too, with no GPU, add `--device sim`.");
     }
     Ok(document.passed())

@@ -18,8 +18,8 @@ use crate::{
 pub const EXAMPLES: &str = "\
 Examples:
   ops export router m=1..32 k=7168 n=256 --out router       CUDA for sm_90; needs no GPU
-  ops export router-topk --model config.json m=1..64 --arch sm_100 --out routing
-  ops export skip-rmsnorm rows=1..512 hidden=4096 --device cpu --out norm --check";
+  ops export router-topk --model config.json m=1..64 --arch sm_100 --name moe --out moe
+  ops export skip-rmsnorm rows=1..64 hidden=4096 --target c --out norm --check";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -29,6 +29,9 @@ pub struct Args {
     /// The folder to write
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    /// What its files, symbols and PyTorch op are called [default: the operator's name]
+    #[arg(long)]
+    name: Option<String>,
     /// Overwrite files that are there
     #[arg(long)]
     force: bool,
@@ -51,9 +54,12 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<bool> {
     let jobs = args.cases.jobs()?;
     let arch = args.target.map(|language| language.target(args.arch)).transpose()?.or(args.arch);
-    let device = match args.device.or(args.check.then_some(DeviceKind::Auto)) {
-        Some(device) => Some(Place { device, arch, threads: None }.open()?),
-        None => None,
+    let open = |device| Place { device, arch, threads: None }.open();
+    let device = match (args.device, arch) {
+        (Some(device), _) => Some(open(device)?),
+        _ if !args.check => None,
+        (_, Some(Target::Cpu(_))) => Some(open(DeviceKind::Cpu)?),
+        _ => Some(open(DeviceKind::Cuda(0)).context("--check takes a GPU, or `--target c`")?),
     };
     ensure!(
         !(args.check && device.as_ref().is_some_and(Device::is_sim)),
@@ -69,7 +75,8 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
         Ok(session::choose(&tuning, job, target).with_context(|| job.name.clone())?.plan)
     });
     let plans: Vec<_> = plans.collect::<anyhow::Result<_>>()?;
-    let parts = parts(&jobs, &plans, args.variant.options(target), &args.out)?;
+    let name = args.name.as_deref().unwrap_or(jobs[0].operator.signature().name);
+    let parts = parts(name, &jobs, &plans, args.variant.options(target), &args.out)?;
     for Part { export, dir, .. } in &parts {
         let files = match export.write(dir, &Cache::from_env(), args.force) {
             Err(error @ Error::Exists(_)) => bail!("{error}; --force allows that"),
@@ -114,13 +121,13 @@ impl Part {
 /// The packing of weights, if there is any, and then the operator. They are apart so that a caller
 /// packs once.
 fn parts(
+    name: &str,
     jobs: &[Job],
     plans: &[Box<dyn Plan>],
     options: Options,
     out: &Path,
 ) -> anyhow::Result<Vec<Part>> {
     let (first, size) = (&jobs[0], varying_size(jobs)?);
-    let name = first.operator.signature().name;
     let [inputs, outputs] =
         [&first.problem.inputs, &first.problem.outputs].map(|l| l.keys().copied().collect_vec());
     let mut main =
@@ -141,7 +148,9 @@ fn parts(
         pack.add(first, &tensors, recording)?;
         parts.push(pack);
     }
+    let bar = console::progress("tracing", jobs.len());
     let recorded = jobs.par_iter().zip(plans).map(|(job, plan)| {
+        bar.inc(1);
         let tensors = Tensors::phantoms(&job.problem, &**plan)?;
         Recording::of(options, |queue| plan.launch(queue, &tensors)).map(|r| (tensors, r))
     });
@@ -164,7 +173,7 @@ fn check(
     let built = parts.iter().map(|part| unsafe { part.export.build(&part.dir, device) });
     let built: Vec<_> = built.try_collect()?;
     let (queue, generator, mut passed) = (device.queue(), Inputs::new(0), 0);
-    for (job, plan) in jobs.iter().zip(plans) {
+    for (job, plan) in console::progress("checking", jobs.len()).wrap_iter(jobs.iter().zip(plans)) {
         let inputs = generator.generate(job)?;
         let trial = Trial::new(&queue, job.operator, &job.problem, &inputs)?;
         let tensors = trial.tensors.for_plan(&queue, &**plan)?;

@@ -7,6 +7,9 @@ use std::sync::{
 
 use signal_hook::{consts::SIGINT, flag};
 
+/// The error of work that was not begun.
+pub const MESSAGE: &str = "interrupted";
+
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Starts catching Ctrl-C.
@@ -21,5 +24,5 @@ pub fn is_requested() -> bool {
 
 /// Fails once the user has asked to stop.
 pub fn check() -> kdsl_ops::Result<()> {
-    if is_requested() { Err(kdsl_ops::Error::Miss("interrupted".into())) } else { Ok(()) }
+    if is_requested() { Err(kdsl_ops::Error::Miss(MESSAGE.into())) } else { Ok(()) }
 }

@@ -128,6 +128,8 @@ fn main() -> ExitCode {
 /// Runs a command, and says whether all that it checked passed.
 fn dispatch(command: Command) -> anyhow::Result<bool> {
     allocator::refuse_politely()?;
+    // A write past `ulimit -f` then fails as on a full disk, and doesn't kill the process.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default())?;
     let done = |()| true;
     match command {
         Command::List(args) => list::run(args).map(done),

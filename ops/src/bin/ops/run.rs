@@ -6,8 +6,9 @@ use anyhow::{Context, bail, ensure};
 use itertools::Itertools;
 use kdsl_ops::{
     Tunables,
-    harness::{self, HostTensor, HostTensors, Job, Operator, Request, Tensors},
+    harness::{self, HostTensor, HostTensors, Job, Layout, Operator, Request, Tensors},
 };
+use kdsl_runtime::support::check_host_memory;
 
 use crate::{
     files::{self, TensorFile},
@@ -75,6 +76,11 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
 fn execute(job: &Job, inputs: &HostTensors, args: &Args) -> anyhow::Result<()> {
     let device = args.place.open()?;
     device.check_memory(job.problem.bytes())?;
+    // The host holds the mapped inputs, the outputs and the file that they become, and on `cpu`
+    // and `sim` the device's tensors too.
+    let copies = if device.info().kind == "cuda" { 1 } else { 2 };
+    let outputs: usize = job.problem.outputs.values().map(Layout::bytes).sum();
+    check_host_memory(copies * job.problem.bytes() + outputs)?;
     let tuning = args.variant.tuning(device.target(), Some(&device))?;
     let plan = session::choose(&tuning, job, device.target())?.plan;
     let queue = device.queue().dependent(args.variant.options(device.target()).dependent);

@@ -106,6 +106,10 @@ impl Session {
         });
         drop(bar);
         records.sort_by_key(|record| record.0);
+        records.retain(|(_, record)| record.error.as_deref() != Some(interrupt::MESSAGE));
+        if records.len() < jobs.len() {
+            log::warn!("interrupted after {} of {} cases", records.len(), jobs.len());
+        }
 
         let mut document = Document::on(&self.device, records.into_iter().map(|r| r.1).collect());
         let store = self.tuning.store();
@@ -220,11 +224,12 @@ fn is_unfit(error: &Error) -> bool {
     error.is_limit() || matches!(error, Error::Kernel(kdsl::Error::Invalid { .. }))
 }
 
-/// Roughly what a check holds at once: the tensors twice over, and the reference's f64 values and
-/// bounds, with whatever lies between the inputs and those.
+/// Roughly what a check holds at once: the tensors twice over, and in f64 the inputs, the values
+/// and the bounds, with whatever lies between.
 fn host_bytes(job: &Job) -> usize {
     let outputs = job.problem.outputs.values().map(|layout| layout.elements().saturating_mul(16));
-    let held = outputs.chain([job.operator.working_bytes(&job.problem)]);
+    let inputs = job.problem.inputs.values().map(|layout| layout.elements().saturating_mul(8));
+    let held = outputs.chain(inputs).chain([job.operator.working_bytes(&job.problem)]);
     held.fold(job.problem.bytes().saturating_mul(2), usize::saturating_add)
 }
 

@@ -37,8 +37,12 @@ pub struct Args {
     #[command(flatten)]
     clock: Clock,
     /// Seconds to spend compiling one contender's candidates for one case; the likeliest go first
-    #[arg(long, default_value_t = 4, value_name = "SECONDS")]
-    effort: u64,
+    #[arg(long, default_value = "4", value_name = "SECONDS", value_parser = seconds)]
+    effort: Duration,
+}
+
+fn seconds(text: &str) -> anyhow::Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<bool> {
@@ -57,7 +61,8 @@ pub fn run(mut args: Args) -> anyhow::Result<bool> {
     session.races = true;
     let document = session
         .run("tuning", &jobs, |ready, trial, record| tune(&session, &args, ready, trial, record))?;
-    if let Some(path) = session.tuning.store().path().filter(|path| path.exists()) {
+    let any_stored = document.results.iter().any(|record| record.extra.contains_key("tuning"));
+    if let Some(path) = session.tuning.store().path().filter(|_| any_stored) {
         log::info!("The winners are in {}, and are used from now on.", path.display());
     }
     Ok(document.passed())
@@ -88,11 +93,10 @@ fn tune(
     let tuner = Tuner::new(&trial.queue)
         .copies(args.clock.temperature.copies(device, job).unwrap_or(1))
         .budget(args.clock.budget())
-        .compile_limit(Duration::from_secs(args.effort));
+        .compile_limit(args.effort);
     let search = |author| -> Result<Option<(Box<dyn Plan>, Tuned)>> {
-        let found = session.tuning.search(job, author, trial, &tuner)?;
-        // Ctrl-C kills the compilers too, so this search may have lost its best candidates.
         interrupt::check()?;
+        let found = session.tuning.search(job, author, trial, &tuner)?;
         found.iter().try_for_each(|(_, tuned)| session.tuning.keep(job, author, device, tuned))?;
         Ok(found)
     };

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use kdsl_runtime::TuningStore;
 
 use crate::{console, table::Table};
@@ -39,6 +40,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Action::Show => console::print(describe(&store))?,
         Action::Fingerprint => console::print(store.fingerprint() + "\n")?,
         Action::Export { file } => {
+            let is_loss = store.winners().is_empty() && file.is_file();
+            ensure!(!is_loss, "there are no winners to export, so {} is kept", file.display());
             store.export(&file)?;
             log::info!("{}: {} winners written", file.display(), store.winners().len());
         }

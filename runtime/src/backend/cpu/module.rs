@@ -12,7 +12,7 @@ use std::{
 use libloading::Library;
 
 use super::pool::Entry;
-use crate::{Error, Result, handwritten::Source};
+use crate::{Error, Result, error::cause, handwritten::Source};
 
 pub(crate) struct Module {
     pub(super) entry: Entry,
@@ -24,8 +24,7 @@ impl Module {
         static LOADED: AtomicU64 = AtomicU64::new(0);
         let Source { entry: name, file, .. } = source;
         let failed = |error: &dyn std::error::Error| {
-            let cause = error.source().unwrap_or(error);
-            Error::Compile(format!("can't load `{name}` of {file}: {cause}"))
+            Error::Compile(format!("can't load `{name}` of {file}: {}", cause(error)))
         };
         let (mut copy, path) =
             private_file(LOADED.fetch_add(1, Relaxed)).map_err(|e| failed(&e))?;

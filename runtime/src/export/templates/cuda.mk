@@ -1,7 +1,8 @@
 KERNELS = @stems@
 
+# -Bsymbolic keeps its calls to itself, beside another export of the same name.
 lib@name@.so: @name@.c @name@.h $(KERNELS:=.cubin) $(KERNELS:=.ptx)
-	$(CC) -O2 -fPIC -shared @name@.c -ldl -lpthread -o $@
+	$(CC) -O2 -fPIC -shared -Wl,-Bsymbolic @name@.c -ldl -lpthread -o $@
 
 # The kernels come compiled. After editing one, `make recompile`, which needs nvcc.
 .PHONY: recompile

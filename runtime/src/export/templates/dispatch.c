@@ -3,6 +3,8 @@
 #define KDSL_FLOAT(value) (((union { float number; uint32_t bits; }){value}).bits)
 #define KDSL_TRY(call) do { int kdsl_status = (call); if (kdsl_status) return kdsl_status; } while (0)
 
+const char @name@_stamp[] = "@stamp@";
+
 static int kdsl_unusable(const void *pointer) { return !pointer || (uintptr_t)pointer % 16; }
 
 // KDSL_LAUNCH takes the kernel, its blocks, threads, cluster and shared bytes, then its arguments.

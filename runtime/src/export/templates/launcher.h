@@ -17,6 +17,9 @@ enum { @NAME@_BAD_SIZE = -1, @NAME@_BAD_POINTER = -2, @NAME@_UNAVAILABLE = -3 };
 // The workspace starts as zeros, and one launch uses it at a time. With 0 bytes it may be null.
 #define @NAME@_WORKSPACE_BYTES ((size_t)@workspace_bytes@)
 
+// Tells this export from any other. A binding that finds another value has a stale library.
+extern const char @name@_stamp[];
+
 // On a GPU, loads the kernels into the current context. The first launch there does so too, but
 // can't while a graph is being captured.
 int @name@_load(void);

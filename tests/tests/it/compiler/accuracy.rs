@@ -18,13 +18,17 @@ const FUNCTIONS: [Function; 13] = [
     ("rsqrt", Tile::rsqrt, |x| 1.0 / x.sqrt(), [1e-3, 100.0], [0.0, 2.0 * ULP]),
     ("round", Tile::round, f64::round_ties_even, [-1024.0, 1024.0], [0.0, 0.0]),
     ("sigmoid", Tile::sigmoid, |x| 1.0 / (1.0 + (-x).exp()), [-80.0, 80.0], [0.0, 4.0 * ULP]),
-    ("sin", Tile::sin, f64::sin, [-7.0, 7.0], [2e-7, 0.0]),
-    ("cos", Tile::cos, f64::cos, [-7.0, 7.0], [2e-7, 0.0]),
-    ("far sin", Tile::sin, f64::sin, [-2e5, 2e5], [2e-7, 0.0]),
-    ("far cos", Tile::cos, f64::cos, [-2e5, 2e5], [2e-7, 0.0]),
+    ("sin", Tile::sin, |x| angle(x).sin(), [-7.0, 7.0], [2e-7, 0.0]),
+    ("cos", Tile::cos, |x| angle(x).cos(), [-7.0, 7.0], [2e-7, 0.0]),
+    ("far sin", Tile::sin, |x| angle(x).sin(), [-2e5, 2e5], [2e-7, 0.0]),
+    ("far cos", Tile::cos, |x| angle(x).cos(), [-2e5, 2e5], [2e-7, 0.0]),
     ("tanh", Tile::tanh, f64::tanh, [-10.0, 10.0], [2e-7, 0.0]),
     ("erf", Tile::erf, libm::erf, [-4.0, 4.0], [6e-7, 0.0]),
 ];
+
+fn angle(x: f64) -> f64 {
+    if x.abs() <= 2e5 { x } else { f64::NAN }
+}
 
 fn elements(x: In<2>, vector: usize) -> Axis {
     let [lane] = threads([32]);

@@ -80,6 +80,11 @@ fn threads_and_layouts() {
         g.x.load((m, k)); // here
     });
     wrong("both laid over a vector", |_| _ = axis(8).vector(2) + axis(8).vector(2)); // here
+    wrong("each `.axis()` makes a new axis", |_| _ = axis(8).index().sum(axis(8))); // here
+    wrong("finish a `partial` with `.sum(k.rest())`", |_| {
+        let k = axis(256).over(threads([32])[0]);
+        _ = k.index() + k.index().partial(k); // here
+    });
     wrong("both laid over the cluster", |_| _ = axis(8).cluster(2) + axis(8).cluster(2)); // here
     wrong("a vector has 1, 2, 4, … or 64 elements, not 3", |_| _ = axis(9).vector(3)); // here
     too_much("a thread would hold 8193 elements", |_| _ = axis(8193).index()); // here
@@ -363,7 +368,8 @@ fn dynamic_dimensions_are_checked_at_the_launch() {
         |dims: [usize; 2]| program.blocks(|param, _| dims[param]).map_err(|e| e.to_string());
     assert_eq!(blocks([5, 5]), Ok(5));
     let differ = "dimension 0 of `x` (5) must equal dimension 0 of `y` (6)";
-    assert_eq!(blocks([5, 6]), Err(differ.into()));
+    let error = blocks([5, 6]).unwrap_err();
+    assert!(error.starts_with(file!()) && error.ends_with(differ), "{error}");
     assert!(blocks([1 << 31; 2]).unwrap_err().contains("is past the limit"));
     let huge = compile(Target::Cuda(90), |_| _ = [(); 2].map(|()| axis(1 << 16).blocks(1)));
     let error = huge.unwrap().blocks(|_, _| 1).unwrap_err();

@@ -100,7 +100,7 @@ fn no_view_leaves_its_allocation() {
         refused.unwrap_err();
     }
     assert!(message(matrix.to_vec::<f32>()).contains("can't be read as f32"));
-    assert!(message(matrix.write(&[0; 13])).contains("holds 48 bytes"));
+    assert!(message(matrix.write(&[0; 13])).contains("holds 12 elements in 48 bytes"));
     assert!(message(Tensor::phantom(DType::F32, &[1]).unwrap().to_bytes()).contains("phantom"));
 }
 

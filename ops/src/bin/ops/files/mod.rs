@@ -14,6 +14,7 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
+use kdsl::MAX_RANK;
 use kdsl_ops::harness::{HostTensor, Layout};
 use memmap2::MmapOptions;
 
@@ -66,6 +67,11 @@ impl TensorFile {
         let layout = entry.layout.clone().map_err(|dtype| {
             anyhow!("`{name}` in {path} has the type {dtype}, which is not supported")
         })?;
+        let rank = layout.shape.len();
+        ensure!(
+            rank <= MAX_RANK,
+            "`{name}` in {path} has {rank} dimensions; the limit is {MAX_RANK}"
+        );
         let end = entry.offset.saturating_add(layout.bytes() as u64);
         let size = self.file.metadata()?.len();
         ensure!(

@@ -38,6 +38,7 @@ pub fn save<'a>(
     tensors: impl IntoIterator<Item = (&'a str, &'a HostTensor)>,
 ) -> anyhow::Result<()> {
     let view = |(name, tensor): (&'a str, &'a HostTensor)| {
+        ensure!(name != "__metadata__", "safetensors keeps the name `{name}` for itself");
         let Layout { dtype, shape } = tensor.layout();
         let dtype = serde_json::from_value(dtype.name().to_uppercase().into())?;
         anyhow::Ok((name, TensorView::new(dtype, shape.clone(), tensor.bytes())?))

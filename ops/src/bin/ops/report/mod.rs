@@ -40,6 +40,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<bool> {
+    if let Some(page) = args.html.as_ref().and_then(|path| path.canonicalize().ok()) {
+        let is_page = |path: &PathBuf| path.canonicalize().is_ok_and(|path| path == page);
+        let is_input = args.files.iter().chain(&args.baseline).any(is_page);
+        ensure!(!is_input, "--html would replace the results in {}", page.display());
+    }
     let saved: Vec<_> = args.files.iter().map(|path| Document::read(path)).try_collect()?;
     let baseline = args.baseline.as_deref().map(Document::read).transpose()?;
     let changes = baseline.iter().cartesian_product(&saved);

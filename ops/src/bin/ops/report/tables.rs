@@ -131,6 +131,9 @@ pub fn notes(records: &[Record]) -> Vec<String> {
     let statuses = [Status::Ok, Status::Failed, Status::Error, Status::Skipped];
     let counts = statuses.iter().filter_map(|s| Some(format!("{} {}", counts.get(s)?, s.name())));
     let plural = if records.len() == 1 { "" } else { "s" };
-    notes.push(format!("{} case{plural}: {}.", records.len(), counts.format(", ")));
+    notes.push(match records.len() {
+        0 => "No case ran.".into(),
+        count => format!("{count} case{plural}: {}.", counts.format(", ")),
+    });
     notes
 }

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use indexmap::IndexMap;
+use kdsl_cases::MAX_CASES;
 use kdsl_runtime::Compiles;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 
 pub use self::fill::{counters, object};
@@ -195,10 +196,19 @@ impl Document {
         struct Header {
             format: u32,
         }
+        #[derive(Deserialize)]
+        struct Outline {
+            results: Vec<IgnoredAny>,
+        }
         let (text, path) = (kdsl_cases::read_text(path)?, path.display());
         let not_results = || format!("{path} is not the output of `ops … --json`");
         let Header { format } = serde_json::from_str(&text).with_context(not_results)?;
         ensure!(format == FORMAT, "{path} has format {format}, and this version reads {FORMAT}");
+        let Outline { results } = serde_json::from_str(&text).with_context(not_results)?;
+        ensure!(
+            results.len() <= MAX_CASES,
+            "{path} has more results than the limit of {MAX_CASES}"
+        );
         serde_json::from_str(&text).with_context(not_results)
     }
 
