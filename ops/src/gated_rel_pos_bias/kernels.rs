@@ -59,15 +59,19 @@ pub(super) fn gated_rel_pos_bias_simd(
     let gates = gate(p.to(i.vector(lanes)), bias, half, eco_a.load((0, head, 0, 0))).shared();
     for i in i.steps(1) {
         for b in b.steps(1) {
-            // The next block's queries lie too far apart for the processor to see them coming.
-            query.view((b, i + rows, head * h.len() + h)).prefetch();
+            if stream {
+                // The next block's queries lie too far apart for the processor to see them coming.
+                query.view((b, i + rows, head * h.len() + h)).prefetch();
+            }
             let gate = gates.with((b, i)).load();
             let (j, row) = (rel_pos.axis(3).vector(lanes), output.view((b, head, i, 0)));
             let j = if stream { j.aligned_to(row) } else { j };
             let output = if stream { output.streaming(0) } else { output };
             let scale = |j: Axis| {
                 output.store((b, head, i, j), gate * rel_pos.load((0, head, i, j)));
-                rel_pos.view((0, head, i + 1, j)).prefetch();
+                if stream {
+                    rel_pos.view((0, head, i + 1, j)).prefetch();
+                }
             };
             if any_seq { j.steps(lanes).for_each(scale) } else { scale(j) }
         }

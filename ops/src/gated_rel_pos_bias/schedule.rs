@@ -15,8 +15,10 @@ pub(super) const TUNABLES: &[&str] =
 
 /// About this many rows at once keep a GPU busy.
 pub(super) const BUSY_ROWS: usize = 2048;
-/// A CPU's block sums `weight` once for all of its rows.
-const MAX_SIMD_ROWS: usize = 128;
+/// A CPU's block sums `weight` once for all of its rows. A small case needs more blocks, to keep
+/// the threads even.
+const STREAMED_ROWS: usize = 128;
+const CACHED_ROWS: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Cut {
@@ -56,10 +58,12 @@ fn teams(shape: &Shape, choices: &mut Choices<'_>) -> Result<Cut> {
 fn simd(shape: &Shape, choices: &mut Choices<'_>) -> Result<Cut> {
     let Shape { batch, seq, num_heads, dtype, .. } = *shape;
     let bytes = [batch, num_heads, seq, seq].into_iter().fold(dtype.size(), usize::saturating_mul);
+    let stream = bytes >= choices.count("stream_kb", STREAM_KB)? << 10;
+    let most_rows = if stream { STREAMED_ROWS } else { CACHED_ROWS };
     Ok(Cut::Simd {
-        rows: choices.count("rows_per_block", even_piece(seq, MAX_SIMD_ROWS))?,
+        rows: choices.count("rows_per_block", even_piece(seq, most_rows))?,
         sequences: choices.count("sequences", batch.clamp(1, 4))?,
-        stream: bytes >= choices.count("stream_kb", STREAM_KB)? << 10,
+        stream,
     })
 }
 

@@ -10,6 +10,10 @@ use super::{
     epilogue::Epilogue,
 };
 
+/// A larger weight comes from memory, where a CPU's own prefetching falls behind one stream.
+const CACHED_WORDS: usize = 2 << 20;
+const BLOCKS_AHEAD: usize = 2;
+
 /// How the blocks of a GEMV cut its work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Sharing {
@@ -141,10 +145,16 @@ fn each_block(
     let group = packed.axis(0).blocks(sharing.groups);
     let row = packed.axis(3).over(row).vector(if target().is_cuda() { 1 } else { rows });
     let block = packed.axis(1).over(slice);
+    let is_large = (0..5).map(|axis| packed.dim(axis)).product::<usize>() > CACHED_WORDS;
     for group in group.steps(1) {
         for m in m.steps(sharing.tokens) {
             let mut acc = Var::zeros((m, block.rest(), row));
             for block in block.steps(sharing.slices) {
+                if is_large {
+                    // A CPU's cache line holds two chunks.
+                    let line = axis(packed.dim(2).div_ceil(2));
+                    packed.view((group, block + BLOCKS_AHEAD, line * 2, 0, 0)).prefetch();
+                }
                 acc += product(m, Block { quant, packed, group, block, row }).partial(block);
             }
             epilogue.store(m, group * rows + row, acc.get().sum(block.rest()));
