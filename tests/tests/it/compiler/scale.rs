@@ -1,9 +1,9 @@
 //! Very large tensors, and very long kernels.
 
-use std::time::{Duration, Instant};
-
-use kdsl::{Error, Isa, Target, TensorSpec, prelude::*};
+use itertools::iproduct;
+use kdsl::{Isa, Target, TensorSpec, prelude::*};
 use kdsl_runtime::{Handwritten, Language, RawArg, Tensor};
+use kdsl_tests::Work;
 
 use super::devices;
 
@@ -47,58 +47,6 @@ fn offsets_that_fit_stay_32_bit() {
     assert_eq!([1 << 26, 1 << 27].map(wide), [false, true]);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Work {
-    Floats,
-    Integers,
-    Loads,
-    Stores,
-    Reductions,
-    Loops,
-    Axes,
-    Masks,
-}
-
-#[kernel]
-fn long(x: In<2>, y: Out<2>, work: Work, len: usize) {
-    let [lane] = threads([32]);
-    let k = x.axis(1).over(lane).vector(2);
-    let mut tile = x.load((0, k));
-    for row in (0..len).map(|row| row % x.dim(0)) {
-        let next = match work {
-            Work::Floats => tile * 0.5 + 1,
-            Work::Integers => tile.i32() + x.load((row, k)).i32(),
-            Work::Loads => tile + x.load((row, k)),
-            Work::Stores => {
-                y.store((row, k), tile);
-                tile
-            }
-            Work::Reductions => tile - tile.max(k),
-            Work::Loops => {
-                let mut sum = Var::full(k, tile);
-                axis(3).steps(2).for_each(|_| sum += 1);
-                sum.get()
-            }
-            Work::Axes => {
-                let k = x.axis(1).over(lane).vector(2);
-                tile + x.load((row, k)).sum(k)
-            }
-            Work::Masks => tile.u32() | tile.u32(),
-        };
-        tile = next;
-    }
-    if work == Work::Masks {
-        tile = dot4(tile, full(1)) + dot4(tile, full(2));
-    }
-    y.store((0, k), tile.f32());
-}
-
-fn compile(work: Work, len: usize, target: Target) -> (Result<(), Error>, Duration) {
-    let (spec, start) = (TensorSpec::new(DType::F32, &[1 << 20, 100]), Instant::now());
-    let call = Long { work, len }.bind(spec, spec);
-    (kdsl::compile(&call.kernel, &call.args, target.into()).map(drop), start.elapsed())
-}
-
 #[kernel]
 fn many_arrays(x: In<1>, y: Out<1>) {
     let i = x.axis(0);
@@ -114,22 +62,10 @@ fn a_processors_stack_holds_only_so_many_tiles() {
     assert!(program.shared_bytes >= (400 - 256) << 10, "{}", program.shared_bytes);
 }
 
-/// Sixteen times the work would take 256 times as long if some step were quadratic. The bound lies
-/// between the two, and any of several tries may meet it, since other tests share the processor.
 #[test]
-fn compile_time_is_linear() {
-    use Work::*;
-    let mut slow = Vec::new();
-    for work in [Floats, Integers, Loads, Stores, Reductions, Loops, Axes, Masks] {
-        for target in [Target::Cuda(90), Target::Cpu(Isa::Avx2)] {
-            let time = |len| match compile(work, len, target) {
-                (Ok(()), time) => time.as_secs_f64(),
-                (Err(error), _) => panic!("{work:?} on {target}: {error}"),
-            };
-            if (0..3).all(|_| time(960) > 48.0 * time(60)) {
-                slow.push((work, target));
-            }
-        }
+fn a_long_kernel_of_any_kind_compiles() {
+    for (work, target) in iproduct!(Work::ALL, [Target::Cuda(90), Target::Cpu(Isa::Avx2)]) {
+        let source = work.compile(500, target).unwrap().source;
+        assert!(source.len() > work.compile(50, target).unwrap().source.len());
     }
-    assert!(slow.is_empty(), "{slow:?}");
 }

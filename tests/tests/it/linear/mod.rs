@@ -46,6 +46,8 @@ fn quantised_weights_on_cpus() {
     check(&cpus.pop(), "linear", QUANTISED);
     // Only the products of bytes differ by processor.
     check(&cpus, "linear", &[QUANTISED[0], QUANTISED[2]]);
+    // So large a weight is prefetched, past its end too.
+    check([&cpu()], "linear", &["m=1 k=4096 n=2000 w_dtype=q8_0"]);
 }
 
 #[test]
