@@ -23,6 +23,9 @@ fn winners_are_used_shipped_and_pinned() {
     assert_eq!(column(&checked, "/tuned"), [true]);
     assert!(here.json(&format!("{check} --no-tuned"))["results"][0]["tuned"].is_null());
 
+    let exported = here.ops(&format!("export {SMALL} --target c --out out")).exits(0);
+    assert!(exported.stderr.contains("serves 1 of 1 sizes"), "{}", exported.stderr);
+
     let file = there.path("shipped.json");
     here.ops(&format!("tuning export {}", file.display())).exits(0);
     let (store, queue) = (TuningStore::pinned(&file).unwrap(), Device::cpu().unwrap().queue());

@@ -44,6 +44,9 @@ pub struct Args {
     /// What to compile for [default: the device's, or sm_90]
     #[arg(long)]
     arch: Option<Target>,
+    /// The size of the CPU pool whose tuning to use [default: every core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
     /// Build the export with make, and check every size through its C launcher
     #[arg(long)]
     check: bool,
@@ -54,11 +57,13 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<bool> {
     let jobs = args.cases.jobs()?;
     let arch = args.target.map(|language| language.target(args.arch)).transpose()?.or(args.arch);
-    let open = |device| Place { device, arch, threads: None }.open();
+    let open = |device| Place { device, arch, threads: args.threads }.open();
     let device = match (args.device, arch) {
         (Some(device), _) => Some(open(device)?),
+        (_, Some(Target::Cpu(_))) if args.check || args.threads.is_some() => {
+            Some(open(DeviceKind::Cpu)?)
+        }
         _ if !args.check => None,
-        (_, Some(Target::Cpu(_))) => Some(open(DeviceKind::Cpu)?),
         _ => Some(open(DeviceKind::Cuda(0)).context("--check takes a GPU, or `--target c`")?),
     };
     ensure!(
@@ -71,10 +76,12 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
     }
 
     let tuning = args.variant.tuning(target, device.as_ref())?;
-    let plans = jobs.par_iter().map(|job| {
-        Ok(session::choose(&tuning, job, target).with_context(|| job.name.clone())?.plan)
-    });
-    let plans: Vec<_> = plans.collect::<anyhow::Result<_>>()?;
+    let choose =
+        |job: &Job| session::choose(&tuning, job, target).with_context(|| job.name.clone());
+    let choices: Vec<_> = jobs.par_iter().map(choose).collect::<anyhow::Result<_>>()?;
+    let tuned = choices.iter().filter(|choice| choice.is_tuned).count();
+    log::info!("Stored tuning serves {tuned} of {} sizes.", jobs.len());
+    let plans = choices.into_iter().map(|choice| choice.plan).collect_vec();
     let name = args.name.as_deref().unwrap_or(jobs[0].operator.signature().name);
     let parts = parts(name, &jobs, &plans, args.variant.options(target), &args.out)?;
     for Part { export, dir, .. } in &parts {
@@ -108,13 +115,8 @@ impl Part {
     fn add(&mut self, job: &Job, tensors: &Tensors, recording: Recording) -> anyhow::Result<()> {
         let named = |names: &[&'static str]| names.iter().map(|&n| (n, &tensors[n])).collect_vec();
         let (inputs, outputs) = (named(&self.inputs), named(&self.outputs));
-        Ok(self.export.add(
-            self.size(job),
-            &inputs,
-            &outputs,
-            Some(&tensors.workspace),
-            recording,
-        )?)
+        let (size, workspace) = (self.size(job), Some(&tensors.workspace));
+        Ok(self.export.add(size, &inputs, &outputs, workspace, recording)?)
     }
 }
 
