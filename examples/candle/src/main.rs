@@ -9,8 +9,7 @@ use anyhow::{Result, ensure};
 use bridge::{Lent, Output};
 use candle_core::{D, DType, Device::Cpu, Tensor};
 use kdsl_ops::{
-    Tunables,
-    router,
+    Tunables, router,
     router_topk::{self, RouterTopk, Routing},
     skip_rmsnorm::{self, SkipRmsnorm},
 };
