@@ -119,7 +119,7 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
 
     /// What the kernel asks of this card. It needs NVRTC, but no GPU.
     pub fn explain(&self, card: &Card) -> Result<Explanation> {
-        let options = Options::from(card.target).dependent(self.queue.options().dependent);
+        let options = self.options(card.target);
         explain(&self.record(options)?, self.queue.require_device()?.cache(), card, None)
     }
 
@@ -169,7 +169,7 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
         };
         let phantoms = |tensors: &[Tensor]| tensors.iter().map(phantom).collect::<Result<Vec<_>>>();
         let (inputs, outputs) = (phantoms(&self.inputs)?, phantoms(&self.outputs)?);
-        let options = Options::from(target).dependent(self.queue.options().dependent);
+        let options = self.options(target);
         let recording =
             Recording::of(options, |queue| self.launch(queue, self.kernel(), &inputs, &outputs))?;
         let inputs: Vec<_> = self.names(false).zip(&inputs).collect();
@@ -183,6 +183,11 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
         given
             .filter(move |(param, _)| (param.role == Role::Out) == outputs)
             .map(|(param, _)| param.name)
+    }
+
+    /// The queue's options, for another target.
+    fn options(&self, target: Target) -> Options {
+        Options::from(target).dependent(self.queue.options().dependent)
     }
 
     fn record(&self, options: Options) -> Result<Recording> {

@@ -200,10 +200,11 @@ fn time(
 
 /// Each launch of a plan that has several, timed alone and warm.
 fn shares(job: &Job, queue: &Queue, entrant: &Entrant, budget: Duration) -> Result<Vec<Share>> {
-    let parts = queue.capture(|queue| entrant.launch(queue, 0))?.split()?;
-    if parts.len() < 2 {
+    let recording = queue.record(|queue| entrant.launch(queue, 0))?;
+    if recording.launches().count() < 2 {
         return Ok(Vec::new());
     }
+    let parts = queue.capture(|queue| entrant.launch(queue, 0))?.split()?;
     let launches =
         parts.iter().map(|(_, graph)| |queue: &Queue, _| graph.launch(queue)).collect_vec();
     let contenders = launches.iter().map(|launch| launch as Contender).collect_vec();
@@ -213,7 +214,6 @@ fn shares(job: &Job, queue: &Queue, entrant: &Entrant, budget: Duration) -> Resu
         writes: writes(launch, job, &entrant.copies[0]),
         median_us: timing.median_us,
     };
-    let recording = queue.record(|queue| entrant.launch(queue, 0))?;
     Ok(recording.launches().zip(timings).map(share).collect())
 }
 
