@@ -8,7 +8,7 @@ use crate::{Error, Result, error::ensure};
 const MAX_BYTES: usize = 1 << 56;
 
 /// A dtype, a shape and strides. Its size and its span are at most [`MAX_BYTES`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Layout {
     pub dtype: DType,
     /// Bytes from the start of the storage.
@@ -17,7 +17,10 @@ pub(crate) struct Layout {
     pub dynamic_dims: u8,
     /// A bit for each axis whose stride is left to the launch.
     pub dynamic_strides: u8,
-    /// Whether a dimension is 0. This and the next two are kept, since every launch asks.
+    /// Bytes from the first element to the end of the last. This and the next three follow from the
+    /// shape and the strides, and are kept because every launch asks.
+    span: usize,
+    /// Whether a dimension is 0.
     pub is_empty: bool,
     /// Whether its spec takes offsets of 64 bits.
     pub is_wide: bool,
@@ -49,13 +52,16 @@ impl Layout {
             let message = format!("a tensor of {dtype}{shape:?} is larger than any memory");
             return Err(Error::OutOfMemory(message));
         }
+        let is_empty = shape.contains(&0);
+        let last = || shape.iter().zip(strides).map(|(dim, by)| (dim - 1) * by).sum::<usize>();
         let mut layout = Self {
             dtype,
             offset: 0,
             dynamic_dims: 0,
             dynamic_strides: 0,
-            is_empty: shape.contains(&0),
-            is_wide: shape.iter().zip(strides).map(|(dim, by)| dim * by).sum::<usize>() > MAX_DIM,
+            span: if is_empty { 0 } else { (last() + 1) * dtype.size() },
+            is_empty,
+            is_wide: is_wide(shape, strides),
             may_overlap_itself: false,
             rank: rank as u8,
             shape: [1; MAX_RANK],
@@ -128,12 +134,32 @@ impl Layout {
     /// Bytes from the first element to the end of the last.
     #[inline]
     pub fn span(&self) -> usize {
-        let mut last = 0;
-        for axis in 0..self.rank as usize {
-            let Some(steps) = self.shape[axis].checked_sub(1) else { return 0 };
-            last += steps * self.strides[axis];
+        self.span
+    }
+
+    /// Makes one static dimension of the first `count`, if the layout is exactly row-major, and says
+    /// whether it was. The result is that of a reshape, for a fraction of the work.
+    #[inline]
+    pub fn merge_leading(&mut self, count: usize) -> bool {
+        let (rank, mut elements) = (self.rank(), 1);
+        for axis in (0..rank).rev() {
+            if self.strides[axis] != elements {
+                return false;
+            }
+            elements *= self.shape[axis];
         }
-        (last + 1) * self.dtype.size()
+        if self.is_empty || !(1..=rank).contains(&count) {
+            return false;
+        }
+        let (mut shape, mut strides) = ([1; MAX_RANK], [0; MAX_RANK]);
+        for (to, from) in (count - 1..rank).enumerate() {
+            (shape[to], strides[to]) = (self.shape[from], self.strides[from]);
+        }
+        shape[0] = self.shape[..count].iter().product();
+        (self.shape, self.strides, self.rank) = (shape, strides, (rank + 1 - count) as u8);
+        (self.dynamic_dims, self.dynamic_strides) = (0, 0);
+        self.is_wide = is_wide(&shape, &strides);
+        true
     }
 
     /// The dimension and the stride in bytes of each axis that has more than one element.
@@ -198,6 +224,11 @@ impl Layout {
         }
         runs
     }
+}
+
+#[inline]
+fn is_wide(shape: &[usize], strides: &[usize]) -> bool {
+    shape.iter().zip(strides).map(|(dim, by)| dim * by).sum::<usize>() > MAX_DIM
 }
 
 fn check_rank(rank: usize) -> Result<()> {
@@ -280,6 +311,21 @@ mod tests {
                 assert!(bytes(&a).is_disjoint(&bytes(&b)), "{a:?} {b:?}");
             }
         }
+    }
+
+    #[test]
+    fn merging_leading_dimensions_is_a_reshape() {
+        let row_major = |shape: &[usize]| Layout::row_major(DType::F16, shape).unwrap();
+        for shape in [&[2, 3, 4, 5][..], &[1, 1, 8], &[7], &[2, 1 << 14, 1 << 15], &[4, 1 << 30]] {
+            for count in 1..=shape.len() {
+                let mut layout = Layout { dynamic_dims: 1, ..row_major(shape) };
+                assert!(layout.merge_leading(count));
+                let rows = shape[..count].iter().product();
+                assert_eq!(layout, row_major(&[&[rows], &shape[count..]].concat()));
+            }
+        }
+        let mut padded = Layout::strided(DType::F16, &[2, 3, 4], &[16, 4, 1]).unwrap();
+        assert!(!padded.merge_leading(2) && !row_major(&[0, 3, 4]).merge_leading(2));
     }
 
     #[test]

@@ -12,15 +12,10 @@ use crate::{
 /// The arguments of an entry. Ten tensors with dynamic strides still stay off the heap.
 pub(super) type RawArgs<'a> = SmallVec<[RawArg<'a>; 64]>;
 
-/// Checks kinds, ranks, devices and aliasing. Returns whether there is anything to write.
-pub(super) fn check(
-    kernel: &str,
-    params: &[Param],
-    args: &[Arg<&Tensor>],
-    device: Option<&Device>,
-) -> Result<bool> {
+/// Checks the kinds and the ranks. They are part of the compile key, so a launch that finds its
+/// kernel has no need to.
+pub(super) fn check_signature(kernel: &str, params: &[Param], args: &[Arg<&Tensor>]) -> Result<()> {
     ensure!(params.len() == args.len(), Invalid, "`{kernel}` takes {} arguments", params.len());
-    let mut has_empty = false;
     for (param, arg) in params.iter().zip(args) {
         let Param { name, .. } = param;
         let tensor = match (param.role, arg) {
@@ -37,8 +32,23 @@ pub(super) fn check(
             "`{name}` of `{kernel}` is {tensor}, but should have {} dimensions",
             param.rank
         );
+    }
+    Ok(())
+}
+
+/// Checks devices and aliasing. Returns whether there is anything to write.
+#[inline]
+pub(super) fn check_memory(
+    kernel: &str,
+    params: &[Param],
+    args: &[Arg<&Tensor>],
+    device: Option<&Device>,
+) -> Result<bool> {
+    let mut has_empty = false;
+    for (param, arg) in params.iter().zip(args) {
+        let Arg::Tensor(tensor) = arg else { continue };
         if let Some(device) = device {
-            check_device(name, tensor, device)?;
+            check_device(param.name, tensor, device)?;
         }
         has_empty |= tensor.is_empty();
     }

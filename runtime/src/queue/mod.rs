@@ -116,14 +116,18 @@ impl Queue {
 
     fn dispatch(&self, name: &str, params: &[Param], key: &CompileKey<'_, &Tensor>) -> Result<()> {
         let device = self.device.as_ref().filter(|_| self.recorder.is_none());
-        if !arguments::check(name, params, key.args, device)? {
+        let found = device.and_then(|device| device.modules().find(key));
+        if found.is_none() {
+            arguments::check_signature(name, params, key.args)?;
+        }
+        if !arguments::check_memory(name, params, key.args, device)? {
             return Ok(());
         }
         if let Some(recorder) = &self.recorder {
             return self.record_launch(&mut lock(recorder), key);
         }
         let device = self.require_device()?;
-        let (traced, module) = match device.modules().find(key) {
+        let (traced, module) = match found {
             Some(loaded) => loaded,
             None => {
                 self.allow_miss(&key.describe())?;

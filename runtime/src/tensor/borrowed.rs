@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, mem::ManuallyDrop, ops::Deref};
 
-use super::Tensor;
+use super::{Tensor, view::Dims};
 use crate::Result;
 
 /// A view that doesn't count as an owner of its memory, and so costs no atomic operation.
@@ -20,9 +20,17 @@ impl<'a> Borrowed<'a> {
         Self { view: ManuallyDrop::new(unsafe { std::ptr::read(tensor) }), owner: PhantomData }
     }
 
-    /// Becomes what [`Tensor::reshape`] gives.
-    pub fn reshape(&mut self, shape: &[usize]) -> Result<()> {
-        self.view.layout = self.view.reshape(shape)?.layout;
+    /// Makes one dimension of the first `count`, as [`Tensor::reshape`] would.
+    #[inline]
+    pub fn flatten(&mut self, count: usize) -> Result<()> {
+        if self.view.layout.merge_leading(count) { Ok(()) } else { self.flatten_strided(count) }
+    }
+
+    fn flatten_strided(&mut self, count: usize) -> Result<()> {
+        let (leading, rest) = self.view.shape().split_at(count);
+        let rows = leading.iter().product();
+        let shape: Dims = std::iter::once(rows).chain(rest.iter().copied()).collect();
+        self.view.layout = self.view.reshape(&shape)?.layout;
         Ok(())
     }
 

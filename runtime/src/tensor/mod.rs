@@ -7,7 +7,7 @@ mod host;
 mod poison;
 mod view;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, ops::Range, sync::Arc};
 
 use kdsl::{DType, TensorSpec};
 
@@ -164,13 +164,17 @@ impl Tensor {
     /// Whether the two may have a byte in common. It errs towards yes.
     #[inline]
     pub fn may_overlap(&self, other: &Self) -> bool {
-        let end = |tensor: &Self| tensor.storage.address + tensor.storage.bytes as u64;
-        self.storage.address < end(other)
-            && other.storage.address < end(self)
-            && self.may_overlap_nearby(other)
+        let (own, others) = (self.addresses(), other.addresses());
+        own.start < others.end && others.start < own.end && self.may_overlap_nearby(other)
     }
 
-    /// The rest of that test, for the few tensors whose allocations' addresses meet.
+    /// From the first element to the end of the last.
+    #[inline]
+    fn addresses(&self) -> Range<u64> {
+        self.address()..self.address() + self.layout.span() as u64
+    }
+
+    /// The rest of that test, for the few tensors whose ranges of addresses meet.
     fn may_overlap_nearby(&self, other: &Self) -> bool {
         self.same_address_space(other)
             && self.layout.may_overlap(self.address(), &other.layout, other.address())

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::{Layout, Tensor};
 use crate::{Result, error::ensure};
 
-type Dims = SmallVec<[usize; MAX_RANK]>;
+pub(super) type Dims = SmallVec<[usize; MAX_RANK]>;
 
 impl Tensor {
     /// `length` elements of an axis, from `start`.

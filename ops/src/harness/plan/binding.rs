@@ -326,10 +326,8 @@ fn flatten(rule: &Rule, view: &mut Borrowed) -> Result<()> {
     {
         view.select(0, 0)?;
     }
-    let (rows, rest) = view.shape().split_at(view.rank() + 1 - rule.dims.len());
-    let shape: SmallVec<[usize; MAX_RANK]> =
-        std::iter::once(rows.iter().product()).chain(rest.iter().copied()).collect();
-    view.reshape(&shape).map_err(|error| Error::Invalid(format!("`{}`: {error}", rule.port.name)))
+    let leading = view.rank() + 1 - rule.dims.len();
+    view.flatten(leading).map_err(|error| Error::Invalid(format!("`{}`: {error}", rule.port.name)))
 }
 
 fn overlap(written: &str, other: &str) -> Error {
