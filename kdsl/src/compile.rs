@@ -88,8 +88,8 @@ fn pipeline<K: Kernel>(
     ir::verify(&function, "trace")?;
     show("trace", &function);
     let effects = function.effects();
-    // A cluster's barrier needs every thread of each block, which a producer can't join in. Only
-    // the last passes know whether there is one.
+    // A cluster barrier needs every thread of each block, and a producer can't take part. Only the
+    // later passes decide whether the kernel has such a barrier, so they get a trial run.
     if function.is_hopper() && function.cluster > 1 {
         let trial = PASSES.iter().try_fold(function.clone(), |function, pass| pass.1(function));
         function.forbids_producer = trial.is_ok_and(|function| function.waits_for_cluster());

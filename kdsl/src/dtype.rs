@@ -54,7 +54,7 @@ impl DType {
         TABLE[self as usize].1
     }
 
-    /// Bytes an element.
+    /// The size of an element, in bytes.
     pub const fn size(self) -> usize {
         TABLE[self as usize].3
     }

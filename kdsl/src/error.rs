@@ -25,7 +25,7 @@ pub enum Error {
         /// The line that passed the limit, where one did.
         at: Option<Location>,
     },
-    /// A pass left an ill-formed IR.
+    /// The compiler failed one of its own checks.
     #[error("kdsl has a bug, please report it: {0}")]
     Bug(String),
 }

@@ -54,8 +54,8 @@ pub struct Param {
     pub rank: usize,
     /// Whether it may be [`Arg::Absent`].
     pub optional: bool,
-    /// The parameter that this output may be the very same view as. No other overlap with an
-    /// output is allowed.
+    /// For an in-place output, the position of the input that may be the very same view. No other
+    /// overlap with an output is allowed.
     pub in_place: Option<usize>,
 }
 

@@ -2,16 +2,16 @@
 
 use crate::{Error, Location, MAX_DIM, Options, Param, ir::Effect};
 
-/// The most that a grid-stride loop may add in a trip, if there is a next one. Indices have room
-/// for this past their dimension.
+/// The largest stride of a grid-stride loop that runs more than once. An `i32` index has this much
+/// headroom past the largest dimension.
 pub const MAX_STRIDE: usize = i32::MAX as usize - MAX_DIM;
 
 /// One specialisation of a kernel.
 ///
-/// For CUDA the entry is an `extern "C" __global__` function with one parameter a [`Slot`], on a
-/// one-dimensional grid of one-dimensional blocks. For a CPU it is
+/// For CUDA the entry is an `extern "C" __global__` function with one parameter for each [`Slot`],
+/// on a one-dimensional grid of one-dimensional blocks. For a CPU it is
 /// `void entry(const uint64_t *slots, int first, int end, void *scratch)`, which runs the blocks
-/// `first..end`; a value narrower than its slot lies in the low bits.
+/// `first..end`; a value narrower than its slot is in the low bits.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Program {
@@ -25,28 +25,28 @@ pub struct Program {
     pub params: &'static [Param],
     /// What the entry takes, in order.
     pub slots: Vec<Slot>,
-    /// Threads a block; 1 on a CPU.
+    /// Threads per block; 1 on a CPU.
     pub threads: usize,
-    /// Blocks a cluster, which the source also declares; 1 without clusters.
+    /// Blocks per cluster, which the source also declares; 1 without clusters.
     pub cluster: usize,
     /// The dynamic shared memory to launch with. On a CPU, the size of `scratch`, which is 64-byte
     /// aligned and private to the calling thread.
     pub shared_bytes: usize,
     /// The grid is `cluster` times the product of these.
     pub grid: Vec<Cut>,
-    /// How it uses each of `params`. This serves the runtime, and is no part of the API.
+    /// How the kernel uses each of `params`. For the runtime; not part of the API.
     #[doc(hidden)]
     pub effects: Vec<Effect>,
-    /// The products of narrow types that miss the tensor cores. This serves the runtime too.
+    /// Each `dot` of narrow types that misses the tensor cores. For the runtime too.
     #[doc(hidden)]
     pub fallbacks: Vec<Fallback>,
     /// What each [`Slot::Map`] describes, for the runtime to encode.
     #[doc(hidden)]
     pub maps: Vec<TensorMap>,
-    /// If the kernel is persistent, the blocks that a multiprocessor holds.
+    /// If the kernel is persistent, its resident blocks per SM.
     #[doc(hidden)]
     pub persistent: Option<usize>,
-    /// The cut of a GPU's grid-stride loop, and the blocks that a multiprocessor holds.
+    /// If a GPU kernel has a grid-stride loop, that loop's cut and the resident blocks per SM.
     pub(crate) strided: Option<(Cut, usize)>,
     pub(crate) equal: Vec<Equal>,
     pub(crate) origins: Vec<Option<Location>>,
@@ -74,11 +74,12 @@ pub struct TensorMap {
     pub swizzle: usize,
 }
 
-/// A dimension, and the length of the axis that indexes it, which the source takes to be equal.
+/// A dimension and the length of the axis that indexes it. The emitted source assumes that they are
+/// equal, so each launch checks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Equal {
     pub sizes: (Size, Size),
-    /// What to say if they aren't: the dimension, the axis, and the line that has both.
+    /// For the error message: the dimension, the axis, and the line that uses them together.
     pub dimension: String,
     pub axis: String,
     pub at: Location,
@@ -121,13 +122,13 @@ impl Size {
     }
 }
 
-/// An axis shared out among ⌈extent / piece⌉ blocks.
+/// An axis divided among ⌈extent / piece⌉ blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cut {
     /// The axis's length.
     pub extent: Size,
-    /// Elements a block.
+    /// Elements per block.
     pub piece: usize,
 }
 
@@ -170,14 +171,16 @@ impl Program {
         Ok(blocks as u32)
     }
 
-    /// The largest grid. A persistent block counts on past the last, by up to as many again.
+    /// The largest grid. A persistent block's counter overshoots the grid by up to the grid's own
+    /// size, and must still fit in an `i32`.
     #[doc(hidden)]
     pub fn max_blocks(&self) -> usize {
         i32::MAX as usize / if self.persistent.is_some() { 2 } else { 1 }
     }
 
-    /// As [`blocks`](Self::blocks), but no more than this many multiprocessors hold at once if the
-    /// kernel is persistent or has a grid-stride loop. Either number is right for it.
+    /// As [`blocks`](Self::blocks), but for a persistent kernel or a grid-stride loop, no more
+    /// blocks than can be resident at once on `processors` SMs. Such a kernel is correct with
+    /// either number.
     pub fn blocks_on(
         &self,
         processors: usize,

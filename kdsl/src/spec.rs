@@ -48,8 +48,9 @@ impl TensorSpec {
         Self::strided(dtype, shape, &strides[..shape.len()], 0, 0, 0)
     }
 
-    /// The class of the tensor at `address`. Bit `i` of `dynamic_dims` leaves dimension `i` to the
-    /// launch, along with the strides outside it; `dynamic_strides` does so for a stride alone.
+    /// The class of the tensor at `address`. Bit `i` of `dynamic_dims` makes dimension `i` dynamic,
+    /// along with the strides of the dimensions before it. Bit `i` of `dynamic_strides` makes just
+    /// stride `i` dynamic.
     ///
     /// # Panics
     /// With more than [`MAX_RANK`] dimensions, or fewer strides than dimensions.

@@ -46,8 +46,8 @@ impl Target {
         }
     }
 
-    /// The vector registers that a CPU's sums and their factors may fill. Without a fused
-    /// multiply-add, some go to the products.
+    /// The vector registers that a CPU's accumulators and operands may fill. Without a fused
+    /// multiply-add, two are kept for the products.
     pub(crate) const fn vector_registers(self) -> usize {
         match self {
             Self::Cpu(Isa::Avx512) => 32,
@@ -66,7 +66,8 @@ impl Target {
         }
     }
 
-    /// The most blocks of this many threads that a multiprocessor has slots for.
+    /// The most blocks of this many threads that can be resident on an SM, by its warp and block
+    /// slots.
     pub(crate) fn max_resident_blocks(self, threads: usize) -> usize {
         let (warps, blocks) = match self {
             Self::Cuda(80 | 90..110) => (64, 32),

@@ -30,9 +30,9 @@ pub struct Param {
     /// `None` for an `AnyFloat`, which is no field.
     pub ty: Option<Type>,
     pub default: Option<Expr>,
-    /// The earlier parameter that is its default on a command line.
+    /// The earlier parameter whose value it takes by default, on a command line.
     pub leader: Option<Ident>,
-    /// Calls of the harness's `Param` that say the rest.
+    /// The builder calls on the harness's `Param` that its attributes stand for.
     pub calls: TokenStream,
 }
 
@@ -175,7 +175,8 @@ fn param(
                 let named =
                     if let Expr::Path(path) = &value { path.path.get_ident() } else { None };
                 param.leader = named.filter(is_earlier).cloned();
-                // `new` can pass on a size that it is given, which no setter changes afterwards.
+                // `new` can default one size to another only if that is one of its arguments, which
+                // no setter changes afterwards.
                 let is_given = |of: &Param| of.default.is_none() && of.leader.is_none();
                 let leader = earlier.iter().find(|of| Some(&of.name) == named);
                 if leader.is_some_and(is_given) && ty.as_ref().is_some_and(|ty| is(ty, "usize")) {
@@ -213,7 +214,7 @@ fn param(
     Ok(param)
 }
 
-/// A number, a size, or a sum of those in brackets.
+/// A number, a size parameter, or a sum of those in parentheses.
 fn factor(input: ParseStream, sizes: &mut Vec<Ident>) -> Result<String> {
     if input.peek(LitInt) {
         return Ok(input.parse::<LitInt>()?.base10_parse::<usize>()?.to_string());

@@ -1,7 +1,7 @@
 //! Element-wise operations and their type rules.
 //!
-//! Arithmetic is on `f32`, `i32`, `u32` and `bool`. Narrower types widen by themselves, and a Rust
-//! number takes the type of the tile that it meets. Nothing else converts unasked.
+//! Arithmetic is on `f32`, `i32`, `u32` and `bool`. Narrower types widen implicitly, and a Rust
+//! number takes the type of the other operand. Every other conversion is explicit.
 
 use super::{Builder, Result};
 use crate::{
@@ -9,7 +9,8 @@ use crate::{
     ir::{Affine, Atom, AxisId, Binary, Op, Range, Unary, ValueId},
 };
 
-/// A longer sum is no index, and each step of it would copy all the terms so far.
+/// A longer sum is unlikely to be an index, so it isn't kept in affine form, where each addition
+/// copies all the terms so far.
 const MAX_TERMS: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +19,7 @@ pub enum Operand {
     /// The axis's index.
     Axis(AxisId),
     Int(i64),
-    /// As `Int`, but a `u32` where it meets no tile.
+    /// As `Int`, but a `u32` unless the other operand is a tile.
     Unsigned(u32),
     Float(f32),
     Bool(bool),
@@ -58,7 +59,7 @@ impl Builder {
         self.def(Op::Affine(affine), DType::I32, &axes)
     }
 
-    /// An axis's index in linear form.
+    /// An axis's index in affine form.
     pub fn index(&self, axis: AxisId) -> Affine {
         let this = &self.f.axes[axis];
         if this.is_unit() { this.origin.clone() } else { Atom::Index(axis).into() }
@@ -133,7 +134,7 @@ impl Builder {
         Ok(value)
     }
 
-    /// The integers of this type that `narrow` was cast from, if they all fit in it.
+    /// The tile of type `dtype` that `narrow` was cast from, if that cast lost nothing.
     fn before_narrowing(&self, narrow: ValueId, dtype: DType) -> Option<ValueId> {
         let Op::Cast(whole) = self.f.values[narrow].op else { return None };
         let fits = Range::of(self.dtype(narrow)).contains(self.f.values[whole].range);
@@ -211,7 +212,7 @@ impl Builder {
         {
             return self.def(scaled, dtype, &[]);
         }
-        // A sum of `dot4`s is no index, and lowering looks for it as a tree.
+        // A sum of `dot4`s stays a tree of additions, which `lower/dot4.rs` matches.
         let products = |side: ValueId| {
             matches!(self.f.values[side].op, Op::Dot4(..) | Op::Binary(Binary::Add, ..))
         };
@@ -282,7 +283,7 @@ impl Builder {
     }
 }
 
-/// The result in linear form, if it has one.
+/// The result in affine form, if it has one.
 fn fold(op: Binary, a: Affine, b: Affine) -> Option<Affine> {
     Some(match (op, a.as_constant(), b.as_constant()) {
         (Binary::Add, ..) => a + b,

@@ -14,12 +14,13 @@ const MAX_CLUSTER: usize = 8;
 const MAX_CUTS: usize = 8;
 /// Keeps `origin + local` within 32 bits, past the last valid index too.
 const MAX_PIECE: usize = (i32::MAX as usize - MAX_DIM) / 4;
-/// Bytes in the pieces by which a GPU moves memory.
+/// The bytes in a sector, the unit in which a GPU moves global memory.
 const SECTOR: usize = 32;
 /// On a CPU, a shorter row loses more at its two masked ends than it gains by being aligned.
 const MIN_SHIFTED_VECTORS: usize = 32;
 
-/// What tells one `rest` from another: its root, digits and vector, and whether a cluster shares it.
+/// What identifies the result of `rest`: the root, digits and vector of its axis, and whether a
+/// cluster shares that.
 pub(super) type Rest = (AxisId, Vec<Digit>, usize, bool);
 
 pub(super) fn as_rest(axis: &Axis) -> Option<Rest> {
@@ -57,7 +58,7 @@ impl Builder {
         let (target, threads) = (self.f.options.target, self.f.threads);
         let most = target.max_resident_blocks(threads);
         if blocks == 0 {
-            return self.invalid("a multiprocessor holds at least 1 block");
+            return self.invalid("`resident_blocks` must be at least 1");
         }
         if target.is_cuda() && blocks > most {
             return self.limit(format!(
@@ -224,7 +225,8 @@ impl Builder {
         if self.f.axes[id].cluster || ![1, blocks].contains(&self.f.cluster) {
             let has = self.f.cluster;
             return self.invalid(format!(
-                "the kernel's cluster has {has} blocks; an axis is shared among them all, once"
+                "the kernel's cluster has {has} blocks already; each `cluster` must have that size, \
+                 and an axis can have only one"
             ));
         }
         self.f.cluster = blocks;
@@ -259,7 +261,7 @@ impl Builder {
         Ok(new)
     }
 
-    /// As `over`, with two registers between this digit and the one before.
+    /// As `over`, but with an `interleave` of 2 between this digit and the one before.
     pub fn interleaved(&mut self, id: AxisId, digit: Digit) -> Result<AxisId> {
         let new = self.over(id, digit)?;
         let axis = &mut self.f.axes[new];
@@ -330,12 +332,13 @@ impl Builder {
                  as `i.start()` or an axis cut by `blocks(1)`",
             );
         }
-        // A sum that may wrap is not what its terms say, and so proves nothing.
+        // Nothing can be proved from the terms of a sum that may wrap, so it stays opaque.
         let affine = self.f.affine(bound);
         Ok(if self.f.fits(&affine) { affine } else { Atom::Value(bound).into() })
     }
 
-    /// Moves the origin back to the sector, or a CPU's vector, in which `row` begins, where that helps.
+    /// Moves the origin back to the start of the sector (on a CPU, the vector) in which `row`
+    /// begins, if that allows wider accesses.
     pub fn aligned_to(&mut self, id: AxisId, row: &Access) -> Result<AxisId> {
         self.require_whole(id, "aligned_to")?;
         let buffer = &self.f.buffers[row.buffer];

@@ -53,7 +53,8 @@ impl Builder {
     pub fn steps(&mut self, id: AxisId, step: usize) -> Result<(LoopId, AxisId)> {
         self.require_piece(step)?;
         let axis = self.f.axes[id].clone();
-        // Every thread of a block, and every block of a cluster, makes the same number of trips.
+        // Every thread of a block, and every block of a cluster, makes the same number of
+        // iterations.
         let fixed = axis.span.filter(|_| axis.shifted || axis.cluster);
         let exact = fixed.is_some_and(|span| span.is_multiple_of(step));
         let end = match &axis.end {
@@ -62,7 +63,8 @@ impl Builder {
         };
         self.name_uniform(&end, "end");
         let len = fixed.map_or_else(|| end.clone() - axis.origin.clone(), Affine::from);
-        // Ranges lose the tie between `end` and the origin, and with it that the piece bounds the loop.
+        // Interval arithmetic forgets that `end` is within a span of the origin, so the bound is
+        // made explicit.
         let len = match (axis.span, &axis.end) {
             (Some(span), Some(end)) if !self.f.at_most(&len, &span.into()) => {
                 self.uniform(Binary::Min, end.clone() - axis.origin.clone(), span.into())?
@@ -87,7 +89,7 @@ impl Builder {
         Ok((this, piece))
     }
 
-    /// As `steps`, where the blocks of the grid take the pieces in turn.
+    /// As `steps`, for a grid-stride loop.
     pub fn grid_steps(&mut self, id: AxisId, step: usize) -> Result<(LoopId, AxisId)> {
         self.require_whole(id, "grid_steps")?;
         if self.open.len() > 1 || self.f.strided.is_some() {
@@ -109,7 +111,8 @@ impl Builder {
         Ok((this, self.derive(first, |axis| axis.origin = axis.origin.clone() + Atom::Step(this))))
     }
 
-    /// `(a, b)` such that `a < b` just when `condition` holds, which `what` takes.
+    /// `(a, b)` such that `a < b` exactly when `condition` holds. `what` names the caller in an
+    /// error.
     pub fn as_less(&mut self, condition: ValueId, what: &str) -> Result<(Affine, Affine)> {
         if self.dtype(condition) != DType::Bool || !self.f.values[condition].axes.is_empty() {
             return self.invalid(format!(
@@ -142,8 +145,8 @@ impl Builder {
         Ok(())
     }
 
-    /// The cuts of `axes` and of a grid-stride loop, and how many blocks differ along them alone,
-    /// clusters aside.
+    /// The cuts of `axes` and of a grid-stride loop, and the number of blocks (or of clusters)
+    /// along those cuts.
     pub fn blocks_along(&mut self, axes: &[AxisId]) -> Result<(Cuts, Affine)> {
         let strided = self.f.strided.map_or(0, |cut| 1 << cut.index());
         let cuts = axes.iter().fold(strided, |cuts, &axis| cuts | self.f.axes[axis].cuts);

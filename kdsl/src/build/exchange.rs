@@ -85,7 +85,7 @@ impl Builder {
         }
     }
 
-    /// The axis whose pairs `pairs` has.
+    /// The axis that `pairs` was made from.
     pub fn paired(&self, pairs: AxisId) -> Result<AxisId> {
         self.f.axes[pairs].pairs_of.map_or_else(
             || self.invalid(format!("{} must be just what `pairs()` gave", self.describe(pairs))),

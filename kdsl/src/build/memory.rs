@@ -12,7 +12,7 @@ use crate::{
     program::Equal,
 };
 
-/// Placing a buffer in shared memory looks at all the others.
+/// Placing buffers in shared memory takes time quadratic in their number.
 const MAX_BUFFERS: usize = 1024;
 
 impl Builder {
@@ -119,7 +119,8 @@ impl Builder {
         Ok(Access { axes: access.axes.into_iter().unique().collect(), masked: true, ..access })
     }
 
-    /// Demands that an axis be as long as the dimension that it indexes, now or at the launch.
+    /// Checks that an axis is as long as the dimension that it indexes: now if both are static, and
+    /// else at the launch.
     fn equate(&mut self, axis: AxisId, buffer: BufferId, position: usize) -> Result<()> {
         let sizes = (self.f.buffers[buffer].dims[position], self.f.axes[axis].extent);
         if sizes.0 == sizes.1 || self.f.equal.iter().any(|known| known.sizes == sizes) {
@@ -147,7 +148,7 @@ impl Builder {
                     [layouts[at], new].into_iter().try_for_each(|id| self.require_unshifted(id))?;
                     layouts[at] = new;
                 }
-                // A piece of one element has left no trace in the view.
+                // A view omits an axis of one element, so there is none to replace.
                 None if self.f.holds_at_most_one(new) => added.push(new),
                 None => {
                     let axis = self.describe(new);
@@ -189,7 +190,7 @@ impl Builder {
         Ok(())
     }
 
-    /// Combines each element of `value` into memory indivisibly, and gives what was there.
+    /// Combines each element of `value` into memory atomically, and gives the old contents.
     pub fn atomic(&mut self, op: Binary, mut to: Access, value: Operand) -> Result<ValueId> {
         let value = self.for_memory(&to, value)?;
         let axes = [&to.axes[..], &self.f.values[value].axes].concat();

@@ -31,7 +31,7 @@ pub const MAX_NODES: usize = 200_000;
 const MAX_NESTING: usize = 12;
 const MAX_AXES: usize = 16;
 
-/// The most elements of a tile that one GPU thread may work through, since that code is unrolled.
+/// The most elements of a tile that one GPU thread may hold. The loops over them are unrolled.
 const MAX_UNROLLED: usize = 8192;
 
 pub struct Builder {
@@ -41,7 +41,8 @@ pub struct Builder {
     /// The statements so far of each open body, the kernel's own first.
     pub open: Vec<Vec<Stmt>>,
     statements: usize,
-    /// What `rest` has given. A loop's second trace may have taken an entry's axis away.
+    /// The axes that `rest` has made. An entry may be stale, since tracing a loop's body a second
+    /// time discards the axes of the first.
     rests: BTreeMap<axes::Rest, AxisId>,
 }
 
@@ -121,7 +122,8 @@ impl Builder {
             .chain(indices.iter().map(|index| f.cuts_of(index)))
             .chain(axes.iter().map(|&axis| f.axes[axis].cuts))
             .fold(0, |all, cuts| all | cuts);
-        // A reduction across the cluster gives all its blocks the same, unless it deals that out.
+        // A reduction across the cluster gives all its blocks the same result, unless the result is
+        // itself divided among them.
         let in_cluster = |axes: &[AxisId]| axes.iter().any(|&axis| f.axes[axis].cluster);
         let uniform =
             matches!(&op, Op::Reduce { over, .. } if in_cluster(over) && !in_cluster(&axes));
@@ -189,7 +191,8 @@ impl Builder {
         })
     }
 
-    /// What to change, where these axes are at odds: the likeliest slip first, and `otherwise`.
+    /// Advice for an error about these axes: the likeliest mistake, if one is apparent, and then
+    /// `otherwise`.
     fn advice(&self, axes: &[AxisId], otherwise: &str) -> String {
         let axes = axes.iter().map(|&axis| &self.f.axes[axis]).collect_vec();
         if let Some(rest) = axes.iter().find(|axis| axis.rest_of.is_some()) {

@@ -39,7 +39,8 @@ impl Builder {
         for &new in to {
             self.replace_axis(&mut axes, new)?;
         }
-        // A tile leaves a unit axis out, so the result couldn't say what became of the old one.
+        // A tile omits unit axes, so the result couldn't record which new axis replaces the old
+        // one. The change of layout becomes a step of its own.
         if axes[..kept.len()].iter().any(|&new| self.f.axes[new].is_unit()) {
             let total = self.reduce(op, value, &over, &[], false)?;
             let shared = self.share(total, kept)?;
@@ -63,14 +64,14 @@ impl Builder {
         let f = &self.f;
         match self.source_of(new, axes)?.map(|at| &mut axes[at]) {
             Some(old) if f.axes[*old].cluster && !f.axes[new].cluster => self.invalid(format!(
-                "a cluster's blocks share {}, and they go on doing so",
+                "a cluster's blocks share {}, so its new layout must have the `cluster` too",
                 self.describe(*old)
             )),
             Some(old) => {
                 *old = new;
                 self.require_unshifted(new)
             }
-            // A piece of one element has left no trace in the tile.
+            // A tile omits an axis of one element, so there is none to replace.
             None if f.holds_at_most_one(new) => {
                 axes.push(new);
                 Ok(())

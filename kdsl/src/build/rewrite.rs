@@ -1,4 +1,4 @@
-//! Works indices out again: on other layouts of their axes, or for another trip of a loop.
+//! Rematerialises indices: in other layouts of their axes, or for another iteration of a loop.
 //!
 //! A thread has only its own elements of `ids.load(m)`. When other threads are to make the access
 //! that this indexes, they load and compute their own, which costs less than a barrier.
@@ -25,7 +25,8 @@ pub struct Rewrite {
     depth: usize,
 }
 
-/// Whether the operation gives the same again, anywhere later in the kernel.
+/// Whether the operation can be rematerialised: it gives the same result anywhere later in the
+/// kernel.
 pub fn is_repeatable(f: &Function, op: &Op) -> bool {
     match op {
         Op::Const(_) | Op::Affine(_) | Op::Scalar(_) | Op::Valid(_) => true,
@@ -41,8 +42,8 @@ impl Rewrite {
         Self { axes: pairs.into_iter().collect(), ..Self::default() }
     }
 
-    /// Moves to the trip that begins at `step`. The caller must [`repeat`](Self::repeat) the tiles
-    /// that change from trip to trip, in their order.
+    /// Moves to the iteration that begins at `step`. The caller must [`repeat`](Self::repeat) the
+    /// tiles that change between iterations, in their order.
     pub fn of_trip(id: LoopId, step: Affine) -> Self {
         Self { step: Some((id, step)), ..Self::default() }
     }

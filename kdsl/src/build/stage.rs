@@ -8,7 +8,8 @@ use crate::{
     ir::{Access, Affine, Atom, AxisId, Binary, Kind, LoopId, Op, Shared},
 };
 
-/// An index `(start + local) / times`, which names each element several times over along an axis.
+/// An index `(start + local) / times`, by which `times` neighbours along an axis read the same
+/// element.
 struct Repeats {
     dimension: usize,
     start: Affine,
@@ -16,7 +17,7 @@ struct Repeats {
 }
 
 impl Builder {
-    /// Copies a view of a tensor to shared memory, ahead of its trip if `within` is pipelined.
+    /// Copies a view of a tensor to shared memory, ahead of its iteration if `within` is pipelined.
     pub fn stage(&mut self, mut from: Access, within: Option<LoopId>) -> Result<Access> {
         let buffer = self.f.buffers[from.buffer].clone();
         if buffer.shared().is_some() {
@@ -24,7 +25,7 @@ impl Builder {
         }
         let mut axes = from.axes.clone();
         if self.f.is_cuda() {
-            // Rows stay as they lie in the tensor, so that the copy moves 16 bytes at a time.
+            // The contiguous axis stays innermost, so that the copy moves 16 bytes at a time.
             axes.sort_by_key(|&axis| self.f.pitch(&from, axis) == Some(1));
         } else {
             axes.sort_by_key(|&axis| self.f.axes[axis].vector > 1);
@@ -49,8 +50,8 @@ impl Builder {
         Ok(Access { index, axes, ..to })
     }
 
-    /// Has `from` name each element once, if it repeats them along `axis` as `k / 8` does. Gives
-    /// the axis to copy, and where on that each element of `axis` lies.
+    /// Rewrites `from` to read each element once, if it repeats them along `axis` as `k / 8` does.
+    /// Gives the axis to copy, and the position on it of each element of `axis`.
     fn drop_repeats(&mut self, from: &mut Access, axis: AxisId) -> Result<(AxisId, Affine)> {
         let Some(Repeats { dimension, start, times }) = self.repeats(from, axis) else {
             return Ok((axis, Atom::Local(axis).into()));
@@ -90,7 +91,7 @@ impl Builder {
         fits.then_some(Repeats { dimension, start, times: times as usize })
     }
 
-    /// Which of a pipelined loop's copies serves the trip that begins at `step`.
+    /// The slot of a pipelined loop's buffers that serves the iteration that begins at `step`.
     pub fn slot(&mut self, id: LoopId, step: Affine) -> Result<Affine> {
         let (size, stages) = (self.f.loops[id].step, self.f.loops[id].stages);
         let trip = self.uniform(Binary::Div, step, size.into())?;

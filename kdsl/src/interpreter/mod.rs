@@ -1,8 +1,9 @@
-//! What a traced kernel means, for the tests to hold the compiler to. Not part of the API.
+//! The reference semantics of a traced kernel, against which the tests check the compiler. Not part
+//! of the API.
 //!
-//! It runs the tile IR as the trace left it, block by block and element by element. It knows
-//! nothing of digits, vectors, proofs about indices, the passes or lowering. The blocks of a cluster
-//! take each statement together.
+//! It runs the tile IR as traced, block by block and element by element. It knows nothing of
+//! digits, vectors, proofs about indices, the passes or lowering. The blocks of a cluster run in
+//! lockstep.
 
 mod memory;
 mod number;

@@ -1,4 +1,4 @@
-//! Arithmetic that knows how far a correct device may stray from it.
+//! Arithmetic with an error bound: how far a correct device may be from the exact result.
 
 use half::{bf16, f16};
 

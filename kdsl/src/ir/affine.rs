@@ -1,11 +1,11 @@
-//! Integer expressions in linear form, in which indices cancel and alignments show.
+//! Integer expressions in affine form, in which common terms cancel and alignment can be read off.
 
 use std::ops::{Add, Mul, Sub};
 
 use super::{AxisId, CutId, LoopId, ValueId};
 use crate::Size;
 
-/// An integer that linear algebra can't see into.
+/// A variable of an affine expression.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Atom {
     /// An element's position in its whole dimension: the axis's origin plus `Local`.
@@ -14,7 +14,7 @@ pub enum Atom {
     Local(AxisId),
     /// The first index of this block's piece.
     Block(CutId),
-    /// The blocks that the launch has along the cut of a grid-stride loop.
+    /// The number of blocks that share a grid-stride loop, which the launch chooses.
     Blocks(CutId),
     /// The elements that a loop has passed: 0, step, 2·step, …
     Step(LoopId),

@@ -83,7 +83,7 @@ impl<I: Id, T> Arena<I, T> {
         self.0[len..] == other.0
     }
 
-    /// The same, once `plain` has taken from each what doesn't count.
+    /// The same, comparing the items as `plain` normalises them.
     pub fn continues_like(&self, len: usize, other: &Self, plain: impl Fn(&T) -> T) -> bool
     where
         T: PartialEq,

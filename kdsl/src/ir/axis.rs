@@ -8,11 +8,12 @@
 //! ```
 //!
 //! so each thread has 1024 / (128 · 4) = 2 registers of 4 elements. An element is valid if
-//! `local < span` and `index < end`. Loads give some value for the others, and the operations that
-//! would let it out (stores, reductions, products) mask it.
+//! `local < span` and `index < end`. The others may hold any value, and the operations that could
+//! expose it (stores, reductions, products) mask them.
 //!
-//! A warpgroup's rows alone have a factor of the register among the digits, their `interleave` of 2,
-//! so that each warp has 16 in a run: `local = ((r / 2 · warps + warp) · 2 + r % 2) · 8 + row`.
+//! The rows of a warpgroup's tile are the exception. `wgmma` gives each warp 16 consecutive rows,
+//! so a factor of 2 of the register number, the `interleave`, comes between the two digits:
+//! `local = ((r / 2 · warps + warp) · 2 + r % 2) · 8 + row`.
 
 use super::{Affine, AxisId, Cuts, LoopId, Name};
 use crate::Size;
@@ -43,7 +44,7 @@ impl Digit {
         (self.reach() == above.stride).then_some(joined).ok_or((self, above))
     }
 
-    /// The low part, which shuffles can cross, and the high part, which they can't.
+    /// The low part, which is within a warp and so in reach of shuffles, and the high part.
     pub fn split_at_warp(self) -> (Self, Self) {
         let in_warp = if WARP.is_multiple_of(self.stride) { WARP / self.stride } else { 1 };
         let low = Self { size: in_warp.min(1 << self.size.trailing_zeros()), ..self };
@@ -71,29 +72,30 @@ impl Digit {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Axis {
     pub name: Name,
-    /// The first of the axes that this one was cut from, or laid out anew from, and the last.
+    /// The axis that this one descends from, by cuts and changes of layout, and its direct parent.
     pub root: AxisId,
     pub parent: Option<AxisId>,
     /// For what `partial` leaves of an axis, that axis's root.
     pub rest_of: Option<AxisId>,
-    /// The axis of whose adjacent pairs this one has one element each.
+    /// For the result of `pairs`, the axis that it was made from.
     pub pairs_of: Option<AxisId>,
     /// The whole dimension. Valid indices are below it.
     pub extent: Size,
+    /// The index of the piece's first element.
     pub origin: Affine,
-    /// Elements in the piece, unless only the launch knows.
+    /// The elements in the piece, or `None` if that is known only at run time.
     pub span: Option<usize>,
-    /// The first invalid index, unless the span alone says.
+    /// The first invalid index, or `None` if the whole span is valid.
     pub end: Option<Affine>,
-    /// The loop whose last trip alone can reach `end`.
+    /// The loop whose last iteration alone can reach `end`.
     pub ragged_in: Option<LoopId>,
     /// Whether it is all of a `range`, which `blocks` can still cut.
     pub is_range: bool,
-    /// Whether the origin differs by row and may be negative.
+    /// Whether `aligned_to` has moved the origin back. It then differs by row, and may be negative.
     pub shifted: bool,
     /// Most significant first; none has size 1.
     pub digits: Vec<Digit>,
-    /// The registers that lie between the last digit and the one before it.
+    /// How many of a thread's registers come between the last digit and the one before it: 1 or 2.
     pub interleave: usize,
     pub vector: usize,
     /// The cuts by which other blocks hold the rest of the dimension.

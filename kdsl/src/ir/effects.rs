@@ -12,7 +12,7 @@ pub struct Effect {
     pub is_read_first: bool,
     /// It is the counter of a `last_block`.
     pub is_counter: bool,
-    /// The data or a run-time scalar decide which elements are stored, as in a KV cache.
+    /// Which elements are stored depends on data or on a run-time scalar, as in a KV cache.
     pub is_scattered: bool,
     /// It is loaded after a store to it, as the parts that a last block adds up are.
     pub is_read_back: bool,
@@ -27,8 +27,8 @@ impl Function {
         effects
     }
 
-    /// `from_data` collects the tiles that the shapes alone don't decide, and `is_guarded` says
-    /// that such a tile decides whether `body` runs.
+    /// `from_data` collects the tiles that depend on data, and not on shapes alone. `is_guarded`
+    /// says that such a tile decides whether `body` runs.
     fn note_effects(
         &self,
         body: &[Stmt],

@@ -1,13 +1,13 @@
 //! Elements that change places along an axis, by a rule that is known when compiling.
 //!
 //! Scans, sorts and pairs are library code over this one operation. A rule works on the bits of an
-//! element's position in its piece. So where an axis lies over threads in powers of two, it parts
-//! into one rule for the vector, one for the lanes of a warp and one for the registers.
+//! element's position in its piece. So where an axis's digits are powers of two, the rule splits
+//! into one for the vector, one for the lanes of a warp and one for the registers.
 
 use super::{AxisId, Function, ValueId};
 
-/// A tile over `to`, each of whose elements is one that `value` has along `from`. Where that lies
-/// outside the piece it is any value.
+/// A tile over `to`, each of whose elements is taken from a position along `from` in `value`. A
+/// position outside the piece gives an unspecified value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Exchange {
     pub value: ValueId,

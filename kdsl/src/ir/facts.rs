@@ -1,6 +1,6 @@
 //! What can be proved about integers: their ranges and their divisors.
 //!
-//! These facts drop idle masks and bounds checks, and widen memory accesses.
+//! These facts remove redundant masks and bounds checks, and allow wider memory accesses.
 
 use itertools::Itertools;
 
@@ -48,7 +48,7 @@ fn most(size: Size) -> i64 {
 }
 
 impl Function {
-    /// A tile of `i32` in linear form.
+    /// A tile of `i32` in affine form.
     pub fn affine(&self, value: ValueId) -> Affine {
         match &self.values[value].op {
             Op::Affine(affine) => affine.clone(),
@@ -194,7 +194,7 @@ impl Function {
             Op::Binary(op, a, b) if !op.compares() => binary_facts(op, known(a), known(b)),
             _ => None,
         };
-        // A result that may wrap has no divisor to speak of either.
+        // Nothing is known of a result that may wrap, not even a divisor.
         facts.filter(|facts| whole.contains(facts.0)).unwrap_or((whole, 1))
     }
 
@@ -274,8 +274,8 @@ impl Function {
         gcd(multiple, (buffer.align / buffer.dtype.size()).max(1) as u64) as usize
     }
 
-    /// The registers that a GPU's thread fills while it loads its share of an access. An element
-    /// that moves alone takes a whole one.
+    /// The registers that a GPU thread needs to load its share of an access. A narrow element that
+    /// is loaded by itself takes a whole register.
     pub fn load_words(&self, access: &Access) -> usize {
         let dtype = self.buffers[access.buffer].dtype;
         let width =

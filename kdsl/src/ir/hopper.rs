@@ -1,8 +1,8 @@
-//! What Hopper adds: copies by the Tensor Memory Accelerator (TMA), a producer that makes them, and
-//! products that a warpgroup starts and later waits for (`wgmma`).
+//! What Hopper adds: copies by the Tensor Memory Accelerator (TMA), a producer thread that issues
+//! them, and asynchronous matrix products by a warpgroup (`wgmma`).
 //!
 //! TMA and `wgmma` agree on one layout of shared memory. A tile of 64 × 128 `f16` is two *panels*
-//! of 64 rows by 128 bytes, one after the other, and each has its 16-byte pieces swizzled:
+//! of 64 rows by 128 bytes, one after the other, and each has its 16-byte chunks swizzled:
 //!
 //! ```text
 //! offset = column / 64 · (64 · 64) + row · 64 + column % 64        place = offset ^ (offset >> 3 & 56)
@@ -22,27 +22,31 @@ pub const WARP_ROWS: usize = 16;
 pub const PANEL_BYTES: usize = 128;
 pub const PANEL_ALIGN: usize = 8 * PANEL_BYTES;
 
-/// The slots that the producer fills in turn, and the consumers empty. Each slot has an `mbarrier`
-/// for when it is full, and one for when it is free. An access names the current slot by itself.
+/// A ring buffer of pipeline stages, or slots, which the producer fills and the consumers read.
+/// Each slot has a "full" and an "empty" `mbarrier`. An access to one of its buffers implicitly
+/// goes to the current slot.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ring {
     pub slots: usize,
-    /// What a slot holds one copy of.
+    /// Each slot holds one copy of each of these.
     pub buffers: Vec<BufferId>,
     pub barriers: BufferId,
     /// Whether the other blocks of the cluster write into it too.
     pub multicast: bool,
 }
 
-/// A step of the producer or the consumers round a ring. Each side has its own current slot.
+/// An operation on a ring. The producer and the consumers each have their own current slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     /// The producer waits until the slot is free, and says how many bytes will fill it.
     Claim,
-    /// The consumers wait until it is full.
+    /// The consumers wait until the slot is full.
     Await,
+    /// The consumers mark the slot as free.
     Release,
+    /// The same for the slot before the current one.
     ReleasePrevious,
+    /// Either side moves on to the next slot.
     Next,
     /// The producer waits until all are free, after which no peer touches the barriers.
     Drain,
@@ -61,7 +65,8 @@ pub struct Fetch {
     pub multicast: bool,
 }
 
-/// A store by TMA. Each warp sends its own rows, a panel at a time, through its part of `staging`.
+/// A store by TMA. Each warp sends its own rows, a panel at a time, through its part of the shared
+/// buffer `staging`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deposit {
     /// Its axes are the rows, and then the columns.
@@ -71,7 +76,8 @@ pub struct Deposit {
     pub staging: BufferId,
 }
 
-/// Starts `var += a · b`, or `var = a · b`, as one group. The variable has the rows and the columns.
+/// Starts `var += a · b`, or `var = a · b`, as one `wgmma` group. The variable's axes are the rows
+/// and the columns.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wgmma {
     pub var: VarId,
@@ -80,6 +86,7 @@ pub struct Wgmma {
     pub accumulates: bool,
 }
 
+/// Where a `wgmma` finds its first operand.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Left {
     /// A variable over the rows and k.
@@ -87,7 +94,7 @@ pub enum Left {
     Shared(Matrix),
 }
 
-/// All of a buffer of panels.
+/// An operand of a `wgmma` that is a whole buffer in shared memory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Matrix {
     /// Its first element.
@@ -114,7 +121,7 @@ impl Kind {
         Self::IfLess(Atom::Step(id).into(), 1i64.into(), body)
     }
 
-    /// Runs `body` in every trip of the loop but the first.
+    /// Runs `body` in every iteration of the loop but the first.
     pub fn after_first_trip(id: LoopId, body: Vec<Stmt>) -> Self {
         Self::IfLess(Affine::default(), Atom::Step(id).into(), body)
     }
@@ -127,7 +134,7 @@ pub fn panel_for(columns: usize, dtype: DType) -> Option<usize> {
 }
 
 impl Buffer {
-    /// The rows and the columns of a piece of shared memory, slots aside, if it has just those.
+    /// The rows and columns of a two-dimensional shared buffer, not counting its slots.
     pub fn matrix(&self) -> Option<[usize; 2]> {
         match (self.shared()?.axes.len(), &self.dims[..]) {
             (2, &[.., Size::Static(rows), Size::Static(columns)]) => Some([rows, columns]),
@@ -135,7 +142,7 @@ impl Buffer {
         }
     }
 
-    /// The panel that it would have, if it can be laid out in panels.
+    /// The width of its panels, if it can be laid out in panels.
     pub fn possible_panel(&self) -> Option<usize> {
         let [rows, columns] = self.matrix()?;
         panel_for(columns, self.dtype).filter(|_| rows.is_multiple_of(8))
@@ -158,7 +165,7 @@ impl Function {
         self.has_warpgroups && self.options.target == Target::Cuda(90)
     }
 
-    /// Whether a tile over just these axes lies as the result of a `wgmma` does.
+    /// Whether a tile over just these axes has the layout of a `wgmma`'s accumulator.
     pub fn is_warpgroup_tile(&self, rows: AxisId, columns: AxisId) -> bool {
         let (rows, columns) = (&self.axes[rows], &self.axes[columns]);
         let warps = Digit { stride: WARP, size: self.threads / WARP };
@@ -167,7 +174,7 @@ impl Function {
             && [rows, columns].iter().all(|axis| !axis.overhangs() && !axis.shifted)
     }
 
-    /// `body`, under the condition that the loop makes a trip.
+    /// `body`, under the condition that the loop runs at least once.
     pub fn if_any_trip(&self, id: LoopId, body: Vec<Stmt>) -> Vec<Stmt> {
         let len = &self.loops[id].len;
         match body.first() {

@@ -1,5 +1,5 @@
-//! The conditions under which an element is valid, or an access in bounds, less those that always
-//! hold.
+//! The conditions under which an element is valid, or an access is in bounds. Those that provably
+//! hold are left out.
 
 use super::{Access, Affine, Atom, AxisId, Digit, Function, LoopId};
 
@@ -32,12 +32,13 @@ pub struct Matrices {
     /// The axes over the fragment's row digit and its column digit.
     pub row: AxisId,
     pub column: AxisId,
-    /// Whichever of them goes from one 16-byte row in memory to the next.
+    /// Whichever of the two steps from one 16-byte row in memory to the next.
     pub across: AxisId,
 }
 
 impl Function {
-    /// When an element of `axis` is valid. Within a trip of `full`, no piece is ragged.
+    /// The conditions for an element of the axis to be valid. `full` is a loop that is known not to
+    /// be in its ragged last iteration.
     pub fn validity(&self, id: AxisId, full: Option<LoopId>) -> Vec<Less> {
         let axis = &self.axes[id];
         let less = |low: Affine, high: Affine| Less { low, high, edge_of: Some(id) };
@@ -58,7 +59,8 @@ impl Function {
         Some(Less { low: Atom::Local(id).into(), high: span.into(), edge_of: Some(id) })
     }
 
-    /// When an element of an access may touch memory. Shared memory has room for whole pieces.
+    /// The conditions for an element of an access to touch memory. Shared memory has room for whole
+    /// pieces, so it needs fewer.
     pub fn guards(&self, access: &Access, full: Option<LoopId>) -> Vec<Less> {
         let buffer = &self.buffers[access.buffer];
         let mut guards: Vec<_> = match buffer.shared() {
@@ -115,7 +117,7 @@ impl Function {
             if self.pitch(access, column)? == 1 { (column, row) } else { (row, column) };
         let start = self.localize(&self.offset(access).0) - Atom::Local(along);
         let fits = buffer.shared().is_some()
-            // It transposes only pairs of bytes.
+            // `ldmatrix` transposes only 16-bit elements.
             && (per_word == 2 || along == column)
             && access.peer.is_none()
             && self.threads.is_multiple_of(super::WARP)

@@ -2,6 +2,19 @@
 //!
 //! Tracing records it, and the passes rewrite it until each statement is something that a thread
 //! can do to its own share of a tile. Entities live in arenas; a statement list gives the order.
+//!
+//! The compiler uses these terms throughout. `axis.rs` has a worked example.
+//!
+//! - *Piece*: the indices of a dimension that a block holds at one time. Its length is the *span*,
+//!   and its first index the *origin*.
+//! - *Cut*: the division of a dimension among blocks, and so one dimension of the grid.
+//! - *Digit*: a factor of the thread index, such as the warp or the lane.
+//! - *Register*: one of the vectors that a thread holds along an axis. A machine register is a
+//!   *word*.
+//! - *Ragged*: an axis whose piece may reach past the valid indices.
+//! - *Unit axis*: one with a single element that all threads hold. Tiles omit such axes.
+//! - *Rank*: a block's position in its cluster. The cluster's other blocks are its *peers*.
+//! - *Trip*: in names, one iteration of a loop.
 
 mod affine;
 mod arena;
@@ -38,7 +51,7 @@ use crate::{
 /// The user's name for something, if the `#[kernel]` macro saw one.
 pub type Name = Option<&'static str>;
 
-/// An axis could stand for either of two that come from one.
+/// Two axes have the same root, and it isn't clear which of them a new layout replaces.
 #[derive(Debug)]
 pub struct Ambiguous;
 
@@ -54,16 +67,18 @@ pub struct Function {
     pub options: Options,
     pub threads: usize,
     pub cluster: usize,
-    /// The blocks that a multiprocessor must have registers for, once the kernel or a pass says.
+    /// The second argument of `__launch_bounds__`, once the kernel or a pass has chosen it.
     pub resident_blocks: Option<usize>,
-    /// A cut, and how many of its pieces the grid takes at a time across all later cuts.
+    /// From `blocks_grouped`: the cut, and how many of its pieces make a group.
     pub grouped: Option<(CutId, usize)>,
     /// The cut of a grid-stride loop, along which a launch may have any number of blocks.
     pub strided: Option<CutId>,
+    /// Whether the kernel has called `persistent`.
     pub wants_persistence: bool,
-    /// The loop in which a block stands for one block of the grid after another.
+    /// The loop in which a persistent block does the work of one block of the grid after another.
     pub persistent: Option<LoopId>,
     pub has_warpgroups: bool,
+    /// Set if the kernel needs a cluster barrier, which rules out TMA loads.
     pub forbids_producer: bool,
     pub requires_tensor_cores: bool,
     pub fallbacks: Vec<Fallback>,
@@ -72,7 +87,8 @@ pub struct Function {
     pub equal: Vec<Equal>,
     pub entities: Entities,
     pub body: Vec<Stmt>,
-    /// What one thread of an extra warpgroup does meanwhile, and the memory that it fills.
+    /// The body of the producer, one thread of an extra warpgroup that issues TMA loads into
+    /// `rings`. It is empty if there is none.
     pub producer: Vec<Stmt>,
     pub rings: Arena<RingId, Ring>,
     pub maps: Vec<TensorMap>,
@@ -113,7 +129,7 @@ pub struct Value {
     pub axes: Vec<AxisId>,
     /// The cuts along which it may differ from block to block.
     pub cuts: Cuts,
-    /// What an integer's valid elements lie within, and are a multiple of.
+    /// For an integer, the range of its valid elements, and a number that divides them all.
     pub range: Range,
     pub multiple: u64,
 }
@@ -154,14 +170,15 @@ pub enum Op {
     Exchange(Exchange),
     /// Combines the lanes of a CPU's vector. Only passes make it.
     AcrossLanes(Binary, ValueId),
-    /// Sums across `lanes`, which lie within a warp, and deals the registers of `along` out to
-    /// them: a reduce-scatter. The result has that axis over `lanes` too. Only passes make it.
+    /// A reduce-scatter within a warp: sums across `lanes`, and distributes the registers of
+    /// `along` among them. The result has that axis over `lanes` too. Only passes make it.
     ScatterSums {
         value: ValueId,
         along: AxisId,
         lanes: Digit,
     },
-    /// Gives every one of `lanes` all that `ScatterSums` dealt out as `along`.
+    /// An all-gather across `lanes`, which undoes the distribution that `ScatterSums` made as
+    /// `along`.
     Gather {
         value: ValueId,
         along: AxisId,
@@ -254,8 +271,9 @@ pub struct Buffer {
     pub strides: Vec<Stride>,
     /// The power of two that divides the address.
     pub align: usize,
+    /// Whether an offset may need 64 bits.
     pub wide: bool,
-    /// The size in bytes from which a CPU's stores go round its caches.
+    /// The tensor's size in bytes from which a CPU's stores to it are non-temporal.
     pub streams_from: Option<usize>,
     /// Whether the kernel says that a launch loads each element once.
     pub read_once: bool,
@@ -273,15 +291,17 @@ pub enum Home {
 pub struct Shared {
     /// The axis whose piece each dimension holds, after a leading one of `slots` if above 1.
     pub axes: Vec<AxisId>,
-    /// Copies that a pipelined loop rotates through.
+    /// The number of copies that a pipelined loop rotates through.
     pub slots: usize,
     /// Whether its invalid elements hold zero.
     pub zero_filled: bool,
-    /// The roots of the axes past whose ends it holds more of its tensor all the same.
+    /// The roots of the axes that are exceptions to `zero_filled`: TMA loads the tensor's own data
+    /// past their ends.
     pub unmasked: Vec<AxisId>,
-    /// The columns of a panel, if it lies as TMA and `wgmma` need.
+    /// The columns of a panel, if it has the layout that TMA and `wgmma` need.
     pub panel: Option<usize>,
-    /// Whether it is one of many that are each read at once, and so should share their memory.
+    /// Whether it is read right after it is written. There may be many such buffers, so their
+    /// memory is reused however small they are.
     pub is_brief: bool,
     /// Element `i` lies at `i ^ (i >> shift & mask)`.
     pub swizzle: Option<(u32, usize)>,
@@ -311,7 +331,7 @@ pub struct Access {
     pub axes: Vec<AxisId>,
     /// The rank of the cluster's block whose shared memory this is, if not the thread's own.
     pub peer: Option<Affine>,
-    /// The axis whose index is held within the tensor, so that its edge needs no mask.
+    /// An axis whose index is clamped to the tensor, so that its edge needs no mask.
     pub clamped: Option<AxisId>,
     /// Whether invalid elements are masked in shared memory too, as their indices may be anything.
     pub masked: bool,
@@ -325,11 +345,11 @@ pub struct Loop {
     pub step: usize,
     /// What a grid-stride loop adds in place of `step`, of which it is a multiple.
     pub stride: Option<Affine>,
-    /// Trips whose staged copies are in flight or in use at once.
+    /// Iterations whose staged copies are in flight or in use at once.
     pub stages: usize,
-    /// Whether its last trip, and no other, may have invalid elements.
+    /// Whether its last iteration, and no other, may have invalid elements.
     pub ragged: bool,
-    /// Whether its first trip gets code of its own.
+    /// Whether its first iteration gets code of its own.
     pub peeled: bool,
 }
 
@@ -357,8 +377,8 @@ pub enum Kind {
         to: Access,
         from: Access,
     },
-    /// `to = op(to, value)` for each element, indivisibly and in any order. Of the threads that hold
-    /// an element one does it, and has `old` set to what was there.
+    /// `to = op(to, value)` for each element, atomically. Of the threads that hold an element, one
+    /// does it, and only that one has `old` set to the old contents.
     Atomic {
         op: Binary,
         to: Access,
@@ -368,8 +388,8 @@ pub enum Kind {
     Loop(LoopId, Vec<Stmt>),
     /// Leaves the loop if `a < b`. These are the last statements of its body.
     LastTripIf(Affine, Affine),
-    /// Runs in the last of the blocks along `cuts` to get here, and of their clusters unless each
-    /// rank has a counter of its own.
+    /// Runs in whichever of the blocks along `cuts` arrives last. That counts all the blocks of
+    /// their clusters, unless each rank has a counter of its own.
     LastBlock {
         counter: Access,
         cuts: Cuts,
@@ -377,9 +397,10 @@ pub enum Kind {
         body: Vec<Stmt>,
     },
     Print(String, ValueId),
-    /// Asks a CPU to bring memory into its cache. It needn't exist.
+    /// Asks a CPU to prefetch memory, which may be outside its tensor.
     Prefetch(Access),
-    /// Runs if `a < b`, which is the same for the whole block or, once barriers are placed, warp.
+    /// Runs if `a < b`. The condition is uniform across the block or, after `place_barriers`,
+    /// across a warp.
     IfLess(Affine, Affine, Vec<Stmt>),
 
     // Only passes make the rest.
@@ -411,7 +432,8 @@ pub enum Kind {
     Fetch(Fetch),
     Deposit(Deposit),
     Wgmma(Wgmma),
-    /// Waits until at most `left` of those are in flight, after which `vars` can be touched again.
+    /// Waits until at most `left` groups of `wgmma`s are in flight, after which `vars` can be used
+    /// again.
     AwaitProducts {
         left: usize,
         vars: Vec<VarId>,
@@ -419,7 +441,7 @@ pub enum Kind {
     Sync(Sync),
 }
 
-/// `var += Σₖ a · b` on a CPU, a tile of registers at a time. Both factors are `f32`.
+/// `var += Σₖ a · b` on a CPU, by a register-tiled microkernel. Both factors are `f32`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Products {
     pub var: VarId,
@@ -429,41 +451,47 @@ pub struct Products {
     pub lanes: Lanes,
 }
 
-/// What the lanes of a vector of sums are.
+/// What the SIMD lanes of an accumulator hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lanes {
     /// Parts of one sum, since both factors have their vectors along k.
     AlongK,
     /// Elements of an axis of the second factor.
     Columns,
-    /// The same, but that factor has its vectors along k, and this layout of the axis.
+    /// As `Columns`, but that factor is loaded with its vectors along k, and must be transposed.
+    /// This is the layout that it is loaded in.
     Transposed(AxisId),
 }
 
+/// A barrier, a wait or a fence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sync {
     Block,
     Cluster,
-    /// Tells the cluster that this block runs, and so has its shared memory. It orders nothing.
+    /// Tells the cluster that this block has started, and so has its shared memory. It orders no
+    /// access.
     Announce,
-    /// Waits until the whole cluster has said so.
+    /// Waits until every block of the cluster has announced itself.
     AwaitPeers,
-    /// Closes a group of asynchronous copies.
+    /// Closes a group of `cp.async` copies.
     Commit,
     /// Waits until at most this many groups are in flight.
     AwaitGroups(usize),
+    /// Waits for all of this thread's `cp.async` copies.
     AwaitCopies,
-    /// Keeps `ptxas` from moving loads down past here to spare registers. It orders nothing.
+    /// Keeps `ptxas` from sinking earlier loads below this point to save registers. It orders no
+    /// access.
     IssueLoads,
     /// Waits for the launch before this one.
     AwaitPredecessor,
     Ring(RingId, Turn),
-    /// The consumers' last step is to arrive at this barrier, and the producer's to wait for them.
-    /// Only its waits have a time limit, and so they cover all others.
+    /// The consumers' last step is to arrive at this barrier, and the producer's is to wait for it.
+    /// Only the producer's waits time out, so this is how a hung consumer is caught.
     Finish(BufferId),
     AwaitFinish(BufferId),
     /// Lets `wgmma` see what this thread has written to shared memory.
     ProxyFence,
+    /// Waits for this thread's TMA stores.
     AwaitDeposits,
 }
 
@@ -515,7 +543,7 @@ impl Buffer {
         }
     }
 
-    /// The elements of a piece of shared memory, without its padding.
+    /// The elements of a shared buffer, without its padding.
     pub fn elements(&self) -> usize {
         self.dims.iter().map(|&dim| if let Size::Static(n) = dim { n } else { 1 }).product()
     }
@@ -567,8 +595,8 @@ impl Function {
         axes.iter().copied().find(|&axis| self.axes[axis].vector > 1)
     }
 
-    /// The position among `axes` of the one that `new` is another layout or piece of: its nearest
-    /// ancestor there, or else the only one of its root. `Err` says that several are as likely.
+    /// The position among `axes` of the axis that `new` is another layout or piece of. That is the
+    /// only one with the same root or, if there are several, the nearest ancestor of `new`.
     pub fn source_of(&self, new: AxisId, axes: &[AxisId]) -> Result<Option<usize>, Ambiguous> {
         let root = self.axes[new].root;
         let Err(_) = axes.iter().positions(|&old| self.axes[old].root == root).at_most_one() else {
@@ -585,7 +613,7 @@ impl Function {
         axes.iter().map(share).fold(packed, usize::saturating_mul).div_ceil(4)
     }
 
-    /// Whether a thread holds more of `value` than a tile over `axes` has room for.
+    /// Whether a thread holds several elements of `value` for one element of a tile over `axes`.
     pub fn loses_elements(&self, value: ValueId, axes: &[AxisId]) -> bool {
         let mut others = self.values[value].axes.iter().filter(|axis| !axes.contains(axis));
         others.any(|&id| {
@@ -593,7 +621,8 @@ impl Function {
         })
     }
 
-    /// The digits along which a tile with these axes is replicated, unless its own digits overlap.
+    /// The digits along which a tile with these axes is replicated, or `None` if the axes' own
+    /// digits overlap.
     pub fn idle_digits(&self, axes: &[AxisId]) -> Option<Vec<Digit>> {
         let used = axes.iter().flat_map(|&axis| self.axes[axis].digits.iter().copied());
         Digit::complement(used.collect(), self.threads)

@@ -10,7 +10,7 @@ use super::{
 pub enum Read {
     /// Once, element by element.
     Operand,
-    /// As an array, or in an index, which a mask may repeat.
+    /// As a whole array, or in an index or a mask, which may evaluate it more than once.
     Stored,
 }
 
@@ -137,7 +137,7 @@ impl Function {
             Op::Reduce { over, .. } => over.iter().for_each(|&axis| self.axis_reads(axis, stored)),
             Op::Exchange(exchange) => {
                 stored.push(exchange.value);
-                // A trip through shared memory needs the bounds of the pieces.
+                // A round trip through shared memory needs the bounds of the pieces.
                 if self.exchange_lanes(*exchange).is_none() {
                     let axes = self.values[exchange.value].axes.iter().chain([&exchange.to]);
                     axes.for_each(|&axis| self.axis_reads(axis, stored));

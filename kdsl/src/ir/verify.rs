@@ -132,8 +132,8 @@ impl Verifier<'_> {
         }
     }
 
-    /// A tile that goes into a variable may lack an axis of it, or have more to fold, but not have
-    /// another layout of one.
+    /// A tile that is assigned to a variable may lack one of its axes, or have extra ones to fold,
+    /// but must not have another layout of one.
     fn takes(&self, var: VarId, axes: &[AxisId]) -> Result<(), String> {
         let (f, own) = (self.f, &self.f.vars[var].axes);
         let folded = axes.iter().filter(|axis| !own.contains(axis));
@@ -143,7 +143,8 @@ impl Verifier<'_> {
         require(!lacked.any(twin), LAYOUT)
     }
 
-    /// Each thread has only its own elements of the tiles in an index, so they must lie over `axes`.
+    /// Each thread has only its own elements of the tiles in an index, so those may have no axes
+    /// but `axes`.
     fn index(&self, index: &Affine, axes: &[AxisId]) -> Result<(), String> {
         let f = self.f;
         require(

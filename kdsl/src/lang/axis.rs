@@ -10,7 +10,7 @@ use crate::{
     ir::{Affine, AxisId, ViewId},
 };
 
-/// More would leave a thread too few registers for the sums of a `wgmma`.
+/// More would leave a thread too few registers for a `wgmma`'s accumulator.
 const MAX_WARPGROUPS: usize = 4;
 
 /// A digit of the thread index, from [`threads`].
@@ -55,8 +55,9 @@ pub fn threads<const N: usize>(sizes: [usize; N]) -> [Digit; N] {
     })
 }
 
-/// Gives the block `count` warpgroups of 128 threads, as `[warp, row, col] = threads([4 * count, 8, 4])`
-/// would, except that `.over(warp).over(row)` gives each warp 16 rows in a run.
+/// Gives the block `count` warpgroups of 128 threads, as
+/// `[warp, row, col] = threads([4 * count, 8, 4])` would, except that `.over(warp).over(row)` gives
+/// each warp 16 consecutive rows.
 ///
 /// On sm_90 such a kernel uses Hopper's instructions wherever they fit: `wgmma` for a [`dot`](super::dot),
 /// and TMA for a [`stage`](View::stage) or the store of a product. Other targets run it like any other.
@@ -73,10 +74,10 @@ pub fn warpgroups(count: usize) -> [Digit; 3] {
     [warp, Digit { interleaves: true, ..row }, col]
 }
 
-/// Has a GPU launch only as many blocks as fit at once, each of which stands for one block of the
-/// grid after another, in the grid's order. With [`warpgroups`], the next one's copies then start
-/// while this one's results are stored. It changes no result, and nothing beside
-/// [`grid_steps`](Axis::grid_steps) or on a CPU.
+/// Makes the kernel persistent: a GPU launches only as many blocks as can be resident at once, and
+/// each loops over the blocks of the grid, in the grid's order. With [`warpgroups`], the next
+/// tile's loads then start while this one's results are stored. It changes no result. It is ignored
+/// on a CPU, and in a kernel with [`grid_steps`](Axis::grid_steps).
 #[track_caller]
 pub fn persistent() {
     with(|t| {
@@ -85,12 +86,12 @@ pub fn persistent() {
     });
 }
 
-/// Keeps a thread's registers few enough that this many blocks fit on a multiprocessor at once: the
-/// second number of CUDA's `__launch_bounds__`. Too many make the kernel spill. Call it after
+/// Limits a thread's registers so that this many blocks can be resident on an SM: the second
+/// argument of CUDA's `__launch_bounds__`. Too many make the kernel spill. Call it after
 /// [`threads`]; a CPU ignores it.
 ///
-/// Without it, the compiler takes as many blocks as leave a thread 128 registers, or fewer where
-/// its tiles need more or shared memory allows no more.
+/// Without it, the compiler chooses the most blocks that leave a thread 128 registers, or fewer if
+/// the tiles need more registers, shared memory allows no more, or the grid is small.
 #[track_caller]
 pub fn resident_blocks(blocks: usize) {
     with(|t| match t.threads {
@@ -124,7 +125,7 @@ pub fn spread<const N: usize>(axes: [Axis; N], vector: usize) -> [Axis; N] {
     spread.unwrap_or([Axis(POISON); N])
 }
 
-/// A run of indices along one dimension, and the threads that hold them.
+/// Consecutive indices along one dimension, called its *piece*, and the threads that hold them.
 ///
 /// A tile is a set of axes, and tiles broadcast by axis. Each method gives a new axis; what is left
 /// after the cuts and the digits lives in a thread's registers. In arithmetic an axis is its
@@ -145,8 +146,9 @@ impl Axis {
     }
 
     /// Gives each block a piece of this many elements. Of several such axes, the one cut last
-    /// varies fastest in the grid. Of a [`range`](Self::range) whose length only the kernel knows,
-    /// there are blocks enough for the whole dimension, and the later ones have no valid element.
+    /// varies fastest in the grid. For a [`range`](Self::range) whose length is known only at run
+    /// time, the grid covers the whole dimension, and the blocks past the range have no valid
+    /// element.
     #[track_caller]
     pub fn blocks(self, piece: usize) -> Self {
         self.then(|t, axis| t.blocks(axis, piece))
@@ -159,16 +161,17 @@ impl Axis {
         self.then(|t, axis| t.blocks_reversed(axis, piece))
     }
 
-    /// As [`blocks`](Self::blocks), but a GPU's grid takes `group` pieces at a time across the axes
-    /// that are cut later. The blocks that run together then cover a squarer part of a product, and
-    /// find more of both operands in L2. It changes no result, and serves one axis of a kernel.
+    /// As [`blocks`](Self::blocks), but a GPU runs the blocks in grouped order: `group` pieces of
+    /// this axis at a time, across all the axes that are cut later. The blocks that run together
+    /// then cover a squarer part of a product, and hit in L2 more often. It changes no result. Only
+    /// one axis of a kernel can use it.
     #[track_caller]
     pub fn blocks_grouped(self, piece: usize, group: usize) -> Self {
         self.then(|t, axis| t.blocks_grouped(axis, piece, group))
     }
 
-    /// Shares the piece among the `blocks` blocks of a cluster, which reductions cross. More than
-    /// one needs `sm_90`. On a CPU one block keeps it all.
+    /// Divides the piece among the `blocks` blocks of a thread-block cluster. Reductions still
+    /// cover all of it. More than one block needs `sm_90`. On a CPU one block keeps it all.
     #[track_caller]
     pub fn cluster(self, blocks: usize) -> Self {
         self.then(|t, axis| t.cluster(axis, blocks))
@@ -180,17 +183,17 @@ impl Axis {
         Steps::new(self, |t, axis| t.steps(axis, step))
     }
 
-    /// Loops over pieces of `step` elements, which the blocks of the grid take in turn: a
-    /// grid-stride loop. The launch chooses the number of blocks, and on a GPU makes no more than
-    /// fit at once. So a block is persistent, and what it loads before the loop or keeps in a
-    /// [`Var`](super::Var) serves many pieces. A kernel has one such loop, outside its others.
+    /// A grid-stride loop over pieces of `step` elements. The launch chooses the number of blocks,
+    /// and on a GPU makes no more than can be resident at once. So what a block loads before the
+    /// loop, or keeps in a [`Var`](super::Var), serves many pieces. A kernel has at most one such
+    /// loop, outside its others.
     #[track_caller]
     pub fn grid_steps(self, step: usize) -> Steps {
         Steps::new(self, |t, axis| t.grid_steps(axis, step))
     }
 
-    /// Deals the elements (or vectors) out to the threads of a digit. After several calls, the
-    /// last digit holds neighbours.
+    /// Distributes the elements (or vectors) cyclically over the threads of a digit. After several
+    /// calls, the last digit varies fastest.
     #[track_caller]
     pub fn over(self, digit: Digit) -> Self {
         self.then(|t, axis| {
@@ -234,8 +237,8 @@ impl Axis {
 
     /// Begins the piece at the aligned address before `row`, a view of a row's first element, and
     /// masks what precedes the row. Rows of odd length then move 16 bytes at a time (on a CPU, in
-    /// aligned vectors), in every tensor whose rows begin alike. It changes nothing where rows are
-    /// aligned, or too short to gain.
+    /// aligned vectors), in every tensor whose rows have the same misalignment. It changes nothing
+    /// where rows are aligned already, or too short to gain.
     #[track_caller]
     pub fn aligned_to(self, row: View) -> Self {
         self.then(|t, axis| {

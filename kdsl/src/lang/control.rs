@@ -30,7 +30,7 @@ impl Var {
         Self::full(axes, 0.0)
     }
 
-    /// A variable of the library's own, over the axes of `like` other than `without`.
+    /// A variable for the language's own library, over the axes of `like` other than `without`.
     #[track_caller]
     pub(super) fn like(
         name: &'static str,
@@ -246,9 +246,9 @@ pub fn when(condition: Tile, body: impl FnOnce()) {
     });
 }
 
-/// Makes this trip the last of the loop whose body calls it, if `condition` holds. That is a single
-/// comparison, the same for the whole block. The rest of the trip still runs. A kernel with a
-/// cluster can't use it.
+/// Makes this iteration the last of the loop whose body calls it, if `condition` holds. That is a
+/// single comparison, the same for the whole block. The rest of the iteration still runs. A kernel
+/// with a cluster can't use it.
 #[track_caller]
 pub fn last_trip_if(condition: Tile) {
     with(|t| {
@@ -271,8 +271,9 @@ pub fn last_trip_if(condition: Tile) {
 /// 0 again afterwards, so that the launch can be replayed.
 ///
 /// If `at` depends on a block's rank in its cluster, as the `start()` of an axis that the cluster
-/// shares does, each rank is a group of its own. Its last block sees what that rank stored, and can
-/// go on with that rank's share, so the work is spread over as many blocks as a cluster has.
+/// shares does, each rank is counted separately and has a last block of its own. That block sees
+/// what its rank stored, and can finish that rank's share, which spreads the final work over as
+/// many blocks as a cluster has.
 #[track_caller]
 pub fn last_block<const N: usize>(
     along: impl Axes,

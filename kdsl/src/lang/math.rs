@@ -1,4 +1,4 @@
-//! Functions that the primitives suffice for. The compiler knows nothing of them.
+//! Functions that are written in the language itself. The compiler knows nothing of them.
 
 use std::f32::consts::FRAC_2_PI;
 
@@ -42,8 +42,9 @@ impl Tile {
     /// sin(x + `turns`·π/2).
     #[track_caller]
     fn sine_after(self, turns: i32) -> Self {
-        // π/2 in parts. The first two have 12 bits, as do the two parts of the number of quarter
-        // turns, so that those products are exact, and so are the first three differences.
+        // Cody-Waite range reduction. π/2 is split in three parts, of which the first two have 12
+        // bits. The number of quarter turns is split into `many` and `quarters`, of 12 bits each.
+        // So their products are exact, and so are the first three differences.
         const PARTS: [f32; 3] = [3217.0 / 2048.0, -2391.0 / 536_870_912.0, -8.705_516e-10];
         let many = (self * (FRAC_2_PI / 4096.0)).round() * 4096.0;
         let rest = self - many * PARTS[0];

@@ -34,7 +34,7 @@ impl<T: Nameable> NameIt for Naming<'_, T> {
     }
 }
 
-/// Only the body that made a handle names its thing.
+/// A handle takes a name only in the body that made it.
 pub trait Nameable {
     fn take_name(&self, trace: &mut Trace, name: &'static str);
 }

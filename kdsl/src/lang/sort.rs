@@ -12,7 +12,7 @@ const IS_NAN: u32 = 1 << 31;
 /// Elements in a strict total order: by key, and then by tag.
 #[derive(Clone, Copy)]
 struct Ranked {
-    /// The value, or for a NaN the last number in the order.
+    /// The value. A NaN is replaced by the infinity that sorts last.
     key: Tile,
     /// The index, as a `u32` that may have `IS_NAN`.
     tag: Tile,

@@ -107,9 +107,10 @@ impl<const N: usize> In<N> {
         Self(make(|t| t.get(self.0).and_then(|buffer| t.bitcast_buffer(buffer, dtype))))
     }
 
-    /// The same tensor, whose vector loads ask a GPU's caches to evict it first, which keeps there
-    /// what will be used again. [`Weights`] get that anyway where the compiler can see that only
-    /// one block loads each element, once. It changes no result, and nothing on a CPU.
+    /// The same tensor, whose vector loads on a GPU have the evict-first hint, which leaves the
+    /// caches to data that will be used again. [`Weights`] get that anyway where the compiler can
+    /// see that only one block loads each element, once. It changes no result, and nothing on a
+    /// CPU.
     #[track_caller]
     pub fn read_once(self) -> Self {
         Self(make(|t| {
@@ -144,12 +145,12 @@ impl<const N: usize> Out<N> {
         Self(self.0.bitcast(dtype))
     }
 
-    /// The same tensor, whose stores go round a CPU's caches when it has at least `bytes` bytes.
-    /// That spares reading each cache line before it is filled, and is a loss for a tensor that
+    /// The same tensor, whose stores on a CPU are non-temporal if it has at least `bytes` bytes.
+    /// That saves reading each cache line before it is written, but is slower for a tensor that
     /// could have stayed in cache. A dynamic size is tested at the launch.
     ///
-    /// Only aligned vectors in a row's whole cache lines stream, so give rows of odd length
-    /// [`aligned_to`](Axis::aligned_to). It changes no result, and nothing on a GPU.
+    /// Only aligned vectors in cache lines that a row fills are non-temporal, so give rows of odd
+    /// length [`aligned_to`](Axis::aligned_to). It changes no result, and nothing on a GPU.
     #[track_caller]
     pub fn streaming(self, bytes: usize) -> Self {
         Self(In(make(|t| {
@@ -231,9 +232,9 @@ impl View {
         });
     }
 
-    /// Has a CPU fetch it into cache, in the same loop as the statement before if that has the same
-    /// axes; beside a [`streaming`](Out::streaming) store, only when that streams. It may lie
-    /// outside its tensor. A GPU ignores it.
+    /// Prefetches it into a CPU's cache. The prefetch joins the loop of the statement before, if
+    /// that has the same axes, and beside a [`streaming`](Out::streaming) store it is made only
+    /// when that is non-temporal. The view may reach outside its tensor. A GPU ignores it.
     #[track_caller]
     pub fn prefetch(self) {
         with(|t| {
@@ -258,8 +259,8 @@ impl View {
 
     /// A copy in shared memory, made by all threads together, asynchronously, and swizzled against
     /// bank conflicts. On a CPU it is packed, with the vector axis innermost. In a loop with
-    /// [`stages`](super::Steps::stages) the copy begins some trips early, and any indices that it
-    /// gathers by are loaded then. Rows that an index such as `k / 8` repeats are copied once.
+    /// [`stages`](super::Steps::stages) the copy begins some iterations early, and any indices that
+    /// it gathers by are loaded then. Rows that an index such as `k / 8` repeats are copied once.
     #[track_caller]
     pub fn stage(self) -> Self {
         Self::new(|t| {

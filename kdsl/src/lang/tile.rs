@@ -18,7 +18,7 @@ use crate::{
 pub struct Tile(pub(super) Handle);
 
 /// A [`Tile`], an [`Axis`] (as its index), a [`Scalar`](super::Scalar), or a Rust number, which
-/// takes the type of the tile that it meets.
+/// takes the type of the other operand.
 #[diagnostic::on_unimplemented(
     message = "a kernel can't compute with `{Self}`",
     label = "this must be a tile, an axis, a `Scalar`, or an f32, i32, u32, usize or bool",
@@ -76,12 +76,14 @@ pub fn select(condition: impl Operand, a: impl Operand, b: impl Operand) -> Tile
 
 /// Σₖ `a` · `b`, over the other axes of both: in `f32` for floats, and in `i32` for 8-bit integers.
 ///
-/// It runs on tensor cores if both have 16 or 8 bits, and the axes lie as a fragment does: with
-/// `[.., row, col] = threads([.., 8, 4])`, one axis of `a` ends in `.over(row)`, one of `b` in
-/// `.over(col).vector(2)`, and `k` is `.over(col)` with a vector of 4 bytes or more. Their pieces
-/// must then be multiples of 8 elements, 8 elements and 32 bytes a warp; with 16 rows, no
-/// instruction is half idle. Otherwise it multiplies in true `f32` or `i32`, unless the kernel has
-/// called [`require_tensor_cores`].
+/// It runs on tensor cores if both have 16 or 8 bits, and the axes have the layout of an `mma`
+/// fragment: with `[.., row, col] = threads([.., 8, 4])`, one axis of `a` ends in `.over(row)`, one
+/// of `b` in `.over(col).vector(2)`, and `k` is `.over(col)` with a vector of 4 bytes or more. The
+/// piece of `k` should then be a multiple of 32 bytes. An instruction covers 16 rows and 8 columns,
+/// so a warp wastes least with multiples of those.
+///
+/// Otherwise it multiplies in true `f32` or `i32`, unless the kernel has called
+/// [`require_tensor_cores`].
 #[track_caller]
 pub fn dot(a: Tile, b: View, k: Axis) -> Tile {
     a.then(|t, a| {
@@ -191,9 +193,10 @@ impl Tile {
         with(|t| Ok(t.dtype(t.get(self.0)?))).unwrap_or(DType::F32)
     }
 
-    /// Converts. Floats round to the nearest even; a float becomes an integer by dropping its
-    /// fraction, if it is in range; integers wrap. Only an `i64` and what becomes an 8-bit float
-    /// saturate, so that an index outside `i32` is still outside its tensor.
+    /// Converts. Floats round to the nearest even, and a float becomes an integer by dropping its
+    /// fraction, if it is in range. A conversion to an 8-bit float saturates. Integers wrap, except
+    /// that an `i64` saturates to `i32`, so that an index that doesn't fit is still outside its
+    /// tensor.
     #[track_caller]
     pub fn cast(self, dtype: DType) -> Self {
         self.then(|t, value| t.cast(value, dtype))
@@ -241,9 +244,9 @@ impl Tile {
     );
 
     methods!(binary:
-        /// The larger of the two. A NaN loses.
+        /// The larger of the two. If one is NaN, it is the other.
         maximum Binary::Max,
-        /// The smaller of the two. A NaN loses.
+        /// The smaller of the two. If one is NaN, it is the other.
         minimum Binary::Min,
         /// Whether `self < other`.
         lt Binary::Lt,
@@ -263,9 +266,9 @@ impl Tile {
         /// The sum along these axes, in an order that the shape and the layout fix. Every thread
         /// that held a term gets it.
         sum Binary::Add,
-        /// The largest along these axes. A NaN loses.
+        /// The largest along these axes, ignoring NaNs.
         max Binary::Max,
-        /// The smallest along these axes. A NaN loses.
+        /// The smallest along these axes, ignoring NaNs.
         min Binary::Min,
     );
 
@@ -291,8 +294,8 @@ impl Tile {
         self.shared().with(axes).load()
     }
 
-    /// The elements that have `index` along `axis`, or 0 where the piece doesn't reach that. They
-    /// move through shared memory.
+    /// Gathers along `axis`: the element at each `index`, or 0 for an index outside the piece. The
+    /// tile moves through shared memory.
     #[track_caller]
     pub fn at(self, axis: Axis, index: impl Operand) -> Self {
         let shared = View::new(|t| {

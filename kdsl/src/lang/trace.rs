@@ -1,7 +1,8 @@
 //! The trace in progress on this thread.
 //!
-//! Operators can't return a `Result`, so the first mistake is kept, and the user's function is
-//! unwound: it may be in a loop of any length. Where nothing can unwind, later calls do nothing.
+//! Rust's operators can't return a `Result`, so the first error is kept here and the user's
+//! function is unwound, since it may be in a loop of any length. Where unwinding is impossible,
+//! later calls do nothing.
 
 use std::{
     cell::RefCell,

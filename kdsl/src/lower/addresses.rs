@@ -1,8 +1,9 @@
-//! Addresses, spelt so that the C compiler can keep a thread's own part out of a loop.
+//! Addresses, written so that the C compiler can hoist their loop-invariant part.
 //!
-//! Left as one sum, each access of a main loop gets its own few instructions on every trip. Split
-//! into what is fixed for the thread, what a trip adds, and a constant for each register, the first
-//! is worked out once, the second once a trip, and the third becomes an immediate offset.
+//! Left as one sum, each access of a main loop costs a few instructions on every iteration. So an
+//! address is split in three: a part that is fixed for the thread and computed once, a part that is
+//! computed once per iteration, and a constant for each register, which becomes an immediate
+//! offset.
 
 use super::Lower;
 use crate::{
@@ -43,8 +44,8 @@ impl Lower<'_> {
         self.base(id).offset(slot * self.f.buffers[id].elements())
     }
 
-    /// The elements before a column, where each `panel` of them has all the `rows` before the next.
-    /// Terms that share no bit stay apart, so that `swizzled` can tell them apart too.
+    /// The offset of a column in a buffer of panels, each of `rows` by `panel` elements. Terms that
+    /// share no bit are mapped one by one, so that `swizzled` can still separate them.
     fn across_panels(&self, column: Expr, panel: usize, rows: usize) -> Expr {
         let place = |column: Expr| column.clone() / panel * (rows * panel) + column % panel;
         let (mut all, mut taken, mut sum) = (Vec::new(), 0, Expr::int(0));
@@ -88,7 +89,7 @@ impl Lower<'_> {
     }
 
     /// The same address as [`pointer`](Self::pointer): that of the thread's first element in the
-    /// first trip, then what the trip adds, then what the register adds.
+    /// first iteration, then what the iteration adds, then what the register adds.
     pub(super) fn pointer_in_parts(&mut self, access: &Access) -> Expr {
         let (f, whole) = (self.f, self.indices(access));
         let [mut first, mut by_trip, mut by_register] = [(); 3].map(|()| Vec::new());
@@ -120,9 +121,10 @@ impl Lower<'_> {
             .fold(first, |pointer, part| pointer.offset(self.elements_before(access, part)))
     }
 
-    /// A swizzle reads and changes only low bits of an offset, so terms that have none are simply
-    /// added. Of the rest, those that are the same for all threads are swizzled apart if no two
-    /// terms share a bit, for then the sum is an exclusive or, and so is the swizzle.
+    /// The swizzled address of an element. A swizzle reads and changes only the low bits of an
+    /// offset, so terms with no low bits are added outside it. If no two of the other terms share a
+    /// bit, their sum is an XOR, over which the swizzle distributes. The terms that are the same
+    /// for all threads are then swizzled separately, at compile time.
     fn swizzled(&self, base: Expr, elements: &Expr, (shift, mask): (u32, usize)) -> Expr {
         let (period, mut all) = (((mask << shift) + 1).next_power_of_two() as i64, Vec::new());
         terms(elements, 1, &mut all);

@@ -1,5 +1,6 @@
-//! Makes one array of the variables that a Rust loop declared, a trip at a time: `words[3]`, not
-//! `words4`. Its indices are all constants, so the C compiler keeps it in registers as before.
+//! Merges the variables that successive iterations of a Rust loop declared into one array:
+//! `words[3]`, not `words4`. Its indices are all constants, so the C compiler still keeps it in
+//! registers.
 
 use std::collections::HashMap;
 

@@ -11,11 +11,11 @@ use crate::{
 pub struct Backend {
     /// Whether a vector is one value of a SIMD type, and not one more dimension of an array.
     pub simd: bool,
-    /// Whether a mask is nearly free, so that no loop is split to spare one.
+    /// Whether predication is nearly free, so that no loop is split to avoid a mask.
     pub has_predicates: bool,
     /// The type of loops' counters.
     pub index_type: DType,
-    /// A nest of at most this many trips is unrolled.
+    /// A nest of at most this many iterations is unrolled.
     pub unrolled_trips: usize,
     /// Defines the current element of a tile that is loaded.
     pub load: fn(&mut Lower<'_>, ValueId, &Access),

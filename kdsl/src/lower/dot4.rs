@@ -1,8 +1,8 @@
 //! Products of bytes.
 //!
-//! A CPU multiplies bytes into sums of pairs, in 16 bits, and widens those by a second
-//! multiplication. Where masks prove the bytes small, a sum of `dot4`s stays in 16 bits and widens
-//! once, which halves the multiplications.
+//! A CPU multiplies bytes and adds adjacent products in 16 bits (`vpmaddubsw`), then widens those
+//! by a second multiplication (`vpmaddwd`). Where bit masks prove the bytes small, a sum of `dot4`s
+//! stays in 16 bits and widens once, which halves the multiplications.
 
 use super::Lower;
 use crate::{

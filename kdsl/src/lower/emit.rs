@@ -79,7 +79,7 @@ impl Lower<'_> {
         self.each_register_unrolling(axes, self.backend.unrolled_trips, lower);
     }
 
-    /// The same, unrolled if the nest has at most `most` trips.
+    /// The same, unrolled if the nest has at most `most` iterations.
     pub(super) fn each_register_unrolling(
         &mut self,
         axes: &[AxisId],

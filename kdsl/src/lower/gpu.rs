@@ -6,15 +6,15 @@ use crate::{
     thread::{Expr, Hints, Intrinsic, Kind, Storage},
 };
 
-/// What is left to the code that moves a run.
+/// The masking that remains for the code that loads or stores a run of adjacent elements.
 enum Mask {
-    /// The guards, which hold for all of it or for none.
+    /// The guards, which hold for the whole run or for none of it.
     Guards,
-    /// Nothing: it is valid.
+    /// None: the run is known to be valid.
     None,
-    /// An edge of its row may cross it.
+    /// The run may straddle an edge of its row.
     Edges {
-        /// The valid elements before the run's first, and those from there on.
+        /// The number of valid elements before the run's first, and the number from there on.
         bounds: [Expr; 2],
         /// A test, constant once loops are unrolled, that shows the whole run to be valid.
         inside: Option<Expr>,
@@ -71,6 +71,7 @@ impl Lower<'_> {
         });
     }
 
+    /// The condition under which a run may be accessed, given what `mask` leaves to check.
     fn passes(&mut self, guards: &[Less], mask: &Mask) -> Expr {
         let guards = if matches!(mask, Mask::Guards) { guards } else { &[] };
         let Some((shifted, inside)) = self.inside.clone() else { return self.all(guards) };
@@ -82,8 +83,9 @@ impl Lower<'_> {
         }
     }
 
-    /// Names the test for a register that no edge of a shifted axis can reach. It is a constant
-    /// once the loop is unrolled, where the C compiler could not work that out from the masks.
+    /// Declares `inside`, the test that the current register of a shifted axis is clear of both
+    /// edges. It is a constant once the loop is unrolled, which the C compiler could not derive
+    /// from the masks.
     pub(super) fn name_inside(&mut self, axis: AxisId) {
         let (unmasked, register) = (self.unmasked(axis), self.register(axis));
         if self.f.axes[axis].shifted && !unmasked.is_empty() {

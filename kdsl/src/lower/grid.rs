@@ -16,12 +16,13 @@ impl<'a> Lower<'a> {
         Expr::new(Node::Builtin(Builtin::Block), self.backend.index_type)
     }
 
-    /// The block of the grid that this one stands for.
+    /// The block of the grid whose work this one is doing.
     fn block_index(&self) -> Expr {
         self.f.persistent.map_or_else(|| self.own_index(), |_| Expr::name(BLOCK, DType::I32))
     }
 
-    /// A persistent block's loop, whose body begins with what it needs of its tile's place.
+    /// A persistent block's loop. Its body begins by computing whichever of the tile's coordinates
+    /// it uses.
     pub(super) fn each_tile(&mut self, id: LoopId, body: &'a [ir::Stmt]) {
         let (f, first) = (self.f, self.own_index());
         let all = f.grid.iter().fold(f.cluster.into(), |all: Expr, (cut, _)| all * self.count(cut));

@@ -8,13 +8,14 @@ use crate::{
 
 /// Whether loads may take the non-coherent path, for data that can't change during the launch.
 ///
-/// Never in a dependent launch, where `ptxas` moves such loads across the wait, either way.
+/// Never in a dependent launch, since `ptxas` moves such loads across the wait, in either
+/// direction.
 fn is_constant(f: &Function, buffer: BufferId) -> bool {
     f.is_cuda() && !f.options.dependent && f.is_read_only(buffer)
 }
 
 /// The buffers of which a launch loads each element once: weights with one load, whose index
-/// changes with every block and every trip around it.
+/// changes with every block and every iteration around it.
 pub fn read_once(f: &Function) -> Arena<BufferId, bool> {
     fn survey<'a>(
         f: &'a Function,
@@ -46,8 +47,8 @@ pub fn read_once(f: &Function) -> Arena<BufferId, bool> {
 }
 
 impl Lower<'_> {
-    /// One element, by the non-coherent path where it may. Not so the many of a vector that isn't
-    /// aligned: `ptxas` would then start them all at once, and spill.
+    /// Loads one element, by the non-coherent path where that is allowed. The elements of an
+    /// unaligned vector don't use it: `ptxas` would issue them all at once, and spill.
     pub(super) fn read_element(&mut self, access: &Access) -> Expr {
         let from = self.pointer(access);
         let ty = from.ty;

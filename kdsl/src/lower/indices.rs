@@ -22,13 +22,14 @@ pub enum Global {
 }
 
 impl Global {
-    /// Whether a persistent block works it out for each tile.
+    /// Whether a persistent block computes it anew for each tile.
     pub fn is_of_tile(self) -> bool {
         matches!(self, Self::Tile | Self::Origin(_))
     }
 }
 
 impl Lower<'_> {
+    /// A value that the prologue declares, the first time that it is asked for.
     pub(super) fn global(
         &mut self,
         key: Global,
@@ -153,7 +154,8 @@ impl Lower<'_> {
         sum + Expr::int(trail)
     }
 
-    /// Lowers something in which a shifted axis's index, which masks and addresses repeat, is `at`.
+    /// Runs `lower` with a shifted axis's index in a variable `at`, since masks and addresses would
+    /// otherwise repeat it.
     pub(super) fn naming_index(&mut self, axis: Option<AxisId>, lower: impl FnOnce(&mut Self)) {
         let Some(axis) = axis.filter(|&axis| self.f.axes[axis].shifted) else { return lower(self) };
         let (index, position) = (self.affine(&Atom::Index(axis).into()), self.out.len());
@@ -241,8 +243,8 @@ impl Lower<'_> {
         conditions.iter().fold(Expr::truth(), |all, less| all.and(self.less(less)))
     }
 
-    /// Whether this is the first of the threads that hold the same elements of these axes, and, if
-    /// `in_cluster`, of the blocks.
+    /// Whether this thread is the first of those that hold the same elements of these axes. With
+    /// `in_cluster`, its block must also be the first of those that do.
     pub(super) fn elected(&mut self, axes: &[AxisId], in_cluster: bool) -> Expr {
         let f = self.f;
         let idle = f.idle_digits(axes).expect("the builder saw that the digits fit");

@@ -63,24 +63,26 @@ struct Lower<'a> {
     vars: Arena<VarId, Option<Place>>,
     steps: Arena<LoopId, Expr>,
     counters: Vec<Counter>,
-    /// What the open conditions have found to be positive.
+    /// Expressions that the enclosing conditions prove positive.
     known: Vec<Affine>,
-    /// The register of each axis that the open loops have chosen, and any forced local index.
+    /// The current register of each axis that an enclosing loop runs over.
     registers: Vec<(AxisId, Expr)>,
+    /// Overrides of an axis's local index, for instructions with an addressing of their own.
     locals: Vec<(AxisId, Expr)>,
-    /// The element of the vector; on a CPU, `None` stands for them all.
+    /// The current element of the vector. On a CPU, `None` stands for all of them.
     lane: Option<Expr>,
-    /// The loop of which only full trips are being lowered.
+    /// The loop of which only full iterations are being lowered.
     full: Option<LoopId>,
-    /// The innermost open loop whose first trip is lowered apart.
+    /// The innermost open loop whose first iteration is peeled.
     peeled: Option<LoopId>,
     /// The axis of which only unmasked vectors are being lowered.
     interior: Option<AxisId>,
     /// The shifted axis whose index has a name here, that name, and whether it was used.
     named_index: Option<(AxisId, Expr, bool)>,
-    /// On a GPU, the shifted axis and the name of the test that no edge reaches its register.
+    /// On a GPU, a shifted axis and the variable that says its current register is clear of both
+    /// edges.
     inside: Option<(AxisId, Expr)>,
-    /// Whether the nest's stores stream here, if they ever may.
+    /// Whether this version of the nest makes non-temporal stores, or `None` if no version does.
     streaming: Option<bool>,
     has_streamed: bool,
     in_last_block: bool,
@@ -88,7 +90,7 @@ struct Lower<'a> {
     scratch: usize,
     shared_bytes: usize,
     stack_bytes: usize,
-    /// How often the open loops copy a statement when they are unrolled, and the copies so far.
+    /// The copies of a statement that unrolling the open loops makes, and the total so far.
     copies: usize,
     unrolled: usize,
 }

@@ -20,7 +20,7 @@ impl Names {
         name
     }
 
-    /// A name for the whole routine, though some of that is written already.
+    /// A name for the whole routine. It differs from every name used so far, in scope or not.
     pub fn global(&mut self, wanted: &str) -> String {
         self.pick(wanted, |names, name| names.ever.contains(name))
     }

@@ -6,7 +6,8 @@ use super::{
 };
 use crate::ir::{self, Affine, Op, ValueId, VarId};
 
-/// Copies of a long loop gain little, and cost the C compiler far more than their length.
+/// The most copies of a long inner loop that unrolling the loops around it may make. More gain
+/// little, and slow the C compiler out of proportion.
 const UNROLLED_SWEEPS: usize = 4;
 
 impl<'a> Lower<'a> {
@@ -43,7 +44,8 @@ impl<'a> Lower<'a> {
             for (stmt, var, value) in constants.drain(..) {
                 self.declare_constant(stmt, var, value);
             }
-            // It takes the arithmetic before it a box at a time, which spares registers.
+            // A TMA store ends its nest, which is then computed one box at a time to save
+            // registers.
             if matches!(stmt.kind, ir::Kind::Deposit(_)) {
                 self.nest(&std::mem::take(&mut pending));
             }
@@ -110,7 +112,8 @@ impl<'a> Lower<'a> {
 
     /// A nest's statements, at the registers that its loops have chosen.
     pub(super) fn elements(&mut self, nest: &Nest<'a>) {
-        // What it defines for these registers alone ends with them, as it may be lowered again.
+        // A tile with no array exists only for these registers. It is forgotten afterwards, since
+        // the nest may be lowered again.
         let unstored = nest.stmts.iter().filter_map(|stmt| match stmt.kind {
             ir::Kind::Def(id) if !nest.shape.is_empty() && self.values[id].is_none() => Some(id),
             _ => None,

@@ -1,8 +1,9 @@
 //! Keeps accesses in bounds when the `i32` arithmetic of an index overflows.
 //!
-//! A linear index that may overflow is added up in 64 bits, for its bounds check and its address
-//! alike. Any other overflow wraps in C, which is built with `-fwrapv`. CUDA has no such option, and
-//! would drop a check because `a * a` can't be negative, so there the result is hidden from it.
+//! An affine index that may overflow is added up in 64 bits, for both its bounds check and its
+//! address. Any other overflow wraps in C, which is built with `-fwrapv`. CUDA has no such option,
+//! and would drop a check on the grounds that `a * a` can't be negative. So there the result is
+//! made opaque to the optimiser, by an empty `asm`.
 
 use super::Lower;
 use crate::{
@@ -17,7 +18,7 @@ pub fn hidden(f: &Function) -> Arena<ValueId, bool> {
     let (mut kinds, mut reloads) = (Vec::new(), false);
     walk(&f.body, &mut |stmt| kinds.push(&stmt.kind));
     for kind in kinds.into_iter().rev().filter(|_| f.is_cuda()) {
-        // The compiler can follow a value through memory too.
+        // The CUDA compiler can follow a value through memory too.
         let (mut indexes, mut proves) = (true, reloads && matches!(kind, Kind::Store(..)));
         if let Kind::Def(id) = *kind {
             let (value, any) = (&f.values[id], Range::of(DType::I32));

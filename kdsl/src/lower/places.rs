@@ -7,7 +7,8 @@ use crate::{
     thread::{Expr, Kind, Storage, Type},
 };
 
-/// On a CPU, a larger array goes in scratch memory, as do all once the stack has its share.
+/// On a CPU, a larger array goes in scratch memory, as does every array once the stack holds
+/// `STACK_BYTES`.
 const STACK_ARRAY_BYTES: usize = 4 << 10;
 const STACK_BYTES: usize = 256 << 10;
 

@@ -1,4 +1,4 @@
-//! Decides which tiles get storage, and which statements share a loop nest.
+//! Decides which tiles get storage.
 //!
 //! A tile that has no name and one use becomes part of its user's expression. The others are
 //! stored: in a scalar if only their own nest reads them, or else in an array.
@@ -17,13 +17,14 @@ const MAX_FUSED: usize = 256;
 
 pub struct Plan {
     pub inlined: Arena<ValueId, bool>,
+    /// The tiles that must be opaque to the CUDA compiler; see `overflow.rs`.
     pub hidden: Arena<ValueId, bool>,
     /// The tiles that are operand B of an `mma`.
     pub operand_b: Arena<ValueId, bool>,
-    /// The variables that are copies of another that they never differ from, and so use its place.
+    /// For a variable that always equals another, that other, whose storage it shares.
     pub aliases: Arena<VarId, Option<VarId>>,
-    /// The variables that tiles of products are added to. Left in registers, they would make the
-    /// C compiler spill the tile.
+    /// The variables that a CPU's microkernel adds its results to. In registers, they would make
+    /// the C compiler spill the microkernel's own accumulators.
     pub in_memory: Arena<VarId, bool>,
     pub read_once: Arena<BufferId, bool>,
     /// The statements that a stored tile is read in.
@@ -111,7 +112,8 @@ impl Planner<'_> {
         if outer == at { (at, false) } else { (self.all[outer].end, true) }
     }
 
-    /// The variable whose last value `var`, declared `at`, holds for good, in the same registers.
+    /// The variable that `var`, declared at position `at`, can share storage with: `var` is a copy
+    /// of it in the same layout, and neither changes afterwards.
     fn copied(&self, at: usize, var: VarId, value: ValueId) -> Option<VarId> {
         let (f, &Op::Get(source)) = (self.f, &self.f.values[value].op) else { return None };
         let mut before =
@@ -216,7 +218,7 @@ impl Plan {
             }
             if let Kind::Def(id) = stmt.kind {
                 let own = std::mem::take(&mut uses[id]);
-                // An inlined variable is taken to have an address, which a hidden one lacks.
+                // An inlined read of a variable must have an address, which an opaque value lacks.
                 let needs_copy = plan.hidden[id] && matches!(f.values[id].op, Op::Get(_));
                 plan.inlined[id] = !needs_copy && planner.inlines(at, id, &own);
                 plan.readers[id] = own.iter().map(|user| planner.all[user.at].stmt as _).collect();
@@ -309,7 +311,7 @@ impl<'a> Nest<'a> {
         Self { stmts: vec![stmt], shape: nest_shape(f, &stmt.kind), class, effects }
     }
 
-    /// Takes in `next`, or gives it back if it would then see other values.
+    /// Appends `next`, or gives it back if the two can't share a loop nest.
     pub fn fuse(&mut self, f: &Function, next: Self) -> Option<Self> {
         let (a, b) = (&self.effects, &next.effects);
         let unfinished =

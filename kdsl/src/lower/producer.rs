@@ -19,7 +19,8 @@ impl<'a> Lower<'a> {
         self.when(Expr::call(Intrinsic::Hopper(Hopper::IsLeader), [], DType::Bool), lower);
     }
 
-    /// All that precedes the consumers' own code.
+    /// Everything before the consumers' own code: initialising the barriers, and the producer's
+    /// branch.
     pub(super) fn producer(&mut self, producer: &'a Function, plan: &'a Plan) {
         let f = self.f;
         self.at = producer.body.first().map(|stmt| stmt.at);
@@ -83,7 +84,8 @@ impl<'a> Lower<'a> {
         self.f.buffers[self.f.rings[ring].buffers[0]].name.unwrap_or("staged")
     }
 
-    /// A part of this thread's position in a ring. Each role counts in its own copy.
+    /// The `slot` or the `phase` of this thread in a ring. The producer and the consumers each
+    /// count their own.
     fn position(&mut self, ring: RingId, part: &'static str) -> Expr {
         let (ty, storage) = (DType::I32.into(), Storage::ZeroedRegisters);
         let declare = |_: &mut Self, name| Kind::Declare { name, ty, dims: Vec::new(), storage };
@@ -109,7 +111,8 @@ impl<'a> Lower<'a> {
         let (barriers, slots) = (self.base(ring.barriers), ring.slots);
         let (slot, phase) = (self.slot(id), self.position(id, "phase"));
         let release = Hopper::ReleaseSlot { slots, blocks: self.blocks_of(id) };
-        // One lane speaks for the warp, which has met already if only its products read the slot.
+        // One lane releases the slot for its whole warp, which must converge first. If only
+        // `wgmma`s read the slot, their wait has done that.
         if matches!(step, Turn::Release | Turn::ReleasePrevious) && self.is_loaded_from(id) {
             self.hopper(Hopper::SyncWarp, []);
         }
@@ -138,7 +141,8 @@ impl<'a> Lower<'a> {
 
     /// The tensor's map, and the coordinates of `access` in it, innermost first.
     fn in_map(&mut self, index: usize, access: &Access) -> (Expr, Vec<Expr>) {
-        // The runtime knows a launch's tensors by their pointers.
+        // The tensor's pointer must be a parameter too, since the runtime finds a launch's tensors
+        // by those.
         self.base(access.buffer);
         let sides = self.f.maps[index].sides.iter();
         let at = sides.map(|&(dimension, _)| self.affine(&access.index[dimension])).collect();

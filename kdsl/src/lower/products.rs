@@ -1,4 +1,4 @@
-//! A CPU's sums of products, a tile of registers at a time.
+//! A CPU's matrix products: cache blocking, packing and a register-tiled microkernel.
 //!
 //! ```text
 //! for a chunk of k, short enough for the first-level cache
@@ -52,8 +52,9 @@ struct Chunk {
     len: Expr,
 }
 
-/// The fewest loads for a step of `m × n` sums whose vectors lie along k, and the rows and columns
-/// of the tile that takes so few. Registers hold its sums, a vector of each row, and one more.
+/// For `m × n` sums whose vectors run along k: the fewest loads that one step can take, and the
+/// rows and columns of the register tile that achieves it. The registers hold its accumulators, a
+/// vector of each row, and one more.
 fn inner_tile(m: usize, n: usize, registers: usize) -> (usize, (usize, usize)) {
     let tiles = (1..=n.min(8)).filter_map(|columns| {
         let rows = Some((registers - 1) / (columns + 1)).filter(|&rows| rows > 0)?.min(MAX_ROWS);
@@ -178,7 +179,8 @@ impl Lower<'_> {
         let may_stop = len < all && this.end.is_some();
         let valid = if may_stop { self.valid_registers(id, this.vector) } else { all.into() };
         let valid = self.constant(&format!("{stem}_len"), valid);
-        // Groups of two sizes can cover any number but the smallest, which they then overshoot.
+        // Groups of `len` and `len - 1` add up to any count from `(len - 1)²` on. A smaller count
+        // is overshot.
         let covered = if all >= (len - 1).pow(2) { valid.clone() } else { all.into() };
         let shorter = (Expr::from(len) - covered.clone() % len) % len;
         let split = (covered - shorter * (len - 1)).binary(Binary::Max, 0.into());
@@ -253,8 +255,8 @@ impl Lower<'_> {
         panel
     }
 
-    /// Copies a chunk of a first factor whose rows are adjacent in memory, so that each group of them
-    /// is one stream. As it lies, every step along k would take another cache line.
+    /// Packs a chunk of a first factor that is contiguous across its rows, so that each group of
+    /// rows is read sequentially. Unpacked, every step along k would touch another cache line.
     fn pack_rows(
         &mut self,
         products: Products,
@@ -297,7 +299,7 @@ impl Lower<'_> {
         Some(packed)
     }
 
-    /// The first factor at a step along k, where its lanes aren't the sums' own.
+    /// One element of the first factor at a step along k, to be broadcast.
     fn element_at(&mut self, a: ValueId, k: AxisId, step: Expr) -> Expr {
         if self.f.axes[k].vector == 1 {
             return self.at_register(a, k, step);
@@ -314,6 +316,7 @@ impl Lower<'_> {
         }
     }
 
+    /// The microkernel: sums a chunk of k for a group of rows by a group of columns.
     fn tile(
         &mut self,
         products: Products,

@@ -1,4 +1,4 @@
-//! Runs: neighbours in memory that move at once, unless an edge crosses them.
+//! Runs: adjacent elements that one instruction loads or stores, unless they straddle an edge.
 
 use super::Lower;
 use crate::{
@@ -7,18 +7,19 @@ use crate::{
     thread::{Expr, Intrinsic},
 };
 
-/// Where the valid elements lie, seen from a run's first.
+/// Where the valid elements are, relative to the first element of a run.
 pub(super) struct Edges {
-    /// Whether any may be touched.
+    /// The guards that are the same for the whole run.
     pub valid: Expr,
-    /// How many precede it. Below zero, the run begins with invalid ones.
+    /// The number of valid elements before the run. If negative, the run begins with that many
+    /// invalid ones.
     pub before: Option<Expr>,
-    /// How many there are from it on.
+    /// The number of valid elements from the run's first on.
     pub after: Option<Expr>,
 }
 
 impl Edges {
-    /// `before` and `after` for a run of `len`, which say it all.
+    /// `before` and `after` for a run of `len`, with `valid` folded into `after`.
     pub fn bounds(self, len: usize) -> [Expr; 2] {
         let after = self.valid.select(self.after.unwrap_or_else(|| len.into()), 0.into());
         [self.before.unwrap_or_else(|| 0.into()), after]

@@ -88,7 +88,7 @@ impl<'a> Lower<'a> {
         Some((access, self.f.as_matrices(access)?))
     }
 
-    /// Whether `a < b`, if that only asks whether a peeled loop is in its first trip.
+    /// Whether `a < b`, if that only asks whether a peeled loop is in its first iteration.
     fn decided_by_trip(&self, a: &Affine, b: &Affine) -> Option<bool> {
         let id = self.peeled?;
         let (step, is_first) = (Affine::from(Atom::Step(id)), self.steps[id].as_int() == Some(0));
@@ -129,7 +129,7 @@ impl<'a> Lower<'a> {
         {
             return trips(self, [0.into(), len]);
         }
-        // A CPU has no free predicates, so the ragged last trip gets code of its own.
+        // A CPU has no free predicates, so the ragged last iteration gets code of its own.
         let negative = self.f.range(&this.len).low < 0;
         let natural =
             if negative { len.clone().binary(Binary::Max, 0.into()) } else { len.clone() };

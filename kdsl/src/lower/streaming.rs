@@ -1,4 +1,4 @@
-//! A CPU's streaming stores, and its prefetches.
+//! A CPU's non-temporal ("streaming") stores, and its prefetches.
 
 use super::{Lower, plan::Nest};
 use crate::{
@@ -8,8 +8,8 @@ use crate::{
 };
 
 impl<'a> Lower<'a> {
-    /// Lowers a nest with streaming stores or with plain ones, as its tensors' sizes have it. Where
-    /// only the launch knows them it gets both, so that the test is outside its loops.
+    /// Lowers a nest with streaming stores or plain ones, according to its tensors' sizes. If those
+    /// are dynamic it gets both versions, so that the test is outside its loops.
     pub(super) fn by_size(&mut self, nest: &Nest<'a>, lower: impl Fn(&mut Self)) {
         let mut sizes = Vec::new();
         for stmt in &nest.stmts {
@@ -36,7 +36,7 @@ impl<'a> Lower<'a> {
         }
     }
 
-    /// Whether the tensor has at least `bytes`, unless it never does.
+    /// The test that the tensor has at least `bytes`, or `None` if it never does.
     fn reaches(&mut self, id: BufferId, bytes: usize) -> Option<Expr> {
         let buffer = &self.f.buffers[id];
         let (mut least, mut dynamic) = (bytes.div_ceil(buffer.dtype.size()), Vec::new());
@@ -78,7 +78,7 @@ impl<'a> Lower<'a> {
     }
 
     pub(super) fn prefetch(&mut self, access: &Access) {
-        // Outputs too small to stream say that the inputs are in cache as well.
+        // If the outputs are too small to stream, the inputs are likely in cache too.
         if self.streaming != Some(false) {
             let from = self.at_lane(0.into(), |this| this.pointer(access));
             self.call(Intrinsic::Prefetch, [from]);

@@ -1,7 +1,8 @@
 //! A CPU's long loop along its vector axis.
 //!
-//! The vectors that an edge may cross get loops of their own, so that the rest need no masks. The
-//! rest go in groups, each summed by itself, which shortens a sum's chain and its rounding error.
+//! The vectors that may straddle an edge get loops of their own, so that the rest need no masks.
+//! The rest go in groups with a subtotal each, which shortens a sum's dependency chain and reduces
+//! its rounding error.
 
 use std::ops::Range;
 
@@ -98,14 +99,14 @@ impl<'a> Lower<'a> {
         sums.unique().collect()
     }
 
-    /// Puts a zero in the variable's place, and gives that place.
+    /// Redirects the variable to a new subtotal of zero, and gives its old place.
     fn begin_subtotal(&mut self, var: VarId) -> Option<Place> {
         let name = self.names.local("subtotal");
         let subtotal = self.declare(name, self.var(var).ty, &[], Storage::ZeroedRegisters);
         self.vars[var].replace(subtotal)
     }
 
-    /// Those of `conditions` that the open loops leave in doubt.
+    /// Those of `conditions` that the enclosing loops don't already ensure.
     pub(super) fn in_doubt(&self, mut conditions: Vec<Less>) -> Vec<Less> {
         conditions.retain(|less| self.interior.is_none() || less.edge_of != self.interior);
         conditions

@@ -2,8 +2,9 @@
 //!
 //! A lane `(row, column)` holds rows `row` and `row + 8` of A and of the result, column `row` of B,
 //! and two words along k. Which of a thread's elements along k make up those words doesn't matter,
-//! as long as A and B agree, so k may have any vector length. Nor does it matter what the two rows
-//! are, so a piece of 8 rows borrows its second from another axis of A, or else does without.
+//! as long as A and B agree, so k may have any vector length. Nor need the two rows belong to one
+//! axis: a piece of 8 rows takes its second row from another axis of A, or else leaves half of the
+//! instruction unused.
 
 use itertools::Itertools;
 
@@ -88,7 +89,7 @@ impl Lower<'_> {
         });
     }
 
-    /// The floats of which this tile is the upper halves, on a GPU, if it is just a mask of their bits.
+    /// On a GPU, the `f32` tile `x` if this tile is `x` with its low 16 bits masked off.
     pub(super) fn upper_half_of(&self, id: ValueId) -> Option<ValueId> {
         let f = self.f;
         let Op::Bitcast(masked) = f.values[id].op else { return None };
@@ -102,8 +103,8 @@ impl Lower<'_> {
         fits.then_some(float)
     }
 
-    /// For a vector of bf16 that is cast from such a tile, and so needs no rounding: floats with the
-    /// same upper halves.
+    /// If this is a vector of bf16 that is cast from a masked tile, and so needs no rounding: an
+    /// `f32` tile with the same upper halves.
     pub(super) fn truncated(&self, id: ValueId) -> Option<ValueId> {
         let value = &self.f.values[id];
         let Op::Cast(halves) = value.op else { return None };
@@ -112,7 +113,7 @@ impl Lower<'_> {
         in_pairs.then_some(if self.plan.inlined[halves] { whole } else { halves })
     }
 
-    /// Makes each pair of such a tile by one permutation of bytes.
+    /// Defines a tile that `truncated` accepts, with one `prmt` for each pair of elements.
     pub(super) fn pack_upper_halves(&mut self, id: ValueId) {
         let (axes, from) =
             (&self.f.values[id].axes, self.truncated(id).expect("others join a nest"));

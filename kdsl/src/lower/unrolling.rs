@@ -1,7 +1,8 @@
 //! Keeps a CPU's kernel small enough to compile quickly.
 //!
 //! The C compiler's time grows faster than the unrolled code. A loop with a long body gains least
-//! from being unrolled, so those are rolled up first, and small tiles of sums stay in registers.
+//! from being unrolled, so those are rolled up first, and small tiles of accumulators stay in
+//! registers.
 
 use crate::{
     DType, Isa, Target,

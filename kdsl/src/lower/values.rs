@@ -37,7 +37,8 @@ impl Lower<'_> {
         let place = self.var(var);
         let value = self.value(value).splat_if(place.ty.vector);
         match &*value.node {
-            // Left to itself GCC reloads factors and spills sums, where a tile needs every register.
+            // Without an explicit FMA, GCC reloads operands and spills accumulators when a tile
+            // needs every register.
             Node::Binary(Binary::Mul, a, b)
                 if op == Some(Binary::Add) && place.ty.vector && place.ty.dtype == DType::F32 =>
             {

@@ -1,7 +1,7 @@
 //! `wgmma`, in steps of 64 rows for each warpgroup and 32 bytes along k.
 //!
-//! An operand in shared memory is named by a descriptor, whose low bits are its address in 16-byte
-//! pieces. So each step's descriptor is the first one's plus a constant.
+//! An operand in shared memory is given by a descriptor, whose low bits are its address in units of
+//! 16 bytes. So each step's descriptor is the first one's plus a constant.
 
 use super::Lower;
 use crate::{
@@ -24,8 +24,9 @@ impl Lower<'_> {
         self.call(Intrinsic::Hopper(Hopper::AwaitProducts(left)), self.whole(vars.iter().copied()));
     }
 
-    /// The units of `unit` elements before the one at `own` and `k`. Both begin a row of the
-    /// swizzle's pattern, or lie in its first.
+    /// The offset, in units of `unit` elements, of the element at `own` (a row of A or a column of
+    /// B) and `k`. It must be in the first row of the swizzle's repeating pattern, which isn't
+    /// permuted.
     fn before(&self, matrix: &Matrix, [own, k]: [Expr; 2], unit: usize) -> Expr {
         let buffer = &self.f.buffers[matrix.start.buffer];
         let ([rows, columns], panel) =
@@ -39,8 +40,8 @@ impl Lower<'_> {
         row * (panel / unit) + across
     }
 
-    /// Names the descriptor of the matrix from `own` on. All but the slot's part is the same in
-    /// every trip.
+    /// Declares the descriptor of the matrix from `own` on. Only the slot's part of it changes
+    /// between iterations.
     fn describe(&mut self, matrix: &Matrix, own: Expr) -> Expr {
         let (id, buffer) = (matrix.start.buffer, &self.f.buffers[matrix.start.buffer]);
         let ([rows, columns], panel) =

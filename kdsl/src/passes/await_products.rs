@@ -1,7 +1,7 @@
-//! Waits for each `wgmma` as late as possible: before something else touches its registers, or the
-//! shared memory that it reads may be written. A slot is released only after that wait.
+//! Waits for each `wgmma` as late as possible: just before something else uses its registers, or
+//! the shared memory that it reads may be overwritten. A slot is released only after that wait.
 //!
-//! Where a loop only adds products up, each trip waits for those of the trip before:
+//! Where a loop only accumulates products, each iteration waits for those of the previous one:
 //!
 //! ```text
 //! for trip { await the slot; start; await all but 1; unless first { release the previous slot } }
@@ -32,12 +32,12 @@ pub fn run(mut f: Function) -> Result<Function> {
     Ok(f)
 }
 
-/// A product that nobody has waited for.
+/// A `wgmma` group that is still in flight.
 struct Group {
     product: Wgmma,
-    /// The steps round rings that must wait for it.
+    /// The operations on rings that are put off until it has finished.
     turns: Vec<(RingId, Turn)>,
-    /// The loop whose first trip goes without it.
+    /// The loop in whose first iteration it isn't started, if `defer_products` has moved it.
     unless_first: Option<LoopId>,
     at: Location,
 }
@@ -69,7 +69,7 @@ fn is_product(kind: &Kind) -> bool {
 
 fn touches_registers(f: &Function, product: &Wgmma, kind: &Kind) -> bool {
     product.vars().any(|var| match *kind {
-        // Products into the same sums follow each other by themselves.
+        // The hardware orders `wgmma`s into the same accumulator.
         Kind::Wgmma(_) => false,
         Kind::Def(id) => f.values[id].op == Op::Get(var),
         _ => kind.target() == Some(var),
@@ -90,7 +90,7 @@ fn steps(turns: impl IntoIterator<Item = (RingId, Turn)>, at: Location) -> Vec<S
 }
 
 impl Flight<'_> {
-    /// The same for a body, which begins with nothing in flight.
+    /// Processes a nested body, which begins with nothing in flight.
     fn inner(&self, body: Vec<Stmt>, within: Option<LoopId>) -> Self {
         let mut inner = Self { groups: Vec::new(), out: Vec::new(), ..*self };
         body.into_iter().for_each(|stmt| inner.stmt(stmt, within));
@@ -175,7 +175,7 @@ impl Flight<'_> {
         self.out.push(stmt);
     }
 
-    /// The previous trip's last product stays in flight. The first trip has none.
+    /// The previous iteration's last product stays in flight. The first iteration has none.
     fn deferred(&mut self, id: LoopId, body: Vec<Stmt>, at: Location) {
         let Self { groups, out, .. } = self.inner(body, None);
         self.groups.extend(groups.into_iter().map(|it| Group { unless_first: Some(id), ..it }));
@@ -202,7 +202,7 @@ impl Flight<'_> {
         self.out.extend(self.f.if_any_trip(id, each(Turn::ReleasePrevious)));
     }
 
-    /// Whether the products at the end of this loop's body can run on into the next trip.
+    /// Whether the products at the end of this loop's body can run on into the next iteration.
     fn can_stay_in_flight(&self) -> bool {
         let (f, turns) = (self.f, || self.groups.iter().flat_map(|group| &group.turns));
         let is_free = |Group { product, .. }: &Group| {

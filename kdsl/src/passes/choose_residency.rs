@@ -1,7 +1,8 @@
-//! Chooses how many blocks a multiprocessor must have registers for, where the kernel doesn't say.
+//! Chooses the resident blocks per SM for `__launch_bounds__`, unless the kernel has.
 //!
-//! Told that one will do, `ptxas` takes the registers of a second for a slightly better schedule.
-//! Told too many, it spills. So the choice is the most blocks that leave room for a thread's tiles.
+//! Given 1, `ptxas` takes the registers of a second block for a slightly better schedule, which
+//! costs occupancy. Given too many, it spills. So the choice is the most blocks that leave room for
+//! a thread's tiles.
 
 use crate::{
     Error, Size, Target,
@@ -9,16 +10,17 @@ use crate::{
     ir::{Arena, Function, Kind, Op, Stmt, Sync, ValueId, VarId, WARP, WARPGROUP, walk},
 };
 
-/// The registers of a multiprocessor's four schedulers, each, and the most of a thread.
+/// The registers of each of an SM's four schedulers.
 const REGISTERS: usize = 16 << 10;
+/// The most registers of one thread.
 const MAX_REGISTERS: usize = 255;
 /// With 16 warps resident a thread has 128 registers. Fewer would cost it loads in flight.
 const ENOUGH_WARPS: usize = 16;
-/// For addresses, counters and the operands of the instruction at hand.
+/// The registers allowed for addresses, counters and temporaries.
 const OVERHEAD: usize = 32;
-/// `ptxas` begins the sums of a `wgmma` no lower than this.
+/// `ptxas` places a `wgmma`'s accumulator no lower than this register.
 const LEAST_OVERHEAD: usize = 24;
-/// The least that a producer keeps.
+/// The fewest registers that a thread of the producer's warpgroup keeps.
 const PRODUCER_REGISTERS: usize = 32;
 /// The driver's own shared memory for each block.
 const RESERVED_BYTES: usize = 1 << 10;
@@ -33,14 +35,14 @@ pub fn run(mut f: Function) -> Result<Function> {
     if f.is_hopper() {
         check_products(&f, own)?;
     }
-    // Loads that can't all have registers are better put off than spilled.
+    // If the hoisted loads don't all fit in registers, letting `ptxas` sink some beats spilling.
     if Liveness::peak(&f, true) + OVERHEAD > own {
         unpin_loads(&mut f.body);
     }
     Ok(f)
 }
 
-/// The registers of a producer's thread and of a consumer's, if the one hands some to the other.
+/// The registers per thread of the producer and of the consumers, if `setmaxnreg` is to move some.
 pub fn shares(f: &Function) -> Option<[usize; 2]> {
     let each = registers(f.launched_threads(), f.resident_blocks?);
     let (groups, most) = (f.threads / WARPGROUP, MAX_REGISTERS / 8 * 8);
@@ -70,7 +72,7 @@ fn choose(f: &Function) -> usize {
         / (places.max().unwrap_or(0) + RESERVED_BYTES);
     // A quarter more lets `ptxas` overlap one tile's work with the next one's.
     let needed = Liveness::peak(f, false) * 5 / 4 + OVERHEAD;
-    // It can put a few loads off, but many cost the kernel its loads in flight.
+    // `ptxas` can sink a few loads to save registers, but sinking many leaves too few in flight.
     let needed = needed.max(Liveness::peak(f, true)).max(most_loaded(f, &f.body) * 2 / 3);
     let fits = |&blocks: &usize| needed <= registers(f.threads, blocks);
     (1..=useful_blocks(f).min(by_shared)).rev().find(fits).unwrap_or(1)
@@ -88,7 +90,8 @@ fn unpin_loads(body: &mut Vec<Stmt>) {
     body.iter_mut().filter_map(|stmt| stmt.kind.body_mut()).for_each(unpin_loads);
 }
 
-/// Enough blocks to hide latency, or to hold the whole grid at once on the architecture's usual card.
+/// The most resident blocks that help: enough to hide latency, or to hold the whole grid at once on
+/// the architecture's usual card.
 fn useful_blocks(f: &Function) -> usize {
     let processors = match f.options.target {
         Target::Cuda(90..) if f.cluster > 2 => 120,
@@ -116,13 +119,14 @@ pub(super) fn sure_registers(f: &Function) -> usize {
     shares(f).map_or(registers(f.launched_threads(), blocks), |[_, consumers]| consumers)
 }
 
-/// When each tile and variable is in use, by positions in program order.
+/// The live range of each tile and variable, by positions in program order.
 ///
-/// A variable takes its registers whole. A tile can be made a piece at a time where it is used,
-/// unless a barrier, a wait or the head of a loop lies between.
+/// A variable occupies all its registers while it is live. A tile occupies none if it can be
+/// computed element by element where it is used, which a barrier, a wait or the head of a loop in
+/// between prevents.
 struct Liveness<'a> {
     f: &'a Function,
-    /// Whether each load from a tensor takes its registers where it stands.
+    /// Whether each load from a tensor counts as live from where it is issued.
     pinned: bool,
     position: usize,
     /// The position of the latest barrier or loop.
@@ -140,6 +144,7 @@ struct Liveness<'a> {
 struct Span {
     first: usize,
     last: usize,
+    /// Whether the whole tile is held in registers.
     whole: bool,
 }
 
@@ -149,7 +154,7 @@ impl<'a> Liveness<'a> {
         Self::profile(f, pinned).into_iter().max().unwrap_or(0)
     }
 
-    /// Those that they fill at each position.
+    /// The registers that they fill at each position.
     fn profile(f: &'a Function, pinned: bool) -> Vec<usize> {
         let (values, vars) = (f.values.table(Span::default()), f.vars.table(Span::default()));
         let (loops, defs, copies) = Default::default();
@@ -222,7 +227,8 @@ impl<'a> Liveness<'a> {
         }
     }
 
-    /// The span with a use here, which lasts to the end of any loop that began after its start.
+    /// Extends a live range to a use here, and on to the end of any loop that began after its
+    /// start.
     fn used(&self, span: Span) -> Span {
         let outlived = self.loops.iter().find(|this| this.0 > span.first);
         let last = outlived.map_or(self.position, |this| this.1).max(span.last);

@@ -1,7 +1,8 @@
-//! Gives TMA the staged copies and the stores that it can take. The others stay as they are.
+//! Turns staged copies and stores into TMA transfers where it can. The others stay as they are.
 //!
-//! A copy must be a box of a read-only tensor, at a place that a lone thread can work out ahead of
-//! the block. A store must be a box too, of a tile that lies as a `wgmma` leaves it.
+//! A copy must be a box of a read-only tensor, at coordinates that the producer can compute by
+//! itself, ahead of the consumers. A store must be a box too, of a tile in the layout of a
+//! `wgmma`'s accumulator.
 
 mod boxes;
 
@@ -26,16 +27,18 @@ struct Around {
     is_unknown: bool,
     /// The blocks of a cluster may run it a different number of times.
     varies_by_rank: bool,
+    /// The counters of the enclosing loops, other than a persistent block's.
     counters: Vec<Atom>,
 }
 
-/// A copy that becomes a fetch, with the roots of the axes whose edges TMA won't zero.
+/// A copy that becomes a TMA load, with the roots of the axes past whose ends TMA won't fill in
+/// zeros.
 type Chosen = (Fetch, Vec<AxisId>);
 
 struct Survey<'a> {
     f: &'a Function,
     all: Vec<&'a Kind>,
-    /// The tiles that one thread can compute, whatever the block does.
+    /// The scalars that the producer can compute without the consumers.
     known: HashSet<ValueId>,
     maps: Vec<TensorMap>,
     fetches: Vec<Chosen>,
@@ -87,7 +90,8 @@ pub fn run(mut f: Function) -> Result<Function> {
     Ok(f)
 }
 
-/// Lays a fetched buffer out in panels, and takes its slots away. Its ring will have them.
+/// Lays the buffer of a TMA load out in panels, and drops its dimension of slots, which its ring
+/// takes over.
 fn prepare(f: &mut Function, (fetch, unmasked): &Chosen) {
     let buffer = &mut f.buffers[fetch.to];
     let slots = usize::from(buffer.is_pipelined());
@@ -106,7 +110,8 @@ fn prepare(f: &mut Function, (fetch, unmasked): &Chosen) {
     }
 }
 
-/// Two boxes for each warp, so that it fills one while the other leaves.
+/// The buffer that TMA stores go through. Each warp has two boxes, and fills one while the other is
+/// being stored.
 fn make_staging(b: &mut Builder) -> Result<BufferId> {
     let bytes = b.axis(Size::Static(b.f.threads / WARP * 2 * WARP_ROWS * PANEL_BYTES))?;
     let staging = b.shared_buffer(DType::U8, Shared { axes: vec![bytes], ..Shared::default() })?;
@@ -208,7 +213,7 @@ impl Survey<'_> {
         let indices = || to.index.iter().map(|index| f.localize(index)).enumerate();
         let moves =
             |&step| indices().any(|(at, index)| is_trusted(at) && index.coefficient(step) != 0);
-        // Nothing orders TMA's stores with any other access, so each element must have just the one.
+        // Nothing orders a TMA store with any other access, so it must be each element's only one.
         let fits = self.uses(to.buffer).count() == 1
             && around.counters.iter().all(moves)
             && (f.cluster == 1 || f.varies_by_rank(to))

@@ -1,12 +1,12 @@
-//! Puts the product that ends a trip off until the next trip has started its first, so that the
-//! arithmetic between the two runs while tensor cores work. In attention that is the softmax:
+//! Software pipelining: moves the `wgmma` that ends an iteration to just after the next iteration's
+//! first, so that the arithmetic between the two overlaps it. In attention that is the softmax:
 //!
 //! ```text
 //! for trip { start s = q·k; p = softmax(s); start o += p·v }
 //! for trip { start s = q·k; unless first { start o += p·v }; p = softmax(s) }; start o += p·v
 //! ```
 //!
-//! The sums see the same operations in the same order, so no result changes.
+//! The accumulators see the same operations in the same order, so no result changes.
 
 use super::rebuild;
 use crate::{
@@ -29,7 +29,8 @@ pub fn run(f: Function) -> Result<Function> {
     })
 }
 
-/// The last product's wait for its slot, the product, the slot's release, and the step to the next.
+/// The statements that move: the wait for the slot, the `wgmma`, the slot's release, and the step
+/// to the next.
 const TAIL: usize = 4;
 
 /// The last product's first operand, and the position that the product moves to.
@@ -68,7 +69,7 @@ fn defer(
 ) -> Result<()> {
     let tail = body.split_off(body.len() - TAIL);
     for stmt in &mut body {
-        // The operand now lasts from one trip to the next.
+        // The operand now lasts from one iteration to the next.
         if let Kind::Declare(var, value) = stmt.kind
             && var == left
         {

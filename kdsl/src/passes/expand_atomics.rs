@@ -1,4 +1,5 @@
-//! Hands what an atomic found to the threads that hold the same element but didn't make it.
+//! Broadcasts an atomic's old value, through shared memory, from the thread that made it to the
+//! others that hold the same element.
 
 use super::rebuild;
 use crate::{

@@ -1,5 +1,5 @@
-//! Turns a `dot` into tensor-core instructions where its operands lie as fragments do, and into a
-//! loop of 32-bit products where they don't.
+//! Turns a `dot` into tensor-core instructions where its operands have the layout of fragments, and
+//! into a loop of 32-bit products where they don't.
 
 mod fragments;
 mod warpgroups;
@@ -62,7 +62,8 @@ pub fn run(f: Function) -> Result<Function> {
     if f.is_hopper() { prune::run(f) } else { Ok(f) }
 }
 
-/// The fragments, if the operands suit tensor cores. Narrow ones that don't are worth a note.
+/// The fragments, if the operands suit tensor cores. If narrow operands don't, it records a
+/// [`Fallback`].
 fn choose(b: &mut Builder, a: ValueId, view: &Access, k: AxisId) -> Result<Option<Fragments>> {
     let is_narrow = b.dtype(a).size() < 4 && b.f.buffers[view.buffer].dtype.size() < 4;
     match fragments::find(b, a, view, k) {
@@ -109,8 +110,8 @@ fn on_tensor_cores(
     Ok(())
 }
 
-/// Has a tensor's last row read again in place of those past it. Their products go nowhere, and
-/// one minimum for each row costs less than a predicate and zeros for each load.
+/// Clamps the row index to the tensor's last row, in place of a mask. The extra rows' products are
+/// never stored, and one minimum for each row costs less than a predicate and zeros for each load.
 fn clamp(b: &mut Builder, mut view: Access, rows: AxisId) -> Result<Access> {
     let (buffer, index) = (&b.f.buffers[view.buffer], b.index(rows));
     let uses = view.index.iter().positions(|index| b.f.slope(index, rows) != Some(0));

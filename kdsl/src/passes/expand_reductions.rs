@@ -41,7 +41,7 @@ pub fn run(f: Function) -> Result<Function> {
         define_as(b, id, var);
         Ok(false)
     })?;
-    // A search leaves its selects unused.
+    // `as_search` leaves the selects that it matched unused.
     prune::run(f)
 }
 
@@ -69,7 +69,7 @@ pub(super) fn mask(
     fill: Operand,
 ) -> Result<ValueId> {
     let (dtype, mut masked) = (b.dtype(value), value);
-    // A trip through f32 would saturate an infinity.
+    // A conversion to f32 and back would saturate an infinity.
     let carrier = if dtype == DType::E5M2 { DType::U8 } else { dtype };
     for &axis in axes {
         let idle = matches!(fill, Operand::Int(0)) && is_zero_where_invalid(&b.f, value, axis);
@@ -87,7 +87,7 @@ pub(super) fn mask(
     b.bitcast(masked, dtype)
 }
 
-/// Whether loads have left zeros there already, and nothing has changed them since.
+/// Whether the invalid elements along `axis` are zero already, because they come from masked loads.
 fn is_zero_where_invalid(f: &Function, value: ValueId, axis: AxisId) -> bool {
     let (mut pending, mut seen) = (vec![value], std::collections::HashSet::new());
     while let Some(value) = pending.pop() {
@@ -128,7 +128,8 @@ fn fold(b: &mut Builder, op: Binary, terms: ValueId, axes: &[AxisId]) -> Result<
         b.push(Kind::First { var, conditions, index, along });
         return Ok(var);
     }
-    // No compiler may drop the addition in `0 + x`. A maximum keeps its start, which hides a NaN.
+    // A lone term starts its sum, since no compiler may drop the addition in `0 + x`. A maximum
+    // always starts from its identity, which discards a NaN.
     let single = op == Binary::Add && !b.f.loses_elements(terms, &axes);
     let start = if single { terms } else { b.tile(identity(op, dtype), Some(dtype))? };
     let var = b.f.vars.push(Var { name: Some(name), dtype, axes });
@@ -139,9 +140,10 @@ fn fold(b: &mut Builder, op: Binary, terms: ValueId, axes: &[AxisId]) -> Result<
     Ok(var)
 }
 
-/// The conditions, the index and the axis of a GPU's search for the least index at which something
-/// holds: the minimum of `select(condition, index, i32::MAX)`, for an index that grows along the
-/// one axis that the thread folds. That is the first hit, which needs no comparison of indices.
+/// Matches a GPU's search for the least index at which something holds: the minimum of
+/// `select(condition, index, i32::MAX)`, for an index that grows along the one axis that the thread
+/// folds. That is the first hit, which needs no comparison of indices. Gives the conditions, the
+/// index and the axis.
 fn as_search(
     f: &Function,
     op: Binary,
@@ -177,7 +179,8 @@ fn lanes_to_cross(
 ) -> Vec<Digit> {
     let low =
         digits.iter().map(|digit| digit.split_at_warp().0).filter(|low| low.size > 1).collect_vec();
-    // One instruction finds an integer's extreme over a whole warp, and copies don't change it.
+    // `redux.sync` finds an integer's minimum or maximum over a whole warp, and replicas don't
+    // change it.
     let mut others = held.iter().flat_map(|&axis| &f.axes[axis].digits);
     let whole_warp = op != Binary::Add
         && !dtype.is_float()

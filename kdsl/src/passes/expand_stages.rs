@@ -1,4 +1,5 @@
-//! Lays each staged copy over all threads, and starts a pipelined loop's copies trips ahead.
+//! Spreads each staged copy over all threads, and issues a pipelined loop's copies some iterations
+//! ahead.
 //!
 //! With three stages:
 //!
@@ -8,7 +9,8 @@
 //! barrier
 //! ```
 //!
-//! The one barrier both publishes this trip's copy and frees the slot that the last trip read.
+//! The one barrier both publishes this iteration's copy and frees the slot that the last iteration
+//! read.
 
 mod look_ahead;
 
@@ -92,7 +94,7 @@ fn pipeline(b: &mut Builder, id: LoopId, body: Vec<Stmt>) -> Result<()> {
     Ok(())
 }
 
-/// The slot that a trip reads and the one that it fills, as variables. Counting takes fewer
+/// The slot that an iteration reads and the one that it fills, as variables. Counting takes fewer
 /// instructions than a remainder, unless that is by a power of two.
 #[derive(Clone, Copy)]
 struct Rotation {
@@ -102,7 +104,7 @@ struct Rotation {
 }
 
 impl Rotation {
-    /// Has `body` take its slot from a variable, where it was traced as `trip % stages`.
+    /// Has `body` take its slot from a variable, where it was traced as `iteration % stages`.
     fn replace_remainder(
         b: &mut Builder,
         stages: usize,
@@ -141,7 +143,8 @@ impl Rotation {
     }
 }
 
-/// Starts the copies of the trip that begins at `step`, if there is such a trip, as one group.
+/// Starts the copies of the iteration that begins at `step`, if there is such an iteration, as one
+/// group.
 fn start_copies(
     b: &mut Builder,
     id: LoopId,

@@ -16,7 +16,8 @@ use crate::{
 
 /// An index that takes more operations than this is left where it is, and its load with it.
 const MAX_MOVED: usize = 64;
-/// Loads that fill this many registers tempt `ptxas` to put some off until others have been used.
+/// From this many registers of loads on, `ptxas` tends to sink some below the uses of others, so
+/// the batch is pinned by `Sync::IssueLoads`.
 const PINNED_FROM: usize = 48;
 
 pub fn run(mut f: Function) -> Result<Function> {
@@ -44,13 +45,14 @@ struct Batch {
     written: Vec<BufferId>,
     /// The registers that its loads fill.
     words: usize,
-    /// Whether other loads wait for those registers, which `ptxas` then needs a free hand with.
+    /// Whether later loads didn't fit. The batch then isn't pinned, so that `ptxas` is free to
+    /// reuse its registers.
     overflows: bool,
 }
 
 fn block(f: &Function, body: Vec<Stmt>) -> Vec<Stmt> {
-    // A quarter of the registers is left for sums and addresses. Once the rest are full, what became
-    // of those loads may fill them still, so the body's later loads stay where they are.
+    // A quarter of the registers is left for accumulators and addresses. Once loads have filled the
+    // rest, their results may stay live, so the body's later loads aren't hoisted.
     let room = sure_registers(f) * 3 / 4;
     let (mut out, mut batch, mut is_full) = (Vec::new(), Batch::default(), false);
     for mut stmt in body {
@@ -102,7 +104,8 @@ impl Batch {
         self.stmts.push((turn, stmt));
     }
 
-    /// The statements that must move for a load to take this turn, unless one of them can't.
+    /// The statements that must move for a load to run in this phase, or `None` if one of them
+    /// can't.
     fn inputs(&self, f: &Function, load: &Kind, turn: Turn) -> Option<Vec<usize>> {
         let (mut inputs, mut pending) = (Vec::new(), f.reads(load));
         while let Some((value, _)) = pending.pop() {

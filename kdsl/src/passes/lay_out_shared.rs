@@ -14,8 +14,9 @@ use crate::{
 
 /// Smaller buffers keep their place to the end, since reusing it would cost a barrier.
 const REUSED_FROM: usize = 4096;
-/// The bytes of the widest access, and of a line that has each bank once.
+/// The bytes of the widest access.
 const PIECE: usize = 16;
+/// The bytes that cover each bank once.
 const LINE: usize = 128;
 
 struct Usage {
@@ -42,7 +43,8 @@ pub fn run(mut f: Function) -> Result<Function> {
         let slots = f.ring_of(id).map_or(1, |ring| f.rings[ring].slots);
         let bytes =
             slots * bytes(&f.buffers[id]).next_multiple_of(if f.is_cuda() { 16 } else { 64 });
-        // A peer that runs ahead writes while this block may still be anywhere before.
+        // A peer may run ahead and write at any earlier point of this block, so the buffer is live
+        // from the start.
         let receives = usage.accesses.iter().any(|(access, loads)| access.peer.is_some() && !loads);
         let is_brief = f.buffers[id].shared().is_some_and(|shared| shared.is_brief);
         let live = match bytes < REUSED_FROM && !is_brief {
@@ -106,7 +108,7 @@ fn survey(
     }
 }
 
-/// TMA may be at work on these wherever the threads are.
+/// TMA runs asynchronously, so its buffers and barriers are live throughout.
 fn keep_for_good(f: &Function, usage: &mut BTreeMap<BufferId, Usage>) {
     let mut keep = |id, at, is_panels| {
         usage.insert(id, Usage { at, live: 0..usize::MAX, accesses: Vec::new(), is_panels });
@@ -153,7 +155,8 @@ fn choose_layout(f: &mut Function, id: BufferId, accesses: &[(Access, bool)]) {
     f.buffers[id] = best.1;
 }
 
-/// Whether each row begins at a whole piece, so that padding can't make an access any wider.
+/// Whether each row begins at a multiple of 16 bytes, so that padding can't make an access any
+/// wider.
 fn is_aligned(buffer: &Buffer) -> bool {
     dims(buffer).last().is_none_or(|row| (row * buffer.dtype.size()).is_multiple_of(PIECE))
 }
@@ -170,7 +173,7 @@ fn candidates(plain: &Buffer) -> Vec<Buffer> {
         }
         buffer
     };
-    // XORs the number of a 16-byte piece with bits of the number of its row or 128-byte line.
+    // XORs the number of a 16-byte chunk with bits of the number of its row or 128-byte line.
     if row.is_power_of_two() && row * size >= 2 * PIECE {
         let (pieces, line) = ((row * size / PIECE).min(8), (row * size).max(LINE));
         all.push(swizzled(((line / PIECE).ilog2(), (pieces - 1) * PIECE / size)));
@@ -186,7 +189,8 @@ fn candidates(plain: &Buffer) -> Vec<Buffer> {
             ..plain.clone()
         }
     }));
-    // Else any neighbouring bits of a piece's number in its line, with any of the line's number.
+    // Last, the swizzles that XOR any adjacent bits of a chunk's number with any of its line's
+    // number.
     if is_aligned(plain) && bytes(plain).is_multiple_of(LINE) {
         let masks = [0b111usize, 0b110, 0b011, 0b100, 0b010, 0b001];
         let swizzles = masks

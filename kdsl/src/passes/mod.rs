@@ -1,4 +1,4 @@
-//! Rewrites of the tile IR, one a file.
+//! Rewrites of the tile IR, one in each file. `compile.rs` has their order.
 
 pub mod await_products;
 pub mod check_stores;
@@ -33,8 +33,9 @@ fn count_reads(f: &Function) -> Arena<ValueId, usize> {
     reads
 }
 
-/// Builds the function anew. `expand` is given each statement, its body already rebuilt, and the
-/// one after it, and says whether it has dealt with that one too.
+/// Rebuilds the function. `expand` is given each statement, with its body already rebuilt, and the
+/// statement after it. It emits the replacement, and returns whether that replaces the next
+/// statement too.
 fn rebuild(
     mut f: Function,
     mut expand: impl FnMut(&mut Builder, Kind, Option<&Kind>) -> Result<bool>,

@@ -1,4 +1,4 @@
-//! Orders the accesses of different threads to the same memory.
+//! Places barriers between conflicting accesses of different threads, or of a cluster's blocks.
 
 use crate::{
     Location,
@@ -47,8 +47,8 @@ fn sync(sync: Sync, at: Location) -> Stmt {
     Stmt { kind: Kind::Sync(sync), at }
 }
 
-/// A block's shared memory exists only once it runs, so its peers wait for that before they write.
-/// It says so at once, and they ask late.
+/// A block's shared memory exists only once the block has started, so its peers must wait for that
+/// before they write. Each block announces itself first thing, and waits as late as it can.
 fn await_peers(f: &Function, body: &mut Vec<Stmt>) {
     let barrier = Kind::Sync(Sync::Cluster);
     let sends = |kind: &Kind| matches!(kind, Kind::Store(to, _) if to.peer.is_some());
@@ -57,8 +57,8 @@ fn await_peers(f: &Function, body: &mut Vec<Stmt>) {
         && body.iter().any(|stmt| contains(stmt, &sends))
         && let Some(first) = body.iter().position(meets).filter(|&at| body[at].kind != barrier)
     {
-        // Beside the block's own barrier, it leaves the C compiler free to have only the senders
-        // work out what they send.
+        // Placed next to a block barrier, the wait leaves the C compiler free to compute what is
+        // sent only in the threads that send it.
         let last_barrier =
             body[..first].iter().rposition(|stmt| stmt.kind == Kind::Sync(Sync::Block));
         let at = body[first].at;
@@ -94,8 +94,8 @@ impl Placer<'_> {
     fn block(self, body: &mut Vec<Stmt>, unordered: &mut Unordered) {
         for mut stmt in std::mem::take(body) {
             if let Kind::LastBlock { counter, .. } = &stmt.kind {
-                // Arriving at the counter orders the stores of those that count on it, and is a
-                // barrier itself.
+                // Arriving at the counter is a block barrier, and also orders the global stores of
+                // the blocks that share that counter.
                 let (f, each_rank) = (self.f, self.f.varies_by_rank(counter));
                 let remains = |Touch { access, .. }: &Touch| {
                     f.buffers[access.buffer].shared().is_some()
@@ -113,7 +113,7 @@ impl Placer<'_> {
                 Kind::Loop(_, inner) => {
                     let before = unordered.clone();
                     self.block(inner, unordered);
-                    // The next trip's first accesses follow this trip's last.
+                    // The next iteration's first accesses follow this iteration's last.
                     for next in self.head(inner) {
                         self.order(&[next], true, at, inner, unordered);
                     }
@@ -237,7 +237,7 @@ impl Placer<'_> {
 }
 
 impl Unordered {
-    /// Takes in a statement's own effect.
+    /// Records a statement's own accesses, or forgets those that its barrier orders.
     fn pass(&mut self, f: &Function, kind: &Kind) {
         match kind {
             Kind::Sync(Sync::AwaitCopies) => {

@@ -32,7 +32,7 @@ fn touches(f: &Function, stmt: &Stmt, weights: bool) -> bool {
 fn place(f: &Function, body: &mut Vec<Stmt>, wait: Kind) {
     let Some(first) = body.iter().position(|stmt| touches(f, stmt, false)) else { return };
     let at = body[first].at;
-    // A loop that begins with its weights waits in its first trip, once those are in flight.
+    // A loop that begins with its weights waits in its first iteration, once those are in flight.
     if let Kind::Loop(id, inner) = &mut body[first].kind
         && f.range(&f.loops[*id].len).low > 0
         && inner

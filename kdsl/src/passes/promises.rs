@@ -1,5 +1,5 @@
-//! What each pass promises of its result. These look at the IR alone, and share no code with the
-//! passes. A broken promise is the compiler's fault, not the user's.
+//! The postcondition of each pass. These look at the IR alone, and share no code with the passes. A
+//! broken promise is the compiler's fault, not the user's.
 
 mod hopper;
 

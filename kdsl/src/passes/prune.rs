@@ -1,4 +1,4 @@
-//! Drops what no output depends on, and the loop around a body that runs once.
+//! Dead-code elimination. It also replaces a loop that runs once by its body.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use crate::{
     ir::{BufferId, Function, Kind, Op, Stmt, ValueId, VarId},
 };
 
-/// What a statement is there for.
+/// What a statement produces.
 #[derive(PartialEq, Eq, Hash)]
 enum Product {
     Output,
@@ -16,7 +16,7 @@ enum Product {
     Shared(BufferId),
 }
 
-/// The statements that make each product, with the loops and conditions around them.
+/// The statements that produce each thing, with the loops and conditions around them.
 type Makers<'a> = HashMap<Product, Vec<&'a Kind>>;
 
 pub fn run(mut f: Function) -> Result<Function> {
@@ -47,7 +47,7 @@ fn product(f: &Function, kind: &Kind) -> Product {
         Kind::Store(to, _) | Kind::Copy { to, .. } if f.buffers[to.buffer].shared().is_some() => {
             Product::Shared(to.buffer)
         }
-        // Once it has a ring, the producer is there for it.
+        // Once it has a ring, its readers are in the consumers' body, so it counts as an output.
         Kind::Fetch(fetch) if f.ring_of(fetch.to).is_none() => Product::Shared(fetch.to),
         Kind::Atomic { .. } => Product::Output,
         _ => kind.target().map_or(Product::Output, Product::Var),

@@ -1,7 +1,7 @@
-//! Lets a warp that holds no valid element pass over the body of `last_block`.
+//! Lets a warp that holds no valid element skip the body of `last_block`.
 //!
-//! Invalid elements are otherwise computed like any other. In a launch's serial tail, a few rows
-//! would then share their schedulers with warps that work for nothing.
+//! Invalid elements are otherwise computed like any other. In a launch's serial tail, the few warps
+//! with valid rows would then compete for issue slots with warps whose results are discarded.
 
 use std::collections::HashSet;
 

@@ -1,5 +1,6 @@
-//! Moves TMA's loads to a producer: one thread of an extra warpgroup, which runs the kernel's loops
-//! and conditions with nothing else in them. The kernel's own threads become its consumers.
+//! Warp specialisation: moves TMA's loads to a producer, one thread of an extra warpgroup, which
+//! runs the kernel's loops and conditions with nothing else in them. The kernel's own threads
+//! become its consumers.
 //!
 //! ```text
 //! producer:  for trip { claim a slot; fetch x; fetch w; next }
@@ -28,8 +29,10 @@ pub fn run(f: Function) -> Result<Function> {
     let (mut producer, mut consumers) = split(&mut b, std::mem::take(&mut f.body))?;
     let (blocks, threads) = (*b.f.resident_blocks.get_or_insert(1), b.f.threads + WARPGROUP);
     if blocks > f.options.target.max_resident_blocks(threads) {
-        return b
-            .limit(format!("with the producer's, {blocks} blocks of {threads} threads don't fit"));
+        return b.limit(format!(
+            "{blocks} resident blocks of {threads} threads, counting the producer's, don't fit on \
+             an SM; lower `resident_blocks`"
+        ));
     }
     let shared_with_peers = b.f.rings.iter().filter(|(_, ring)| ring.multicast);
     producer.extend(shared_with_peers.map(|(id, _)| turn(id, Turn::Drain, at)));

@@ -1,5 +1,5 @@
-//! Finds the products that a CPU should sum in tiles of registers: a `dot`, or `(a * b).sum(k)`
-//! where one factor is used for several sums.
+//! Finds the products that a CPU should compute with a register-tiled microkernel: a `dot`, or
+//! `(a * b).sum(k)` where one factor is used for several sums.
 //!
 //! Taken one sum at a time, each multiplication needs two loads. A tile of 6 × 2 sums needs eight
 //! for twelve. This pass gives the factors their layouts, and `lower/products.rs` makes the loops.
@@ -110,7 +110,7 @@ struct Factors {
     is_partial: bool,
 }
 
-/// Factors that lie as a product of tiles needs already.
+/// The factors of `(a * b).sum(k)`, which keep their layouts.
 fn of_sum(b: &mut Builder, mut tiles: [ValueId; 2], k: AxisId) -> Result<Factors> {
     if b.f.axes[k].vector == 1 {
         tiles.sort_by_key(|&id| b.f.vector_axis(&b.f.values[id].axes).is_some());
@@ -157,7 +157,8 @@ fn of_dot(
 }
 
 impl Factors {
-    /// Defines `result`, or else adds it to the `given` variable, and says which.
+    /// Adds the product to the `given` variable if it can, and returns whether it did. Otherwise it
+    /// defines `result`.
     fn sum(self, b: &mut Builder, result: ValueId, given: Option<VarId>) -> Result<bool> {
         let Self { tiles: factors, k, lanes, is_partial } = self;
         let (dtype, mut axes) = (b.dtype(result), b.f.values[result].axes.clone());

@@ -1,10 +1,15 @@
 //! The helpers that emitted source may call. A kernel gets only those that it uses.
 //!
-//! In `cuda.cu`, `hopper.cu` and `vector.c` a line `//: name` begins a helper. More words on that line restrict
-//! it to those architectures; the first helper that fits is taken. `$T` in the name stands for any
-//! dtype, and in the text `$T` is that dtype, `$C` its C type, and `$L` the lanes of a vector.
-//! `$U` is a second dtype, of 8 bits, and PTX spells the two `$t` and `$u`. Likewise `$H` in a name stands for any of a load's cache hints, which PTX spells `$Q`, and with
-//! which `$G(pointer)` loads.
+//! In `cuda.cu`, `hopper.cu` and `vector.c`, a line `//: name` begins a helper. More words on that
+//! line restrict it to those architectures, and the first helper that fits is taken. A helper is a
+//! template, with these placeholders:
+//!
+//! - `$T` in the name stands for any dtype. In the text `$T` is that dtype, `$C` its C type, and
+//!   `$t` its name in PTX.
+//! - `$U` and `$u` are the same for a second dtype, of 8 bits.
+//! - `$H` in the name stands for any of a load's cache hints. In the text `$Q` is their PTX
+//!   qualifiers, and `$G(pointer)` loads with them.
+//! - `$L` is the number of lanes in a CPU's vector.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},

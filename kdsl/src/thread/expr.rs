@@ -1,4 +1,4 @@
-//! Expressions, and constructors that fold away what a person wouldn't write.
+//! Expressions, and constructors that fold constants and identities.
 
 use std::ops::{Add, Div, Mul, Rem, Sub};
 

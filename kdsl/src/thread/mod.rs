@@ -1,4 +1,4 @@
-//! The thread IR: what one thread does, as typed statements that any C can spell.
+//! The thread IR: what one thread does, as typed statements that print as either CUDA C or C.
 
 mod expr;
 mod hopper;
@@ -17,13 +17,13 @@ pub struct Routine {
     pub options: Options,
     pub threads: usize,
     pub cluster: usize,
-    /// The blocks that a multiprocessor must have registers for.
+    /// The second argument of `__launch_bounds__`.
     pub resident_blocks: usize,
     pub params: Vec<Parameter>,
     /// Bytes of shared memory, or of a CPU's scratch memory.
     pub shared_bytes: usize,
     pub shared_align: usize,
-    /// Whether it makes streaming stores, which only a fence orders.
+    /// Whether it makes non-temporal stores, which need a fence at the end.
     pub streams: bool,
     pub body: Vec<Stmt>,
 }

@@ -1,5 +1,5 @@
-//! Asks for what a product will need next, where the processor can't foresee it: its prefetcher
-//! follows a few long streams, and a product reads many short ones.
+//! Software prefetches for a CPU's matrix products. The hardware prefetcher follows a few long
+//! streams, and a product reads many short ones.
 
 use super::{Chunk, Group};
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
     thread::{Expr, Intrinsic, Node},
 };
 
-/// A tile of this many bytes doesn't stay in the first-level cache.
+/// A tile of more bytes than this doesn't stay in the L1 cache.
 const FAR: usize = 32 << 10;
 /// A piece of a row with at most this many bytes is too short to be seen as a stream.
 const SHORT: usize = 256;
@@ -90,7 +90,8 @@ impl<'a> Lower<'a> {
         self.f.tensor_load(&Kind::Def(id))
     }
 
-    /// The current vector of a factor, one trip of the loop along `k` later, if its rows are short.
+    /// The current vector of a factor, one iteration of the loop along `k` later, if its rows are
+    /// short.
     pub(super) fn prefetch_next_trip(&mut self, b: ValueId, k: AxisId) {
         let (axis, Some(access)) = (&self.f.axes[k], self.source(b)) else { return };
         let (span, dtype) = (axis.span.unwrap_or(1), self.f.buffers[access.buffer].dtype);

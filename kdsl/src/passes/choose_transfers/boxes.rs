@@ -1,4 +1,5 @@
-//! Whether TMA can move a view: it must be a box of its tensor, in rows of whole 16-byte pieces.
+//! Whether TMA can move a view: it must be a box of its tensor, with rows that are multiples of 16
+//! bytes.
 
 use itertools::Itertools;
 
@@ -64,7 +65,7 @@ pub fn ends_with_tensor(f: &Function, access: &Access, id: AxisId) -> bool {
     fn holds(f: &Function, id: AxisId, end: &Affine, last: &Affine) -> bool {
         let axis = &f.axes[id];
         let left = f.multiple(&(end.clone() - axis.origin.clone()));
-        // A loop has no trip that begins at its end.
+        // A loop has no iteration that begins at its end.
         let is_between_pieces = axis.ragged_in.is_some()
             && axis.span.is_some_and(|span| left.is_multiple_of(span as u64));
         let either = |value| match f.values[value].op {

@@ -45,7 +45,7 @@ fn operand_types(target: Target, dtypes: [DType; 2]) -> Option<[DType; 2]> {
     })
 }
 
-/// How the operands lie as fragments, or else what tensor cores need.
+/// The operands' fragments, or else a message that says what tensor cores need.
 pub fn find(b: &Builder, a: ValueId, view: &Access, k: AxisId) -> Result<Fragments, String> {
     let (f, left) = (&b.f, &b.f.values[a].axes);
     let dtypes = [b.dtype(a), f.buffers[view.buffer].dtype];

@@ -1,5 +1,5 @@
-//! A `dot` that suits tensor cores as a `wgmma`, if its sums lie as a warpgroup's do and its second
-//! operand is all of a piece of shared memory.
+//! Makes a `wgmma` of a `dot` that suits tensor cores, if its result has the layout of a
+//! warpgroup's accumulator and its second operand is a whole shared buffer.
 
 use super::{Fragments, mask};
 use crate::{
@@ -33,7 +33,8 @@ fn as_matrix(f: &Function, view: &Access, own: AxisId, k: AxisId) -> Option<Matr
     fits.then(|| Matrix { start: Access { index, axes: Vec::new(), ..view.clone() }, transposed })
 }
 
-/// Starts the product, unless only `mma.sync` can make it. Atomics update the `changed` buffers.
+/// Emits the `wgmma` if there can be one, and says whether it did. `changed` are the buffers that
+/// atomics update.
 pub fn start(
     b: &mut Builder,
     (var, accumulates): (VarId, bool),
@@ -51,7 +52,8 @@ pub fn start(
         && (operands[1].is_float() || columns < 32 || columns.is_multiple_of(16))
         && (depth * size).is_multiple_of(DEPTH);
     let Some(right) = as_matrix(f, view, n, k).filter(|_| fits) else { return Ok(false) };
-    // Only an atomic can change a staged copy, so it is mostly still what was loaded from it.
+    // Only an atomic can change a staged copy. Without one, the copy still holds what `a` loaded
+    // from it.
     let is_staged = |from: &Access| {
         f.buffers[from.buffer].shared().is_some_and(|shared| shared.zero_filled)
             && b.dtype(a) == operands[0]

@@ -1,8 +1,9 @@
 //! The part of a reduction that goes through shared memory: each warp writes its partial result,
 //! and each thread combines those of its own elements.
 //!
-//! In a cluster a block writes into the memory of the blocks that will read. One barrier, and so
-//! one fence, then serves: nobody reads a peer, so a block may exit when it likes.
+//! In a cluster, a block pushes its partial results into the shared memory of the blocks that need
+//! them. That takes only one cluster barrier: no block reads a peer's memory, so each may exit when
+//! it is done.
 
 use itertools::Itertools;
 
@@ -13,14 +14,15 @@ use crate::{
     ir::{Access, Affine, Atom, AxisId, Binary, Kind, Shared, VarId},
 };
 
-/// A result that every block needs takes a copy for each sender. Past this many bytes the blocks
-/// read their peers instead, at the price of a second barrier.
+/// If every block needs the result, each receives a copy from every sender. Past this many bytes
+/// the blocks read their peers instead, at the price of a second barrier.
 const MAX_RECEIVED_BYTES: usize = 8 << 10;
 
 /// Where the partial results go.
 #[derive(Clone, Copy)]
 enum Route {
-    /// Into the block's own memory, where it alone reads them, or else the whole cluster.
+    /// Into the block's own memory. If `peers_read`, the cluster's other blocks read them there
+    /// too.
     Stay { peers_read: bool },
     /// To every block of the cluster.
     Broadcast,

@@ -1,8 +1,9 @@
 //! The part of a reduction that lies within a warp.
 //!
-//! One sum over 32 lanes takes 5 shuffles. Several take fewer together, if partners swap halves of
-//! what they hold: 4 sums take 2 + 1 shuffles to leave one with each of 4 lanes, and 3 more to
-//! finish it. Both ways pair lanes in the same order, so they give the same bits.
+//! One sum over 32 lanes takes 5 shuffles. Several take fewer together, as a reduce-scatter in
+//! which partners swap halves of what they hold: 4 sums take 2 + 1 shuffles to leave one with each
+//! of 4 lanes, and 3 more to finish it. Both ways pair lanes in the same order, so they give the
+//! same bits.
 
 use itertools::Itertools;
 
@@ -13,9 +14,9 @@ use crate::{
 
 #[derive(Clone, Copy)]
 enum Step {
-    /// Deals the registers of the kept axis at this position out to these lanes.
+    /// A reduce-scatter of the kept axis at this position across these lanes.
     Scatter(usize, Digit),
-    /// Gives all these lanes the same.
+    /// An all-reduce across these lanes.
     Butterfly(Digit),
 }
 
@@ -38,8 +39,8 @@ impl Shuffles {
         let digits = digits.into_iter().sorted().coalesce(Digit::join).collect_vec();
         let butterflies = digits.iter().copied().map(Step::Butterfly).collect();
         let apart = Self { op, steps: butterflies, replicated };
-        // The origin of an `aligned_to` axis is a tile over the old layouts.
-        // The registers of an interleaved one aren't its outermost factor.
+        // Some axes can't be scattered. The origin of an `aligned_to` axis is a tile in the old
+        // layout, and the registers of an interleaved axis aren't its outermost factor.
         let stays = |&axis: &AxisId| f.axes[axis].shifted || f.axes[axis].interleave > 1;
         if op != Binary::Add || kept.iter().any(stays) {
             return apart;
@@ -103,7 +104,7 @@ impl Shuffles {
     }
 }
 
-/// Gives the lanes, the nearest first, to the axes that have registers left to deal out.
+/// Assigns the lanes, the nearest first, to the axes that still have several registers to scatter.
 fn scatters(mut registers: Vec<usize>, digits: &[Digit]) -> Vec<Step> {
     let mut steps = Vec::new();
     for mut left in digits.iter().copied() {

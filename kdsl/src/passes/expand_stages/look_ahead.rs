@@ -1,6 +1,5 @@
-//! What a pipelined loop's copies need in order to start trips early: their indices, loaded or
-//! computed. Those that every trip shares move ahead of the loop, and the rest are worked out again
-//! for the trip that is being fetched.
+//! The indices that a pipelined loop's copies need in order to start early. Loop-invariant ones are
+//! hoisted, and the rest are computed again for the iteration that is being fetched.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,20 +9,21 @@ use crate::{
     ir::{Affine, Atom, AxisId, BufferId, Function, Kind, LoopId, Op, Stmt, ValueId},
 };
 
+/// How a tile varies across the loop's iterations.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Across {
-    /// The same in every trip.
+    /// The same in every iteration.
     Fixed,
     /// A function of the loop's counter.
     Predictable,
-    /// It depends on what earlier trips have done.
+    /// It depends on what earlier iterations have done.
     Unknown,
 }
 
 pub struct Indices {
     /// To run once, before the loop.
     pub fixed: Vec<Stmt>,
-    /// To repeat for each trip, in this order.
+    /// To repeat for each iteration, in this order.
     pub changing: Vec<ValueId>,
 }
 
@@ -54,8 +54,9 @@ pub fn extract(
         let is_known = reads.iter().all(|read| survey.value(read.0) != Across::Unknown);
         if !f.is_read_only(from.buffer) || !is_known {
             let message = "with `stages` this copy starts trips ahead, so its tensor must be \
-                           read-only, and its indices come from the loop's axis, read-only tensors \
-                           and tiles from before the loop, not from a `Var` or a reduction within it";
+                           read-only, and its indices must come from the loop's axis, read-only \
+                           tensors and tiles from before the loop, not from a `Var` or a reduction \
+                           within it";
             return Err(Error::Invalid { message: message.into(), at: Some(copy.at) });
         }
         needed.extend(reads.into_iter().map(|read| read.0));

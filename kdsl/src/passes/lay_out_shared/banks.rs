@@ -1,4 +1,4 @@
-//! Judges a layout by playing the first warp's accesses against the 32 banks.
+//! Counts a layout's bank conflicts, by simulating the first warp's accesses.
 
 use itertools::Itertools;
 
@@ -6,7 +6,8 @@ use crate::ir::{Access, Affine, Atom, AxisId, Binary, Function, Op, WARP};
 
 const BANKS: usize = 32;
 
-/// How often the banks are visited as the first warp moves one vector of an access.
+/// The wavefronts (passes over the banks) that the first warp takes to move one vector of an
+/// access.
 pub struct Passes {
     pub all: usize,
     /// Those that conflicts cause.

@@ -54,7 +54,8 @@ pub fn slots_are_held_in_use(f: &Function) -> Kept {
 /// A product in flight, and how many slots each ring has moved on since it started.
 type Started<'a> = (&'a Wgmma, Vec<RingId>);
 
-/// Plays the first two trips of each loop: nothing touches what a product in flight uses.
+/// Simulates the first two iterations of each loop, and checks that nothing touches the operands of
+/// a `wgmma` in flight.
 pub fn products_are_awaited(f: &Function) -> Kept {
     if !f.is_hopper() {
         return Ok(());

@@ -190,7 +190,7 @@ fn reductions_and_products() {
         g.x.load((0, k)).sum(m); // here
     });
     wrong("any axis that the result has", |_| _ = full(1).sum_to((), axis(2))); // here
-    wrong("they go on doing so", |_| {
+    wrong("must have the `cluster` too", |_| {
         let whole = axis(8);
         whole.cluster(2).index().sum_to((), whole); // here
     });
