@@ -4,6 +4,9 @@ mod expand;
 mod naming;
 mod operator;
 mod signature;
+#[cfg(test)]
+mod tests;
+mod types;
 
 use proc_macro::TokenStream;
 use quote::ToTokens;
@@ -17,6 +20,7 @@ use syn::{ItemEnum, ItemFn, ItemStruct, parse::Nothing, parse_macro_input};
 /// | Parameter | Is |
 /// |---|---|
 /// | `In<N>`, `Weights<N>`, `Out<N>`, or an `Option` of one | A tensor of `N` dimensions. |
+/// | `w: [Option<In<N>>; 2]` | The optional tensors `w_a` and `w_b`. |
 /// | `#[in_place(x)] y: Out<N>` | An output that may be the same tensor as `x`. |
 /// | `Scalar<f32>`, `Scalar<i32>` | A number passed at the launch. |
 /// | `#[tune(1, 2, 4)] n: usize` | A constexpr with the values that tuning tries. |

@@ -3,8 +3,10 @@
 use quote::format_ident;
 use syn::{
     Attribute, Error, Expr, ExprClosure, ExprLit, FnArg, GenericArgument, Ident, Lit, Pat, PatType,
-    PathArguments, Result, ReturnType, Signature, Token, Type, punctuated::Punctuated,
+    Result, ReturnType, Signature, Token, Type, punctuated::Punctuated,
 };
+
+use crate::types::{is, last_segment, without_option};
 
 pub struct Parameter {
     pub name: Ident,
@@ -70,8 +72,8 @@ fn elements(input: &mut FnArg) -> Result<Vec<Parameter>> {
     };
     let (name, ty) = (plain_name(&input.pat)?, (*input.ty).clone());
     let is_optional_tensor = |ty: &Type| {
-        matches!(last_segment(ty), Some((outer, Some(GenericArgument::Type(inner))))
-            if outer == "Option" && last_segment(inner).is_some_and(|(name, _)| is_tensor(name)))
+        let (inner, optional) = without_option(ty);
+        optional && last_segment(inner).is_some_and(|(name, _)| is_tensor(name))
     };
     let array = match &ty {
         Type::Array(array) if is_optional_tensor(&array.elem) => array,
@@ -84,6 +86,9 @@ fn elements(input: &mut FnArg) -> Result<Vec<Parameter>> {
     let Some(len @ 1..=26) = len else {
         return Err(Error::new_spanned(&array.len, "write this as a number from 1 to 26"));
     };
+    if let Some(in_place) = take(&mut input.attrs, "in_place") {
+        return Err(Error::new_spanned(in_place, "`in_place` goes on one output, not on an array"));
+    }
     let element = |letter| {
         let own = parameter(input, format_ident!("{name}_{letter}"), (*array.elem).clone())?;
         Ok(Parameter { array: Some(name.clone()), ..own })
@@ -93,10 +98,7 @@ fn elements(input: &mut FnArg) -> Result<Vec<Parameter>> {
 
 fn parameter(input: &mut PatType, name: Ident, ty: Type) -> Result<Parameter> {
     let (tune, in_place) = (take(&mut input.attrs, "tune"), take(&mut input.attrs, "in_place"));
-    let (inner, optional) = match last_segment(&ty) {
-        Some((outer, Some(GenericArgument::Type(inner)))) if outer == "Option" => (inner, true),
-        _ => (&ty, false),
-    };
+    let (inner, optional) = without_option(&ty);
     if let Type::Reference(reference) = inner
         && last_segment(&reference.elem).is_some_and(|(name, _)| is_tensor(name))
     {
@@ -182,18 +184,4 @@ fn is_tensor(name: &Ident) -> bool {
 fn is_dtype(argument: &GenericArgument) -> bool {
     let GenericArgument::Type(ty) = argument else { return false };
     last_segment(ty).is_some_and(|(name, _)| name.to_string().starts_with(char::is_lowercase))
-}
-
-pub fn is(ty: &Type, name: &str) -> bool {
-    last_segment(ty).is_some_and(|(ident, _)| ident == name)
-}
-
-/// A type's own name, and its first generic argument.
-pub fn last_segment(ty: &Type) -> Option<(&Ident, Option<&GenericArgument>)> {
-    let Type::Path(path) = ty else { return None };
-    let segment = path.path.segments.last()?;
-    let PathArguments::AngleBracketed(generics) = &segment.arguments else {
-        return Some((&segment.ident, None));
-    };
-    Some((&segment.ident, generics.args.first()))
 }

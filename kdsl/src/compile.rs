@@ -1,9 +1,8 @@
 //! The whole compiler.
 
-use itertools::Itertools;
-
 use crate::{
-    Arg, Error, Kernel, Options, Program, Size, TensorSpec,
+    Arg, Error, Kernel, Options, Program, TensorSpec,
+    header::header,
     ir::{self, Function},
     lang, lower,
     passes::{self, promises},
@@ -49,7 +48,7 @@ pub fn compile<K: Kernel>(
     Ok(Program {
         entry,
         source: source.text,
-        options,
+        options: function.options,
         params: K::PARAMS,
         slots: routine.params.iter().map(|param| param.slot).collect(),
         threads: routine.threads,
@@ -84,6 +83,8 @@ fn pipeline<K: Kernel>(
     options: Options,
     show: &mut dyn FnMut(&'static str, &dyn std::fmt::Display),
 ) -> Result<(Function, thread::Routine, Vec<ir::Effect>), Error> {
+    // A caller may have set the field by hand, for a target that has no dependent launch.
+    let options = options.dependent(options.dependent);
     let mut function = lang::trace(kernel, args, options)?;
     ir::verify(&function, "trace")?;
     show("trace", &function);
@@ -104,47 +105,4 @@ fn pipeline<K: Kernel>(
     thread::verify(&routine)?;
     show("lower", &routine);
     Ok((function, routine, effects))
-}
-
-/// The comment that says which specialisation this is, and how to launch it.
-fn header<K: Kernel>(kernel: &K, args: &[Arg<TensorSpec>], f: &Function) -> Vec<String> {
-    let dependent = if f.options.dependent { ", as a dependent launch" } else { "" };
-    let (target, specific) = (f.options.target, if f.is_hopper() { "a" } else { "" });
-    let mut lines = vec![format!("{}, by kdsl for {target}{specific}{dependent}", K::NAME)];
-    let constexprs =
-        kernel.constexprs().iter().map(|(name, value)| format!("{name} = {value}")).join(", ");
-    lines.extend((!constexprs.is_empty()).then(|| format!("  {constexprs}")));
-    let tensors = K::PARAMS
-        .iter()
-        .zip(args)
-        .filter_map(|(param, arg)| Some(format!("{}: {}", param.name, arg.tensor()?)));
-    lines.push(format!("  {}", tensors.format(", ")));
-    let counts = f.grid.iter().map(|(_, (cut, _))| match cut.extent {
-        Size::Static(extent) => extent.div_ceil(cut.piece).to_string(),
-        Size::Dim { param, axis } if cut.piece == 1 => {
-            format!("{}.dim({axis})", K::PARAMS[param].name)
-        }
-        Size::Dim { param, axis } => {
-            format!("ceil({}.dim({axis}) / {})", K::PARAMS[param].name, cut.piece)
-        }
-    });
-    let counts = counts.chain([f.cluster.to_string()]).filter(|count| count != "1").join(" x ");
-    let blocks = if counts.is_empty() { "1 block".into() } else { counts + " blocks" };
-    let threads = match f.producer.is_empty() {
-        _ if !f.is_cuda() => String::new(),
-        true => format!(" of {} threads", f.threads),
-        false => format!(" of {} consumers and a producer's {} threads", f.threads, ir::WARPGROUP),
-    };
-    let up_to =
-        if f.is_cuda() && (f.strided.is_some() || f.persistent.is_some()) { "up to " } else { "" };
-    lines.push(format!("  {up_to}{blocks}{threads}"));
-    for map in &f.maps {
-        let sides = map.sides.iter().map(|(dimension, len)| format!("{len} along {dimension}"));
-        let (name, sides) = (K::PARAMS[map.param].name, sides.format(", "));
-        lines.push(format!(
-            "  a map of {name}: boxes of {sides}, swizzled by {} bytes",
-            map.swizzle
-        ));
-    }
-    lines
 }

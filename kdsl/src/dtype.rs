@@ -63,6 +63,16 @@ impl DType {
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64 | Self::E4M3 | Self::E5M2)
     }
+
+    /// Whether this is a float of 8 or 16 bits.
+    pub(crate) const fn is_narrow_float(self) -> bool {
+        self.is_float() && self.size() < 4
+    }
+
+    /// The type of this short or long name.
+    pub fn named(name: &str) -> Option<Self> {
+        name.parse().ok()
+    }
 }
 
 impl fmt::Display for DType {
@@ -82,5 +92,12 @@ impl FromStr for DType {
             let names = TABLE.map(|row| row.1).join(", ");
             Error::invalid(format!("unknown dtype `{text}`; the dtypes are {names}"))
         })
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for DType {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

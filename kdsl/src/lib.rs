@@ -29,6 +29,7 @@ mod build;
 mod compile;
 mod dtype;
 mod error;
+mod header;
 #[cfg(feature = "interpreter")]
 #[doc(hidden)]
 pub mod interpreter;
@@ -36,7 +37,7 @@ mod ir;
 mod kernel;
 mod lang;
 mod lower;
-mod named;
+
 mod passes;
 mod print;
 mod program;

@@ -1,6 +1,7 @@
 //! What an `#[operator]` struct declares, from its fields' types and attributes.
 
 use proc_macro2::TokenStream;
+use quote::quote;
 use syn::{
     Attribute, Error, Expr, Ident, ItemStruct, LitInt, LitStr, Meta, Result, Token, Type,
     bracketed,
@@ -9,7 +10,7 @@ use syn::{
     spanned::Spanned,
 };
 
-use crate::signature::{is, last_segment};
+use crate::types::{is, without_option};
 
 #[derive(Default)]
 pub struct Declaration {
@@ -87,12 +88,7 @@ pub fn declaration(arguments: TokenStream, item: &ItemStruct) -> Result<Declarat
         let (docs, attrs): (Vec<_>, Vec<_>) =
             field.attrs.iter().cloned().partition(|attr| attr.path().is_ident("doc"));
         let find = |word: &str| attrs.iter().find(|attr| attr.path().is_ident(word));
-        let (inner, is_optional) = match last_segment(&field.ty) {
-            Some((outer, Some(syn::GenericArgument::Type(inner)))) if outer == "Option" => {
-                (inner, true)
-            }
-            _ => (&field.ty, false),
-        };
+        let (inner, is_optional) = without_option(&field.ty);
         let role = ["Input", "Output", "State"].into_iter().find(|role| is(inner, role));
         if let Some(role) = role {
             only(&attrs, &["tensor", "values"])?;
@@ -109,8 +105,11 @@ pub fn declaration(arguments: TokenStream, item: &ItemStruct) -> Result<Declarat
         } else if let Some(tune) = find("tune") {
             only(&attrs, &["tune"])?;
             all.tunables.push(Tunable { name, ty: field.ty.clone(), values: space(tune)? });
-        } else if find("shares").is_some() && all.shared.is_none() {
-            all.shared = Some((name, field.ty.clone()));
+        } else if let Some(shares) = find("shares") {
+            only(&attrs, &["shares"])?;
+            if all.shared.replace((name, field.ty.clone())).is_some() {
+                return Err(Error::new_spanned(shares, "only one field can have `#[shares]`"));
+            }
         } else {
             let param = param(name, docs, &field.ty, &attrs, &all.params)?;
             all.params.push(param);
@@ -184,30 +183,28 @@ fn param(
                 }
                 match &param.leader {
                     Some(leader) if word == "follows" => {
-                        quote::quote!(.following(stringify!(#leader)))
+                        quote!(.following(stringify!(#leader)))
                     }
-                    Some(leader) => quote::quote!(.or_like(stringify!(#leader))),
+                    Some(leader) => quote!(.or_like(stringify!(#leader))),
                     None if word == "follows" => {
                         return Err(Error::new_spanned(value, "name an earlier parameter"));
                     }
                     None => {
-                        let ty = ty
-                            .as_ref()
-                            .map_or(quote::quote!(::kdsl::DType), |ty| quote::quote!(#ty));
+                        let ty = ty.as_ref().map_or(quote!(::kdsl::DType), |ty| quote!(#ty));
                         param.default = Some(value.clone());
-                        quote::quote!(.or::<#ty>(#value))
+                        quote!(.or::<#ty>(#value))
                     }
                 }
             }
-            "range" => attr.parse_args().map(|range: Expr| quote::quote!(.range::<#ty>(#range)))?,
-            "example" => list().map(|values| quote::quote!(.examples::<#ty>(&[#values])))?,
+            "range" => attr.parse_args().map(|range: Expr| quote!(.range::<#ty>(#range)))?,
+            "example" => list().map(|values| quote!(.examples::<#ty>(&[#values])))?,
             "one_of" => {
                 let words =
                     attr.parse_args_with(Punctuated::<Ident, Token![,]>::parse_terminated)?;
                 let words = words.iter();
-                quote::quote!(.one_of(&[#(stringify!(#words)),*]))
+                quote!(.one_of(&[#(stringify!(#words)),*]))
             }
-            _ => attr.meta.require_path_only().map(|_| quote::quote!(.#word()))?,
+            _ => attr.meta.require_path_only().map(|_| quote!(.#word()))?,
         };
         param.calls.extend(call);
     }

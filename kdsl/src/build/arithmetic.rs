@@ -167,6 +167,7 @@ impl Builder {
                 let negated = self.unary(Unary::Neg, value)?;
                 self.binary(Binary::Max, value.into(), negated.into())
             }
+            // `!` is for integers and comparisons, and all the others are for floats.
             _ if (op == Unary::Not) != (dtype == DType::F32) => {
                 self.def(Op::Unary(op, value), dtype, &[])
             }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Builder, Operand, Result};
 use crate::{
     Cut, DType, MAX_DIM, Size,
-    ir::{Access, Affine, Atom, Axis, AxisId, Binary, Digit, Id, gcd},
+    ir::{Access, Affine, Atom, Axis, AxisId, Binary, CutId, Digit, gcd},
 };
 
 const MAX_THREADS: usize = 1024;
@@ -171,14 +171,14 @@ impl Builder {
             (axis.span, axis.end, axis.is_range) = (Some(piece), (!exact).then_some(end), false);
             if !single {
                 axis.origin = old.origin + before;
-                axis.cuts |= 1 << cut.index();
+                axis.cuts |= cut.bit();
             }
         }))
     }
 
     /// Whether `blocks` has cut the axis. The pieces of a grid-stride loop count as steps.
     pub fn is_cut(&self, axis: AxisId) -> bool {
-        self.f.axes[axis].cuts & !self.f.strided.map_or(0, |cut| 1 << cut.index()) != 0
+        self.f.axes[axis].cuts & !self.f.strided.map_or(0, CutId::bit) != 0
     }
 
     pub fn blocks_reversed(&mut self, id: AxisId, piece: usize) -> Result<AxisId> {
@@ -201,7 +201,7 @@ impl Builder {
     /// The position of this block among those that `axis` was cut for.
     pub fn block_number(&mut self, axis: AxisId) -> Result<Affine> {
         let cuts = self.f.axes[axis].cuts;
-        let cut = self.f.grid.iter().find(|(id, _)| cuts >> id.index() & 1 == 1);
+        let cut = self.f.grid.iter().find(|(id, _)| cuts & id.bit() != 0);
         match cut {
             Some((id, &(cut, _))) => {
                 self.uniform(Binary::Div, Atom::Block(id).into(), cut.piece.into())

@@ -3,7 +3,7 @@
 use super::{Builder, Operand, Result};
 use crate::{
     DType, Size,
-    ir::{Affine, Atom, AxisId, Binary, Cuts, Id, Kind, Loop, LoopId, Op, ValueId, Var, VarId},
+    ir::{Affine, Atom, AxisId, Binary, CutId, Cuts, Kind, Loop, LoopId, Op, ValueId, Var, VarId},
     program::MAX_STRIDE,
 };
 
@@ -148,11 +148,11 @@ impl Builder {
     /// The cuts of `axes` and of a grid-stride loop, and the number of blocks (or of clusters)
     /// along those cuts.
     pub fn blocks_along(&mut self, axes: &[AxisId]) -> Result<(Cuts, Affine)> {
-        let strided = self.f.strided.map_or(0, |cut| 1 << cut.index());
+        let strided = self.f.strided.map_or(0, CutId::bit);
         let cuts = axes.iter().fold(strided, |cuts, &axis| cuts | self.f.axes[axis].cuts);
         let mut blocks = Affine::from(1i64);
         for (id, &(cut, _)) in self.f.grid.clone().iter() {
-            if cuts >> id.index() & 1 == 1 {
+            if cuts & id.bit() != 0 {
                 let padded = Affine::from(cut.extent) + (cut.piece - 1);
                 let count = match self.f.strided == Some(id) {
                     true => Atom::Blocks(id).into(),

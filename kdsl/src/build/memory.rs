@@ -139,7 +139,7 @@ impl Builder {
     }
 
     /// The same memory through other layouts, or smaller pieces, of the view's axes.
-    pub fn relay(&mut self, access: Access, axes: &[AxisId]) -> Result<Access> {
+    pub fn relayout(&mut self, access: Access, axes: &[AxisId]) -> Result<Access> {
         let (mut layouts, mut added) = (access.axes.clone(), Vec::new());
         for &new in axes {
             match self.source_of(new, &layouts)? {

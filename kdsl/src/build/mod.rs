@@ -163,7 +163,7 @@ impl Builder {
                 self.describe(axis)
             ));
         }
-        let share = |axis: AxisId| f.axes[axis].registers() * f.axes[axis].vector;
+        let share = |axis: AxisId| f.axes[axis].per_thread();
         let held = axes.iter().copied().map(share).fold(1, usize::saturating_mul);
         if f.is_cuda() && held > MAX_UNROLLED {
             let shares = axes.iter().map(|&a| format!("{} of {}", share(a), self.describe(a)));

@@ -44,7 +44,7 @@ impl Builder {
         if axes[..kept.len()].iter().any(|&new| self.f.axes[new].is_unit()) {
             let total = self.reduce(op, value, &over, &[], false)?;
             let shared = self.share(total, kept)?;
-            let moved = self.relay(shared, to)?;
+            let moved = self.relayout(shared, to)?;
             return self.load(moved);
         }
         axes.sort_by_key(|axis| to.iter().position(|new| new == axis));

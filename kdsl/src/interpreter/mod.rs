@@ -17,7 +17,7 @@ pub use number::Number;
 use crate::{
     Arg, Error, Kernel, Options, Size, TensorSpec,
     ir::{
-        Access, Affine, Arena, Atom, AxisId, Binary, BufferId, CutId, Exchange, Function, Home, Id,
+        Access, Affine, Arena, Atom, AxisId, Binary, BufferId, CutId, Exchange, Function, Home,
         Kind, LoopId, Op, Source, Stmt, ValueId, VarId,
     },
     lang,
@@ -115,7 +115,7 @@ impl Machine<'_> {
                     self.vars[old.expect("only a pass drops it")] = found;
                 }
                 Kind::LastBlock { counter, cuts, body, .. } => {
-                    let along = f.grid.iter().filter(|(id, _)| cuts >> id.index() & 1 == 1);
+                    let along = f.grid.iter().filter(|(id, _)| cuts & id.bit() != 0);
                     let blocks: usize = along.map(|(id, _)| self.count(id)).product();
                     let arrived = (self.load(counter).value + 1.0) % blocks as f64;
                     self.tile(&[], |m| m.store(counter, Number::exact(arrived)));
@@ -308,10 +308,7 @@ impl Machine<'_> {
         access.index.iter().zip(dims).enumerate().try_fold(0, |at, (position, (index, dim))| {
             let index = self.affine(index).and_then(|index| i32::try_from(index).ok());
             let index = usize::try_from(index.ok_or(Number::ANY)?).ok().filter(|&at| at < dim);
-            assert!(
-                index.is_some() || access.trusted >> position & 1 == 0,
-                "{access:?} is outside"
-            );
+            assert!(index.is_some() || !access.is_trusted(position), "{access:?} is outside");
             Ok(at * dim + index.ok_or(Number::exact(0))?)
         })
     }

@@ -127,6 +127,11 @@ impl Axis {
         self.span.unwrap_or(1).div_ceil(self.width()).next_multiple_of(self.interleave)
     }
 
+    /// Elements that a thread holds.
+    pub fn per_thread(&self) -> usize {
+        self.registers() * self.vector
+    }
+
     /// Whether the registers reach past the span.
     pub fn overhangs(&self) -> bool {
         self.span.is_some_and(|span| !span.is_multiple_of(self.width() * self.interleave))

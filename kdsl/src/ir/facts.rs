@@ -5,7 +5,7 @@
 use itertools::Itertools;
 
 use super::{
-    Access, Affine, Atom, AxisId, Binary, Cuts, Function, Id, Loop, Op, RANK, Stride, ValueId,
+    Access, Affine, Atom, AxisId, Binary, Cuts, Function, Loop, Op, RANK, Stride, ValueId,
 };
 use crate::{DType, MAX_DIM, Size};
 
@@ -203,7 +203,7 @@ impl Function {
         affine.atoms().fold(0, |cuts, atom| {
             cuts | match atom {
                 Atom::Index(axis) => self.axes[axis].cuts | self.cuts_of(&self.axes[axis].origin),
-                Atom::Block(cut) => 1 << cut.index(),
+                Atom::Block(cut) => cut.bit(),
                 Atom::Rank => RANK,
                 Atom::Value(value) => self.values[value].cuts,
                 _ => 0,
@@ -225,7 +225,7 @@ impl Function {
     /// The cuts that make more than one block.
     pub fn real_cuts(&self) -> Cuts {
         let several = self.grid.iter().filter(|(_, (cut, _))| most(cut.extent) > cut.piece as i64);
-        several.fold(0, |cuts, (id, _)| cuts | 1 << id.index())
+        several.fold(0, |cuts, (id, _)| cuts | id.bit())
     }
 
     /// How much `affine` grows from one element of `axis` to the next, if that is a constant.

@@ -9,8 +9,8 @@
 //! ```
 
 use super::{
-    Access, Affine, Atom, AxisId, Buffer, BufferId, Digit, Function, Home, Kind, LoopId, RingId,
-    Stmt, Stride, Sync, ValueId, VarId, WARP, contains,
+    Access, Affine, AxisId, Buffer, BufferId, Digit, Function, Home, Kind, LoopId, RingId, Stmt,
+    Stride, Sync, ValueId, VarId, WARP, contains,
 };
 use crate::{DType, Size, Target};
 
@@ -37,7 +37,7 @@ pub struct Ring {
 
 /// An operation on a ring. The producer and the consumers each have their own current slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum RingOp {
     /// The producer waits until the slot is free, and says how many bytes will fill it.
     Claim,
     /// The consumers wait until the slot is full.
@@ -54,7 +54,7 @@ pub enum Turn {
 
 /// A load by TMA.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Fetch {
+pub struct TmaLoad {
     pub to: BufferId,
     /// The tile's first element.
     pub from: Access,
@@ -68,7 +68,7 @@ pub struct Fetch {
 /// A store by TMA. Each warp sends its own rows, a panel at a time, through its part of the shared
 /// buffer `staging`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Deposit {
+pub struct TmaStore {
     /// Its axes are the rows, and then the columns.
     pub to: Access,
     pub value: ValueId,
@@ -81,22 +81,22 @@ pub struct Deposit {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wgmma {
     pub var: VarId,
-    pub a: Left,
-    pub b: Matrix,
+    pub a: OperandA,
+    pub b: SharedMatrix,
     pub accumulates: bool,
 }
 
 /// Where a `wgmma` finds its first operand.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Left {
+pub enum OperandA {
     /// A variable over the rows and k.
     Registers(VarId),
-    Shared(Matrix),
+    Shared(SharedMatrix),
 }
 
 /// An operand of a `wgmma` that is a whole buffer in shared memory.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Matrix {
+pub struct SharedMatrix {
     /// Its first element.
     pub start: Access,
     /// Whether k runs down its rows, and not along them.
@@ -104,26 +104,15 @@ pub struct Matrix {
 }
 
 impl Wgmma {
-    pub fn matrices(&self) -> impl Iterator<Item = &Matrix> {
-        let a = if let Left::Shared(a) = &self.a { Some(a) } else { None };
+    pub fn matrices(&self) -> impl Iterator<Item = &SharedMatrix> {
+        let a = if let OperandA::Shared(a) = &self.a { Some(a) } else { None };
         a.into_iter().chain([&self.b])
     }
 
     /// The variables that nothing else may touch until it has been waited for.
     pub fn vars(&self) -> impl Iterator<Item = VarId> + use<> {
-        let a = if let Left::Registers(a) = self.a { Some(a) } else { None };
+        let a = if let OperandA::Registers(a) = self.a { Some(a) } else { None };
         [self.var].into_iter().chain(a)
-    }
-}
-
-impl Kind {
-    pub fn in_first_trip(id: LoopId, body: Vec<Stmt>) -> Self {
-        Self::IfLess(Atom::Step(id).into(), 1i64.into(), body)
-    }
-
-    /// Runs `body` in every iteration of the loop but the first.
-    pub fn after_first_trip(id: LoopId, body: Vec<Stmt>) -> Self {
-        Self::IfLess(Affine::default(), Atom::Step(id).into(), body)
     }
 }
 

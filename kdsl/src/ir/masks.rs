@@ -77,9 +77,7 @@ impl Function {
             for (low, high) in bounds {
                 let holds = |low: &Affine, high| self.at_most(&(low.clone() + 1i64), high);
                 let (local_low, local_high) = (self.localize(&low), self.localize(&high));
-                if access.trusted >> at & 1 == 0
-                    && !holds(&low, &high)
-                    && !holds(&local_low, &local_high)
+                if !access.is_trusted(at) && !holds(&low, &high) && !holds(&local_low, &local_high)
                 {
                     guards.push(Less { low: local_low, high: local_high, edge_of: None });
                 }

@@ -141,15 +141,15 @@ impl Function {
             Kind::Products(Products { var, factors: [a, b], k, lanes }) => {
                 format!("{var} Add= products {a}, {b} along {}, with lanes {lanes:?}", k[0])
             }
-            Kind::Fetch(fetch) => format!("fetch {} from {}", fetch.to, fetch.from),
-            Kind::Deposit(deposit) => format!("deposit {} = {}", deposit.to, deposit.value),
+            Kind::TmaLoad(load) => format!("tma load {} from {}", load.to, load.from),
+            Kind::TmaStore(store) => format!("tma store {} = {}", store.to, store.value),
             Kind::Wgmma(product) => {
                 let left = product.vars().skip(1).map(|var| var.to_string());
                 let operands = left.chain(product.matrices().map(|it| it.start.to_string()));
                 let sign = if product.accumulates { "Add=" } else { "=" };
                 format!("start {} {sign} wgmma {}", product.var, operands.format(", "))
             }
-            Kind::AwaitProducts { left, vars } => {
+            Kind::AwaitWgmma { left, vars } => {
                 format!("await all but {left} products, for [{}]", vars.iter().format(", "))
             }
             Kind::Sync(sync) => format!("sync {sync:?}"),

@@ -1,7 +1,7 @@
 //! What each statement reads and writes.
 
 use super::{
-    Access, Affine, Atom, AxisId, Deposit, Fetch, Function, Kind, Op, Products, Stmt, ValueId,
+    Access, Affine, Atom, AxisId, Function, Kind, Op, Products, Stmt, TmaLoad, TmaStore, ValueId,
     VarId, Wgmma,
 };
 
@@ -57,10 +57,10 @@ impl Function {
             Kind::Store(access, _) | Kind::LastBlock { counter: access, .. } => {
                 vec![(access, true)]
             }
-            Kind::Prefetch(access) | Kind::Fetch(Fetch { from: access, .. }) => {
+            Kind::Prefetch(access) | Kind::TmaLoad(TmaLoad { from: access, .. }) => {
                 vec![(access, false)]
             }
-            Kind::Deposit(deposit) => vec![(&deposit.to, true)],
+            Kind::TmaStore(store) => vec![(&store.to, true)],
             Kind::Wgmma(product) => product.matrices().map(|it| (&it.start, false)).collect(),
             Kind::Atomic { to, .. } => vec![(to, false), (to, true)],
             Kind::Copy { to, from } => vec![(to, true), (from, false)],
@@ -79,17 +79,15 @@ impl Function {
     pub fn reads(&self, kind: &Kind) -> Vec<(ValueId, Read)> {
         let mut stored = Vec::new();
         for (access, _) in self.accesses(kind) {
-            let indices = access.index.iter().chain(&access.peer);
-            indices.for_each(|index| self.atoms_read(index, &mut stored));
-            access.axes.iter().for_each(|&axis| self.axis_reads(axis, &mut stored));
+            stored.extend(self.index_reads(access));
         }
         let operands = match kind {
             Kind::Def(value) => self.operands(&self.values[*value].op, &mut stored),
             Kind::Declare(_, value) | Kind::Update { value, .. } | Kind::Store(_, value) => {
                 vec![*value]
             }
-            Kind::Deposit(Deposit { value, .. }) => vec![*value],
-            Kind::Fetch(_) | Kind::Wgmma(_) | Kind::AwaitProducts { .. } => Vec::new(),
+            Kind::TmaStore(TmaStore { value, .. }) => vec![*value],
+            Kind::TmaLoad(_) | Kind::Wgmma(_) | Kind::AwaitWgmma { .. } => Vec::new(),
             Kind::First { conditions, index, .. } => [&conditions[..], &[*index]].concat(),
             Kind::Print(_, value) => {
                 self.values[*value].axes.iter().for_each(|&a| self.axis_reads(a, &mut stored));
@@ -127,6 +125,15 @@ impl Function {
         };
         let operands = operands.into_iter().map(|value| (value, Read::Operand));
         operands.chain(stored.into_iter().map(|value| (value, Read::Stored))).collect()
+    }
+
+    /// The tiles in an access's indices and masks.
+    pub fn index_reads(&self, access: &Access) -> Vec<ValueId> {
+        let mut stored = Vec::new();
+        let indices = access.index.iter().chain(&access.peer);
+        indices.for_each(|index| self.atoms_read(index, &mut stored));
+        access.axes.iter().for_each(|&axis| self.axis_reads(axis, &mut stored));
+        stored
     }
 
     /// An operation's operands. The tiles within its indices and masks go to `stored`.

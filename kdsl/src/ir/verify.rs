@@ -1,8 +1,8 @@
 //! Checks what every pass must preserve. A failure here is the compiler's fault, not the user's.
 
 use super::{
-    Access, Affine, Arena, AxisId, Deposit, Exchange, Function, Kind, Lanes, Op, Products, Stmt,
-    Sync, ValueId, VarId, WARP, contains,
+    Access, Affine, Arena, AxisId, Exchange, Function, Kind, Lanes, Op, Products, Stmt, Sync,
+    TmaStore, ValueId, VarId, WARP, contains,
 };
 use crate::{DType, Error};
 
@@ -80,11 +80,11 @@ impl Verifier<'_> {
                 require(buffers.all(|it| it.is_some_and(|it| it.panel.is_some())), LAYOUT)?;
                 require(product.vars().all(|var| self.vars[var]), "a variable is out of scope")
             }
-            Kind::AwaitProducts { ref vars, .. } => {
+            Kind::AwaitWgmma { ref vars, .. } => {
                 require(vars.iter().all(|&var| self.vars[var]), "a variable is out of scope")
             }
             Kind::Store(ref access, value)
-            | Kind::Deposit(Deposit { to: ref access, value, .. }) => {
+            | Kind::TmaStore(TmaStore { to: ref access, value, .. }) => {
                 require(within(&f.values[value].axes, &access.axes), "an axis is not stored")?;
                 require(f.values[value].dtype == f.buffers[access.buffer].dtype, "a store converts")
             }

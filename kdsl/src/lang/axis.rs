@@ -59,8 +59,9 @@ pub fn threads<const N: usize>(sizes: [usize; N]) -> [Digit; N] {
 /// `[warp, row, col] = threads([4 * count, 8, 4])` would, except that `.over(warp).over(row)` gives
 /// each warp 16 consecutive rows.
 ///
-/// On sm_90 such a kernel uses Hopper's instructions wherever they fit: `wgmma` for a [`dot`](super::dot),
-/// and TMA for a [`stage`](View::stage) or the store of a product. Other targets run it like any other.
+/// On sm_90 such a kernel uses Hopper's instructions wherever they fit: `wgmma` for a
+/// [`dot`](super::dot), and TMA for a [`stage`](View::stage) or the store of a product. Other
+/// targets run it like any other.
 #[track_caller]
 pub fn warpgroups(count: usize) -> [Digit; 3] {
     with(|t| {

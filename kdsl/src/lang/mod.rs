@@ -3,6 +3,7 @@
 mod atomics;
 mod axis;
 mod control;
+mod inputs;
 mod math;
 mod naming;
 mod operators;
@@ -18,10 +19,11 @@ pub use axis::{
     Axes, Axis, Digit, axis, persistent, resident_blocks, spread, target, threads, warpgroups,
 };
 pub use control::{Steps, Var, last_block, last_trip_if, when};
+pub use inputs::Inputs;
 pub use naming::{NameIt, NameNothing, Naming};
 pub use pairs::join_pairs;
 pub use random::{random_bits, random_uniform};
 pub use scan::scan;
-pub use tensor::{In, Indices, Inputs, Out, Scalar, View, Weights};
+pub use tensor::{In, Indices, Out, Scalar, View, Weights};
 pub use tile::{Operand, Tile, dot, dot4, dot4_scaled, full, require_tensor_cores, select};
 pub(crate) use trace::trace;

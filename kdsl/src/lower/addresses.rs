@@ -96,7 +96,7 @@ impl Lower<'_> {
         for (at, (index, whole)) in access.index.iter().zip(whole).enumerate() {
             // The parts of an axis's own index lie within the tensor, and so can't overflow.
             let axis = index.atoms().find_map(|atom| match atom {
-                Atom::Index(axis) if access.trusted >> at & 1 == 1 => Some(axis),
+                Atom::Index(axis) if access.is_trusted(at) => Some(axis),
                 _ => None,
             });
             let Some(axis) = axis else {
@@ -108,8 +108,7 @@ impl Lower<'_> {
             let index = f.localize(index);
             let fixed =
                 index.substitute(|atom| matches!(atom, Atom::Step(_)).then(Affine::default));
-            let lane = self.lane.clone().filter(|_| f.axes[axis].vector > 1);
-            by_register.push(self.register_start(axis) + lane.unwrap_or_else(|| 0.into()));
+            by_register.push(self.register_start(axis) + self.lane_along(axis));
             by_trip.push(self.affine(&(index - fixed.clone())));
             self.registers.push((axis, 0.into()));
             first.push(self.at_lane(0.into(), |this| this.affine(&fixed)));

@@ -23,7 +23,7 @@ impl Lower<'_> {
         // Past an edge, reading the last row again costs nothing in an inner loop; a branch would.
         for (at, index) in access.index.iter().enumerate() {
             if let [(Atom::Index(axis), 1)] = index.terms[..]
-                && access.trusted >> at & 1 == 1
+                && access.is_trusted(at)
                 && f.axes[axis].vector == 1
                 && !f.axes[axis].shifted
                 && f.is_read_only(access.buffer)
@@ -101,7 +101,7 @@ impl Lower<'_> {
         self.emit(Kind::Let(name, value));
         self.each_lane(self.f.lanes(), 1, |this| {
             let (valid, to) = (this.all(guards), this.pointer(access));
-            let element = vector.lane(this.lane.clone().expect("a lane is chosen"));
+            let element = vector.lane(this.chosen_lane());
             this.when(valid, |this| this.emit(Kind::Assign(to.deref(false), None, element)));
         });
     }

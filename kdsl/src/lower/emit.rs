@@ -100,11 +100,26 @@ impl Lower<'_> {
 
     /// Lowers something for each run of `step` of the next `len` elements of the vector.
     pub(super) fn each_lane(&mut self, len: usize, step: usize, lower: impl FnOnce(&mut Self)) {
-        let first = self.lane.clone().unwrap_or_else(|| 0.into());
+        let first = self.first_lane();
         let name = if self.names.is_visible("v") { "e" } else { "v" };
         self.repeat(name, [0.into(), len.into()], step, !self.backend.simd, |this, lane| {
             this.at_lane(first + lane, lower);
         });
+    }
+
+    /// The current element of the vector, within `each_lane` or `at_lane`.
+    pub(super) fn chosen_lane(&self) -> Expr {
+        self.lane.clone().expect("a lane is chosen")
+    }
+
+    /// The current element of the vector, or the first of a whole vector.
+    pub(super) fn first_lane(&self) -> Expr {
+        self.lane.clone().unwrap_or_else(|| 0.into())
+    }
+
+    /// What the current element of the vector adds to an index along `axis`.
+    pub(super) fn lane_along(&self, axis: AxisId) -> Expr {
+        if self.f.axes[axis].vector > 1 { self.first_lane() } else { 0.into() }
     }
 
     pub(super) fn at_lane<T>(&mut self, lane: Expr, lower: impl FnOnce(&mut Self) -> T) -> T {

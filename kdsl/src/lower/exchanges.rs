@@ -36,8 +36,8 @@ impl Lower<'_> {
             this.each_lane(this.vector_len(axes), run, |this| {
                 this.define(id);
                 if run > 1 {
-                    let (first, next) = (this.value(id), this.lane.clone().map(|lane| lane + 1));
-                    this.at_lane(next.expect("a run is chosen"), |this| {
+                    let (first, next) = (this.value(id), this.chosen_lane() + 1);
+                    this.at_lane(next, |this| {
                         this.each_lane(run - 1, 1, |this| this.assign(id, first));
                     });
                 }
@@ -52,7 +52,7 @@ impl Lower<'_> {
         let (vector, simd) = (axis.vector.max(f.axes[to].vector), self.backend.simd);
         let lane = match simd {
             true => Expr::new(Node::Builtin(Builtin::Lanes), Type::WORDS),
-            false => self.lane.clone().unwrap_or_else(|| 0.into()),
+            false => self.first_lane(),
         };
         // The registers that it may come from, and its place in their vectors.
         let (registers, place) = match source {

@@ -58,7 +58,7 @@ impl Lower<'_> {
                 });
                 return transfer(this, width, Mask::Edges { bounds, inside });
             }
-            let first = this.lane.clone().expect("a run is chosen");
+            let first = this.chosen_lane();
             let whole = guards.iter().fold(Expr::truth(), |all, less| {
                 let tightest =
                     if slope(less) < Some(0) { first.clone() + (width - 1) } else { first.clone() };
@@ -72,7 +72,7 @@ impl Lower<'_> {
     }
 
     /// The condition under which a run may be accessed, given what `mask` leaves to check.
-    fn passes(&mut self, guards: &[Less], mask: &Mask) -> Expr {
+    fn condition(&mut self, guards: &[Less], mask: &Mask) -> Expr {
         let guards = if matches!(mask, Mask::Guards) { guards } else { &[] };
         let Some((shifted, inside)) = self.inside.clone() else { return self.all(guards) };
         let (edges, others): (Vec<_>, Vec<_>) =
@@ -115,7 +115,7 @@ impl Lower<'_> {
         let (buffer, guards) = (&self.f.buffers[access.buffer], self.f.guards(access, None));
         let hints = self.hints(access);
         self.each_run(&[access], &guards, &|this, width, mask| {
-            let valid = this.passes(&guards, &mask);
+            let valid = this.condition(&guards, &mask);
             if width == 1 {
                 let element =
                     valid.select(this.read_element(access), Expr::number(0, buffer.dtype));
@@ -149,7 +149,7 @@ impl Lower<'_> {
         let writes = writes.and(self.at_lane(0.into(), |this| this.all(&outer)));
         self.when(writes, |this| {
             this.each_run(&[access], &guards, &|this, width, mask| {
-                let valid = this.passes(&guards, &mask);
+                let valid = this.condition(&guards, &mask);
                 this.when(valid, |this| this.store_run(access, value, width, mask));
             });
         });
@@ -167,8 +167,7 @@ impl Lower<'_> {
         let from = if stored {
             self.value(value).address()
         } else {
-            let (name, first) =
-                (self.names.local("out"), self.lane.clone().expect("a run is chosen"));
+            let (name, first) = (self.names.local("out"), self.chosen_lane());
             let run = Expr::name(&name, dtype);
             self.declare(name, dtype.into(), &[width], Storage::Registers);
             self.repeat("e", [0.into(), width.into()], 1, true, |this, lane| {
@@ -199,7 +198,7 @@ impl Lower<'_> {
         self.when(copies, |this| {
             this.each_register(&to.axes, &mut |this| {
                 this.each_run(&[to, from], &guards, &|this, width, mask| {
-                    let [room, valid] = [&room, &valid].map(|guards| this.passes(guards, &mask));
+                    let [room, valid] = [&room, &valid].map(|guards| this.condition(guards, &mask));
                     let mut args = vec![this.pointer(to), this.pointer_in_parts(from)];
                     args.extend(Some(valid).filter(|valid| !valid.is_true()));
                     this.when(room, |this| this.call(Intrinsic::Stage(width * size), args));

@@ -105,8 +105,7 @@ impl Lower<'_> {
         if let Some(forced) = self.locals.iter().find(|forced| forced.0 == id) {
             return forced.1.clone();
         }
-        let lane = self.lane.clone().filter(|_| self.f.axes[id].vector > 1);
-        self.local_of_digits(id, self.f.axes[id].digits.len()) + lane.unwrap_or_else(|| 0.into())
+        self.local_of_digits(id, self.f.axes[id].digits.len()) + self.lane_along(id)
     }
 
     /// The part of `local` that the register and the first `digits` digits give.
@@ -178,10 +177,10 @@ impl Lower<'_> {
     fn atom(&mut self, atom: Atom) -> Expr {
         match atom {
             Atom::Index(axis) => {
-                let lane = self.lane.clone().filter(|_| self.f.axes[axis].vector > 1);
+                let lane = self.lane_along(axis);
                 let (_, name, used) = self.named_index.as_mut().expect("others are localized");
                 *used = true;
-                name.clone() + lane.unwrap_or_else(|| 0.into())
+                name.clone() + lane
             }
             Atom::Local(axis) => self.local(axis),
             Atom::Block(cut) => self.origin(cut),

@@ -12,6 +12,7 @@ mod cpu;
 mod dot4;
 mod emit;
 mod exchanges;
+mod fusion;
 mod gpu;
 mod grid;
 mod hints;
@@ -29,6 +30,7 @@ mod statements;
 mod streaming;
 mod sweep;
 mod tensor_cores;
+mod truncation;
 mod unrolling;
 mod values;
 mod warpgroups;
@@ -97,8 +99,7 @@ struct Lower<'a> {
 
 pub fn lower(f: &Function) -> Result<Routine, Error> {
     let mut names = Names::default();
-    let places = f.buffers.iter().filter_map(|(_, buffer)| Some(buffer.shared()?.place.end));
-    let shared_bytes = places.max().unwrap_or(0);
+    let shared_bytes = f.shared_bytes();
     let producer = (!f.producer.is_empty()).then(|| f.as_producer());
     let producer = producer.as_ref().map(|producer| (producer, Plan::new(producer)));
     let mut lower = Lower {

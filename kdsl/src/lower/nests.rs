@@ -2,7 +2,8 @@
 
 use super::{
     Lower,
-    plan::{Class, Nest, shape},
+    fusion::{Class, Nest},
+    plan::shape,
 };
 use crate::ir::{self, Affine, Op, ValueId, VarId};
 
@@ -14,7 +15,7 @@ impl<'a> Lower<'a> {
     pub(super) fn block(&mut self, body: &'a [ir::Stmt]) {
         let (mut pending, mut constants) = (Nest::default(), Vec::new());
         for stmt in body {
-            let arithmetic = match stmt.kind {
+            let is_elementwise = match stmt.kind {
                 ir::Kind::Def(value) if self.plan.inlined[value] => continue,
                 ir::Kind::Declare(var, _) if let Some(source) = self.plan.aliases[var] => {
                     self.nest(&std::mem::take(&mut pending));
@@ -33,11 +34,12 @@ impl<'a> Lower<'a> {
                     let moves = matches!(self.f.values[value].op, Op::Exchange(_));
                     !moves && self.matrices(value).is_none() && self.truncated(value).is_none()
                 }
-                ir::Kind::Store(..) | ir::Kind::Deposit(_) | ir::Kind::Prefetch(_) => true,
+                ir::Kind::Store(..) | ir::Kind::TmaStore(_) | ir::Kind::Prefetch(_) => true,
                 ir::Kind::Declare(..) | ir::Kind::Update { .. } | ir::Kind::Shuffle { .. } => true,
                 _ => false,
             };
-            let next = if arithmetic { Nest::of(self.f, self.plan, stmt) } else { Nest::default() };
+            let next =
+                if is_elementwise { Nest::of(self.f, self.plan, stmt) } else { Nest::default() };
             if let Some(next) = pending.fuse(self.f, next) {
                 self.nest(&std::mem::replace(&mut pending, next));
             }
@@ -46,10 +48,10 @@ impl<'a> Lower<'a> {
             }
             // A TMA store ends its nest, which is then computed one box at a time to save
             // registers.
-            if matches!(stmt.kind, ir::Kind::Deposit(_)) {
+            if matches!(stmt.kind, ir::Kind::TmaStore(_)) {
                 self.nest(&std::mem::take(&mut pending));
             }
-            if !arithmetic {
+            if !is_elementwise {
                 self.at = Some(stmt.at);
                 self.statement(&stmt.kind);
             }
@@ -94,11 +96,11 @@ impl<'a> Lower<'a> {
                 _ => {}
             }
         }
-        if let Some((ir::Stmt { kind: ir::Kind::Deposit(deposit), .. }, before)) =
+        if let Some((ir::Stmt { kind: ir::Kind::TmaStore(store), .. }, before)) =
             nest.stmts.split_last()
         {
             return self
-                .deposit(deposit, &|this| before.iter().for_each(|stmt| this.element(stmt)));
+                .tma_store(store, &|this| before.iter().for_each(|stmt| this.element(stmt)));
         }
         self.by_size(nest, |this| match this.long_axis(nest) {
             Some((axis, outer)) => {

@@ -13,8 +13,8 @@ use crate::{
 };
 
 /// The tiles that may have overflowed, and that an index or a proof about one relies on.
-pub fn hidden(f: &Function) -> Arena<ValueId, bool> {
-    let (mut relied_on, mut hidden) = (f.values.table(false), f.values.table(false));
+pub fn opaque(f: &Function) -> Arena<ValueId, bool> {
+    let (mut relied_on, mut opaque) = (f.values.table(false), f.values.table(false));
     let (mut kinds, mut reloads) = (Vec::new(), false);
     walk(&f.body, &mut |stmt| kinds.push(&stmt.kind));
     for kind in kinds.into_iter().rev().filter(|_| f.is_cuda()) {
@@ -27,8 +27,8 @@ pub fn hidden(f: &Function) -> Arena<ValueId, bool> {
             let is_byte = Range::of(DType::U8).contains(value.range);
             let low_bits = is_byte && matches!(value.op, Op::Binary(Binary::And, ..));
             let saturates = matches!(value.op, Op::Cast(a) if f.values[a].dtype == DType::I64);
-            hidden[id] = computed && !saturates && value.dtype == DType::I32 && value.range == any;
-            proves = computed && !value.dtype.is_float() && !hidden[id] && !low_bits;
+            opaque[id] = computed && !saturates && value.dtype == DType::I32 && value.range == any;
+            proves = computed && !value.dtype.is_float() && !opaque[id] && !low_bits;
             reloads |=
                 relied_on[id] && f.accesses(kind).iter().any(|at| !f.is_read_only(at.0.buffer));
             indexes = !matches!(
@@ -40,7 +40,7 @@ pub fn hidden(f: &Function) -> Arena<ValueId, bool> {
             relied_on[value] |= proves || (indexes && read == Read::Stored);
         }
     }
-    hidden
+    opaque
 }
 
 impl Lower<'_> {
@@ -50,8 +50,7 @@ impl Lower<'_> {
     }
 
     pub(super) fn indices(&mut self, access: &Access) -> Vec<Expr> {
-        let exact =
-            |(at, index)| self.sum(index, self.overflows(index, access.trusted >> at & 1 == 1));
+        let exact = |(at, index)| self.sum(index, self.overflows(index, access.is_trusted(at)));
         access.index.iter().enumerate().map(exact).collect()
     }
 }

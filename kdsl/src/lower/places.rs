@@ -12,6 +12,13 @@ use crate::{
 const STACK_ARRAY_BYTES: usize = 4 << 10;
 const STACK_BYTES: usize = 256 << 10;
 
+/// The storage to give a tile, unless it is too large for a CPU's stack.
+#[derive(Clone, Copy)]
+enum Wanted {
+    Registers { zeroed: bool },
+    Scratch,
+}
+
 /// Where a tile or a variable is stored.
 #[derive(Clone)]
 pub struct Place {
@@ -48,10 +55,10 @@ impl Lower<'_> {
     /// Returns whether the declaration itself made it zero.
     pub(super) fn declare_var(&mut self, id: VarId, zero: bool) -> bool {
         let var = &self.f.vars[id];
-        let wanted = match (self.plan.in_memory[id], zero) {
-            (true, _) => Storage::Shared(0),
-            (_, true) => Storage::ZeroedRegisters,
-            _ => Storage::Registers,
+        let wanted = if self.plan.in_memory[id] {
+            Wanted::Scratch
+        } else {
+            Wanted::Registers { zeroed: zero }
         };
         let (place, zeroed) =
             self.allocate(var.name.unwrap_or("acc"), var.dtype, &var.axes, wanted);
@@ -62,7 +69,7 @@ impl Lower<'_> {
     pub(super) fn allocate_value(&mut self, id: ValueId) {
         let (value, name) = (&self.f.values[id], self.value_name(id));
         let zero = matches!(&value.op, Op::Load(access) if self.skips_elements(access));
-        let wanted = if zero { Storage::ZeroedRegisters } else { Storage::Registers };
+        let wanted = Wanted::Registers { zeroed: zero };
         self.values[id] = Some(self.allocate(&name, value.dtype, &value.axes, wanted).0);
     }
 
@@ -142,7 +149,7 @@ impl Lower<'_> {
         name: &str,
         dtype: DType,
         axes: &[AxisId],
-        wanted: Storage,
+        wanted: Wanted,
     ) -> (Place, bool) {
         let (f, ty, shape) = (self.f, self.tile_type(dtype, axes), shape(self.f, axes));
         let lanes = self.vector_len(axes);
@@ -153,10 +160,11 @@ impl Lower<'_> {
         self.stack_bytes += if bytes <= STACK_ARRAY_BYTES { bytes } else { 0 };
         let spills = bytes > STACK_ARRAY_BYTES || self.stack_bytes > STACK_BYTES;
         let storage = match wanted {
-            Storage::Shared(_) if dims.is_empty() => Storage::Registers,
-            Storage::Shared(_) => self.scratch_storage(bytes),
+            Wanted::Scratch if dims.is_empty() => Storage::Registers,
+            Wanted::Scratch => self.scratch_storage(bytes),
             _ if spills && !f.is_cuda() && !dims.is_empty() => self.scratch_storage(bytes),
-            _ => wanted,
+            Wanted::Registers { zeroed: true } => Storage::ZeroedRegisters,
+            Wanted::Registers { zeroed: false } => Storage::Registers,
         };
         let name = self.tile_name(name);
         (

@@ -5,20 +5,16 @@
 
 use itertools::Itertools;
 
-use crate::ir::{
-    Access, Arena, AxisId, Binary, BufferId, Function, Kind, Op, Read, Stmt, ValueId, VarId,
-};
+use super::fusion::Nest;
+use crate::ir::{Arena, AxisId, Binary, BufferId, Function, Kind, Op, Read, Stmt, ValueId, VarId};
 
 /// How deeply expressions nest before a part gets a line of its own.
 const MAX_DEPTH: usize = 7;
 
-/// Each statement of a nest is compared with all before it, so a nest has at most this many.
-const MAX_FUSED: usize = 256;
-
 pub struct Plan {
     pub inlined: Arena<ValueId, bool>,
     /// The tiles that must be opaque to the CUDA compiler; see `overflow.rs`.
-    pub hidden: Arena<ValueId, bool>,
+    pub opaque: Arena<ValueId, bool>,
     /// The tiles that are operand B of an `mma`.
     pub operand_b: Arena<ValueId, bool>,
     /// For a variable that always equals another, that other, whose storage it shares.
@@ -64,11 +60,11 @@ pub fn shape(f: &Function, axes: &[AxisId]) -> Vec<AxisId> {
 }
 
 /// The axes that a statement's own code loops over.
-fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
+pub fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
     let mut axes = match kind {
         Kind::Def(value) | Kind::Print(_, value) => f.values[*value].axes.clone(),
         Kind::Store(access, _) | Kind::Prefetch(access) => access.axes.clone(),
-        Kind::Deposit(deposit) => deposit.to.axes.clone(),
+        Kind::TmaStore(store) => store.to.axes.clone(),
         _ => kind.target().map_or(Vec::new(), |var| f.vars[var].axes.clone()),
     };
     if let Kind::Update { value, .. } = kind {
@@ -84,12 +80,12 @@ fn nest_shape(f: &Function, kind: &Kind) -> Vec<AxisId> {
     shape(f, &axes)
 }
 
-fn same_axes(a: &[AxisId], b: &[AxisId]) -> bool {
+pub fn same_axes(a: &[AxisId], b: &[AxisId]) -> bool {
     a.len() == b.len() && a.iter().all(|axis| b.contains(axis))
 }
 
 /// Whether the statement combines several of a thread's elements into one of the variable's.
-fn folds(f: &Function, kind: &Kind) -> bool {
+pub fn folds(f: &Function, kind: &Kind) -> bool {
     let is_longer = |var: VarId| nest_shape(f, kind).len() > shape(f, &f.vars[var].axes).len();
     matches!(kind, Kind::Products(_)) || kind.target().is_some_and(is_longer)
 }
@@ -199,10 +195,10 @@ impl Plan {
             planner.buffer_writes.extend(written.map(|access| (at, access.0.buffer)));
         }
         let (inlined, operand_b) = (f.values.table(false), f.values.table(false));
-        let (hidden, readers) = (super::overflow::hidden(f), f.values.table(Vec::new()));
+        let (opaque, readers) = (super::overflow::opaque(f), f.values.table(Vec::new()));
         let read_once = super::hints::read_once(f);
         let (aliases, in_memory) = (f.vars.table(None), f.vars.table(false));
-        let mut plan = Self { inlined, hidden, operand_b, aliases, in_memory, read_once, readers };
+        let mut plan = Self { inlined, opaque, operand_b, aliases, in_memory, read_once, readers };
         let mut uses = f.values.table(Vec::<Use>::new());
         // Backwards, so that a tile's uses are known, wherever they end up, before it is reached.
         for (at, Position { stmt, .. }) in planner.all.iter().enumerate().rev() {
@@ -219,7 +215,7 @@ impl Plan {
             if let Kind::Def(id) = stmt.kind {
                 let own = std::mem::take(&mut uses[id]);
                 // An inlined read of a variable must have an address, which an opaque value lacks.
-                let needs_copy = plan.hidden[id] && matches!(f.values[id].op, Op::Get(_));
+                let needs_copy = plan.opaque[id] && matches!(f.values[id].op, Op::Get(_));
                 plan.inlined[id] = !needs_copy && planner.inlines(at, id, &own);
                 plan.readers[id] = own.iter().map(|user| planner.all[user.at].stmt as _).collect();
                 if plan.inlined[id] {
@@ -240,106 +236,5 @@ impl Plan {
         span.is_some_and(|(&first, &last)| {
             self.readers[value].iter().all(|reader| (first as *const Stmt..=last).contains(reader))
         })
-    }
-
-    /// The variables and the memory that a statement's code reads or writes.
-    fn touched<'a>(&self, f: &'a Function, kind: &'a Kind, into: &mut Effects<'a>) {
-        // A prefetch sees no values, so it may pass any store.
-        if !matches!(kind, Kind::Prefetch(_)) {
-            into.accesses.extend(f.accesses(kind));
-        }
-        if let Kind::Def(value) = *kind
-            && let Op::Get(var) = f.values[value].op
-        {
-            into.read.push(var);
-        }
-        let mut pending: Vec<_> = f.reads(kind).into_iter().map(|read| read.0).collect();
-        while let Some(value) = pending.pop() {
-            match &f.values[value].op {
-                _ if !self.inlined[value] => continue,
-                Op::Get(var) => into.read.push(*var),
-                Op::Load(access) => into.accesses.push((access, false)),
-                _ => {}
-            }
-            pending.extend(f.reads(&Kind::Def(value)).into_iter().map(|read| read.0));
-        }
-    }
-}
-
-#[derive(Default)]
-struct Effects<'a> {
-    read: Vec<VarId>,
-    folded: Vec<VarId>,
-    accesses: Vec<(&'a Access, bool)>,
-}
-
-/// What may share a nest. On a GPU memory moves by whole vectors, and arithmetic by elements.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Class {
-    #[default]
-    Arithmetic,
-    Load,
-    Store,
-}
-
-/// Consecutive statements that one loop nest runs, an element at a time.
-#[derive(Default)]
-pub struct Nest<'a> {
-    pub stmts: Vec<&'a Stmt>,
-    pub shape: Vec<AxisId>,
-    pub class: Class,
-    effects: Effects<'a>,
-}
-
-impl<'a> Nest<'a> {
-    pub fn of(f: &'a Function, plan: &Plan, stmt: &'a Stmt) -> Self {
-        let class = match stmt.kind {
-            Kind::Def(value) if f.is_cuda() && matches!(f.values[value].op, Op::Load(_)) => {
-                Class::Load
-            }
-            Kind::Store(ref to, _) if f.is_cuda() && f.vector_axis(&to.axes).is_some() => {
-                Class::Store
-            }
-            _ => Class::Arithmetic,
-        };
-        let mut effects = Effects::default();
-        plan.touched(f, &stmt.kind, &mut effects);
-        match stmt.kind.target() {
-            Some(var) if folds(f, &stmt.kind) => effects.folded.push(var),
-            var => effects.read.extend(var),
-        }
-        Self { stmts: vec![stmt], shape: nest_shape(f, &stmt.kind), class, effects }
-    }
-
-    /// Appends `next`, or gives it back if the two can't share a loop nest.
-    pub fn fuse(&mut self, f: &Function, next: Self) -> Option<Self> {
-        let (a, b) = (&self.effects, &next.effects);
-        let unfinished =
-            |x: &Effects<'_>, y: &Effects<'_>| x.folded.iter().any(|var| y.read.contains(var));
-        let clash = |&(x, x_writes): &(&Access, bool), &(y, y_writes): &(&Access, bool)| {
-            let plain =
-                |access: &Access| access.trusted.count_ones() as usize == access.index.len();
-            let same_element = x.index == y.index
-                && plain(x)
-                && plain(y)
-                && f.buffers[x.buffer].dtype == f.buffers[y.buffer].dtype;
-            (x_writes || y_writes) && f.may_alias(x.buffer, y.buffer) && !same_element
-        };
-        let fuses = !self.shape.is_empty()
-            && self.stmts.len() < MAX_FUSED
-            && same_axes(&self.shape, &next.shape)
-            && self.class == next.class
-            && self.class != Class::Store
-            && !unfinished(a, b)
-            && !unfinished(b, a)
-            && !a.accesses.iter().any(|x| b.accesses.iter().any(|y| clash(x, y)));
-        if !fuses {
-            return Some(next);
-        }
-        self.stmts.extend(next.stmts);
-        self.effects.read.extend(next.effects.read);
-        self.effects.folded.extend(next.effects.folded);
-        self.effects.accesses.extend(next.effects.accesses);
-        None
     }
 }

@@ -4,9 +4,10 @@ use super::{Lower, indices::Global, plan::Plan};
 use crate::{
     DType, Slot,
     ir::{
-        self, Access, Binary, Deposit, Fetch, Function, PANEL_BYTES, RingId, Sync, Turn, WARP,
+        self, Access, Binary, Function, PANEL_BYTES, RingId, RingOp, Sync, TmaLoad, TmaStore, WARP,
         WARP_ROWS, WARPGROUP,
     },
+    passes::choose_residency::register_split,
     thread::{Builtin, Expr, Hopper, Intrinsic, Kind, Node, Storage},
 };
 
@@ -41,11 +42,12 @@ impl<'a> Lower<'a> {
         });
         let has_peers = f.rings.iter().any(|(_, ring)| ring.multicast);
         self.call(Intrinsic::Sync(if has_peers { Sync::Cluster } else { Sync::Block }), []);
-        let [few, many] =
-            crate::passes::choose_residency::shares(f).map_or([None; 2], |it| it.map(Some));
+        let registers = register_split(f);
         let is_producer = self.warpgroup().binary(Binary::Eq, (f.threads / WARPGROUP).into());
         self.when(is_producer, |this| {
-            few.into_iter().for_each(|few| this.hopper(Hopper::KeepRegisters(few), []));
+            if let Some([own, _]) = registers {
+                this.hopper(Hopper::KeepRegisters(own), []);
+            }
             let is_first_warp = this.warp().binary(Binary::Eq, (f.threads / WARP).into());
             let is_leader = Expr::call(Intrinsic::Hopper(Hopper::IsLeader), [], DType::Bool);
             let own =
@@ -55,7 +57,9 @@ impl<'a> Lower<'a> {
             this.values = f.values.table(None);
             this.emit(Kind::Return);
         });
-        many.into_iter().for_each(|many| self.hopper(Hopper::ClaimRegisters(many), []));
+        if let Some([_, own]) = registers {
+            self.hopper(Hopper::ClaimRegisters(own), []);
+        }
     }
 
     /// The warp's number, in a form that the C compiler knows to be the same in all its lanes.
@@ -106,18 +110,18 @@ impl<'a> Lower<'a> {
         self.f.body.iter().any(|stmt| ir::contains(stmt, &loads))
     }
 
-    pub(super) fn take_turn(&mut self, id: RingId, step: Turn) {
+    pub(super) fn ring_op(&mut self, id: RingId, step: RingOp) {
         let (f, ring) = (self.f, &self.f.rings[id]);
         let (barriers, slots) = (self.base(ring.barriers), ring.slots);
         let (slot, phase) = (self.slot(id), self.position(id, "phase"));
         let release = Hopper::ReleaseSlot { slots, blocks: self.blocks_of(id) };
         // One lane releases the slot for its whole warp, which must converge first. If only
         // `wgmma`s read the slot, their wait has done that.
-        if matches!(step, Turn::Release | Turn::ReleasePrevious) && self.is_loaded_from(id) {
+        if matches!(step, RingOp::Release | RingOp::ReleasePrevious) && self.is_loaded_from(id) {
             self.hopper(Hopper::SyncWarp, []);
         }
         match step {
-            Turn::Claim => {
+            RingOp::Claim => {
                 let bytes = ring
                     .buffers
                     .iter()
@@ -127,15 +131,17 @@ impl<'a> Lower<'a> {
                     [barriers, slot, phase, bytes.sum::<usize>().into()],
                 );
             }
-            Turn::Await => self.hopper(Hopper::AwaitSlot, [barriers, slot, phase]),
-            Turn::Release => self.hopper(release, [barriers, slot]),
-            Turn::ReleasePrevious => {
+            RingOp::Await => self.hopper(Hopper::AwaitSlot, [barriers, slot, phase]),
+            RingOp::Release => self.hopper(release, [barriers, slot]),
+            RingOp::ReleasePrevious => {
                 let previous = Intrinsic::Hopper(Hopper::PreviousSlot(slots));
                 self.hopper(release, [barriers, Expr::call(previous, [slot], DType::I32)]);
             }
-            Turn::Next if slots == 1 => self.emit(Kind::Assign(phase, Some(Binary::Xor), 1.into())),
-            Turn::Next => self.hopper(Hopper::NextSlot(slots), [slot, phase]),
-            Turn::Drain => self.hopper(Hopper::DrainRing(slots), [barriers, slot, phase]),
+            RingOp::Next if slots == 1 => {
+                self.emit(Kind::Assign(phase, Some(Binary::Xor), 1.into()))
+            }
+            RingOp::Next => self.hopper(Hopper::NextSlot(slots), [slot, phase]),
+            RingOp::Drain => self.hopper(Hopper::DrainRing(slots), [barriers, slot, phase]),
         }
     }
 
@@ -149,9 +155,9 @@ impl<'a> Lower<'a> {
         (self.param(Slot::Map { index }, DType::U8), at)
     }
 
-    pub(super) fn fetch(&mut self, &Fetch { to, ref from, map, multicast, .. }: &Fetch) {
-        let (f, ring) = (self.f, self.f.ring_of(to).expect("a fetch has a ring"));
-        let [rows, columns] = f.buffers[to].matrix().expect("a fetch fills a matrix");
+    pub(super) fn tma_load(&mut self, &TmaLoad { to, ref from, map, multicast, .. }: &TmaLoad) {
+        let (f, ring) = (self.f, self.f.ring_of(to).expect("a TMA load has a ring"));
+        let [rows, columns] = f.buffers[to].matrix().expect("a TMA load fills a matrix");
         let [(_, panel), (_, height), ..] = f.maps[map].sides[..] else {
             unreachable!("a map has rows")
         };
@@ -162,18 +168,18 @@ impl<'a> Lower<'a> {
             let place = this.slot_start(to).offset(column * rows + first_row * panel);
             let barrier = this.base(f.rings[ring].barriers).offset(this.slot(ring));
             let blocks = if multicast { f.cluster } else { 1 };
-            let fetch = Hopper::Fetch { rank: at.len(), blocks };
-            this.hopper(fetch, [vec![place, barrier, map], at].concat());
+            let load = Hopper::TmaLoad { rank: at.len(), blocks };
+            this.hopper(load, [vec![place, barrier, map], at].concat());
         });
     }
 
     /// `prepare` lowers what comes before the store, for one element.
-    pub(super) fn deposit(
+    pub(super) fn tma_store(
         &mut self,
-        &Deposit { ref to, value, map, staging }: &Deposit,
+        &TmaStore { ref to, value, map, staging }: &TmaStore,
         prepare: &dyn Fn(&mut Self),
     ) {
-        let (f, &[m, n]) = (self.f, &to.axes[..]) else { unreachable!("a deposit is a matrix") };
+        let (f, &[m, n]) = (self.f, &to.axes[..]) else { unreachable!("a TMA store is a matrix") };
         let (panel, dtype) = (f.maps[map].sides[0].1, f.values[value].dtype);
         let (across, width) = (f.axes[n].registers(), panel / f.axes[n].width());
         let send = |this: &mut Self, pair: Expr, first: Expr| {
@@ -188,7 +194,7 @@ impl<'a> Lower<'a> {
                     ]);
                     this.each_lane(2, 1, |this| {
                         prepare(this);
-                        let lane = this.lane.clone().expect("a lane is chosen");
+                        let lane = this.chosen_lane();
                         let place = out.clone().at(half).at(piece).at(lane);
                         let element = this.value(value);
                         this.emit(Kind::Assign(place, None, element));
@@ -204,8 +210,8 @@ impl<'a> Lower<'a> {
             this.locals = vec![(m, rows), (n, first * f.axes[n].width())];
             let (map, at) = this.in_map(map, to);
             this.locals.clear();
-            let deposit = Hopper::Deposit { rank: at.len() };
-            this.as_leader(|this| this.hopper(deposit, [vec![map, staged], at].concat()));
+            let store = Hopper::TmaStore { rank: at.len() };
+            this.as_leader(|this| this.hopper(store, [vec![map, staged], at].concat()));
         };
         self.each_step(m, f.axes[m].registers(), 2, |this, pair| {
             this.each_step(n, across, width, |this, first| send(this, pair, first));

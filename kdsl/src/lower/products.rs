@@ -81,8 +81,10 @@ impl Lower<'_> {
                 let (loads_if_swapped, swapped) = inner_tile(len(n), len(m), registers);
                 if loads_if_swapped < loads {
                     (m, n, products.factors) = (n, m, [b, a]);
+                    swapped
+                } else {
+                    tile
                 }
-                if loads_if_swapped < loads { swapped } else { tile }
             }
             _ => {
                 n = f.vector_axis(axes);
@@ -103,7 +105,7 @@ impl Lower<'_> {
                     let packs = is_reused || matches!(products.lanes, Lanes::Transposed(_));
                     let panel = packs.then(|| this.pack(products, chunk, columns));
                     this.each_group(m, rows.min(MAX_ROWS), &|this, rows| {
-                        this.tile(
+                        this.microkernel(
                             products,
                             chunk,
                             [rows, columns],
@@ -266,7 +268,9 @@ impl Lower<'_> {
     ) -> Option<Expr> {
         let (f, a, k) = (self.f, products.factors[0], products.k[0]);
         let Op::Load(access) = &f.values[a].op else { return None };
-        if f.pitch(access, m) != Some(1) || f.axes[k].vector > 1 || !self.is_far(&f.values[a].axes)
+        if f.pitch(access, m) != Some(1)
+            || f.axes[k].vector > 1
+            || !self.exceeds_l1(&f.values[a].axes)
         {
             return None;
         }
@@ -317,7 +321,7 @@ impl Lower<'_> {
     }
 
     /// The microkernel: sums a chunk of k for a group of rows by a group of columns.
-    fn tile(
+    fn microkernel(
         &mut self,
         products: Products,
         chunk: &Chunk,

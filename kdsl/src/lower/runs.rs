@@ -40,7 +40,7 @@ impl Lower<'_> {
                 Some(1) => (&mut edges.before, less.slack() - 1i64),
                 Some(-1) => (&mut edges.after, less.slack()),
                 _ => {
-                    let first = self.lane.clone().unwrap_or_else(|| 0.into());
+                    let first = self.first_lane();
                     edges.valid = edges.valid.and(self.at_lane(first, |this| this.less(less)));
                     continue;
                 }

@@ -29,10 +29,7 @@ impl Lower<'_> {
         let (f, first) = (self.f, self.register(own_axis(self.f, id, value)) * lanes.size);
         let inner = shape(f, &f.values[value].axes).into_iter().skip_while(|&axis| axis != along);
         let pitch = f.axes[along].vector
-            * inner
-                .skip(1)
-                .map(|axis| f.axes[axis].registers() * f.axes[axis].vector)
-                .product::<usize>();
+            * inner.skip(1).map(|axis| f.axes[axis].per_thread()).product::<usize>();
         let (registers, terms) =
             (f.axes[along].registers(), self.at_register(value, along, first.clone()));
         let (ty, mut args) = (terms.ty, vec![terms.address()]);

@@ -63,10 +63,10 @@ impl<'a> Lower<'a> {
             &ir::Kind::Mma { var, a, b, m, n, column, k } => {
                 self.mma(var, [a, b], [m, n, column, k])
             }
-            ir::Kind::Fetch(fetch) => self.fetch(fetch),
+            ir::Kind::TmaLoad(load) => self.tma_load(load),
             ir::Kind::Wgmma(product) => self.wgmma(product),
-            ir::Kind::AwaitProducts { left, vars } => self.await_products(*left, vars),
-            &ir::Kind::Sync(Sync::Ring(ring, turn)) => self.take_turn(ring, turn),
+            ir::Kind::AwaitWgmma { left, vars } => self.await_products(*left, vars),
+            &ir::Kind::Sync(Sync::Ring(ring, turn)) => self.ring_op(ring, turn),
             &ir::Kind::Sync(Sync::Finish(barrier)) => {
                 let barrier = self.base(barrier);
                 self.hopper(Hopper::ArriveAsWarp, [barrier])
@@ -148,7 +148,7 @@ impl<'a> Lower<'a> {
             let register = backwards(axis.registers(), this.register(along));
             this.registers.push((along, register));
             this.each_lane(axis.vector, 1, |this| {
-                let lane = backwards(axis.vector, this.lane.clone().expect("a lane is chosen"));
+                let lane = backwards(axis.vector, this.chosen_lane());
                 this.at_lane(lane, |this| {
                     let hit =
                         conditions.iter().fold(Expr::truth(), |all, &id| all.and(this.value(id)));

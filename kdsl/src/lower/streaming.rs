@@ -1,6 +1,6 @@
 //! A CPU's non-temporal ("streaming") stores, and its prefetches.
 
-use super::{Lower, plan::Nest};
+use super::{Lower, fusion::Nest};
 use crate::{
     DType, Size,
     ir::{self, Access, Affine, AxisId, Binary, BufferId},

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::{Lower, Place, plan::Nest};
+use super::{Lower, Place, fusion::Nest};
 use crate::{
     DType,
     ir::{self, Access, Affine, Atom, AxisId, Binary, Less, VarId},
@@ -107,12 +107,12 @@ impl<'a> Lower<'a> {
     }
 
     /// Those of `conditions` that the enclosing loops don't already ensure.
-    pub(super) fn in_doubt(&self, mut conditions: Vec<Less>) -> Vec<Less> {
+    pub(super) fn unproven(&self, mut conditions: Vec<Less>) -> Vec<Less> {
         conditions.retain(|less| self.interior.is_none() || less.edge_of != self.interior);
         conditions
     }
 
     pub(super) fn guards(&self, access: &Access) -> Vec<Less> {
-        self.in_doubt(self.f.guards(access, self.full))
+        self.unproven(self.f.guards(access, self.full))
     }
 }

@@ -60,7 +60,6 @@ fn size(body: &[Stmt], target: Target) -> usize {
 
 fn operations(expr: &Expr, target: Target) -> usize {
     use Intrinsic::{AcrossLanes, LoadFirst, LoadLanes, StoreFirst, StoreLanes, Stream, Transpose};
-    let is_narrow_float = |dtype: DType| dtype.is_float() && dtype.size() < 4;
     let own = match &*expr.node {
         Node::Call(LoadFirst(_) | LoadLanes(_) | StoreFirst(_) | StoreLanes(_), _) => 24,
         Node::Call(Stream(_) | Transpose, _) => 40,
@@ -72,7 +71,7 @@ fn operations(expr: &Expr, target: Target) -> usize {
         Node::Call(AcrossLanes(..), _) => 10,
         Node::Unary(Unary::Neg | Unary::Not | Unary::Abs, _) => 1,
         Node::Unary(..) => 24,
-        Node::Cast(from) if is_narrow_float(expr.ty.dtype) || from.ty.dtype.size() == 1 => 10,
+        Node::Cast(from) if expr.ty.dtype.is_narrow_float() || from.ty.dtype.size() == 1 => 10,
         Node::Select(..) | Node::Binary(Binary::Min | Binary::Max, ..) => 4,
         // Most arithmetic on indices folds away.
         Node::Binary(..) | Node::Cast(_) if expr.ty == DType::I64.into() => 0,

@@ -80,7 +80,7 @@ impl Lower<'_> {
             Op::Affine(ref affine) => self.affine_lanes(affine),
             Op::Scalar(param) => self.param(Slot::Scalar { param }, dtype),
             // It stays a scalar where it can, so that a constant one folds away.
-            Op::Valid(axis) => return self.all(&self.in_doubt(self.f.validity(axis, self.full))),
+            Op::Valid(axis) => return self.all(&self.unproven(self.f.validity(axis, self.full))),
             Op::Unary(op, a) => Expr::new(Node::Unary(op, self.value(a)), ty),
             Op::Binary(..) if ty.vector && self.is_short_sum(id) => self.short_sum(id),
             Op::Binary(op, a, b) => self.value(a).binary(op, self.value(b)),
@@ -116,7 +116,7 @@ impl Lower<'_> {
             Op::Gather { value, along, lanes } => self.gather_lanes(id, value, along, lanes),
             Op::Reduce { .. } | Op::Dot { .. } => unreachable!("the passes expand these"),
         };
-        let result = if self.plan.hidden[id] {
+        let result = if self.plan.opaque[id] {
             Expr::call(Intrinsic::Wrapped, [result], ty)
         } else {
             result

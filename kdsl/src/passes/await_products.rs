@@ -14,8 +14,8 @@ use crate::{
     Location,
     build::Result,
     ir::{
-        Affine, Atom, Function, Kind, Left, LoopId, Op, RingId, Stmt, Sync, Turn, Wgmma, contains,
-        walk,
+        Affine, Atom, Function, Kind, LoopId, Op, OperandA, RingId, RingOp, Stmt, Sync, Wgmma,
+        contains, walk,
     },
 };
 
@@ -23,10 +23,10 @@ pub fn run(mut f: Function) -> Result<Function> {
     if f.is_hopper() {
         let mut reads_own_stores = false;
         walk(&f.body, &mut |stmt| {
-            reads_own_stores |= matches!(&stmt.kind, Kind::Wgmma(it) if !is_fetched(&f, it));
+            reads_own_stores |= matches!(&stmt.kind, Kind::Wgmma(it) if !is_fed_by_tma(&f, it));
         });
         let body = std::mem::take(&mut f.body);
-        let top = Flight { f: &f, reads_own_stores, groups: Vec::new(), out: Vec::new() };
+        let top = InFlight { f: &f, reads_own_stores, groups: Vec::new(), out: Vec::new() };
         f.body = top.inner(body, None).finish();
     }
     Ok(f)
@@ -36,13 +36,13 @@ pub fn run(mut f: Function) -> Result<Function> {
 struct Group {
     product: Wgmma,
     /// The operations on rings that are put off until it has finished.
-    turns: Vec<(RingId, Turn)>,
+    turns: Vec<(RingId, RingOp)>,
     /// The loop in whose first iteration it isn't started, if `defer_products` has moved it.
     unless_first: Option<LoopId>,
     at: Location,
 }
 
-struct Flight<'a> {
+struct InFlight<'a> {
     f: &'a Function,
     /// Whether some product reads what threads wrote, which it sees only after their proxy fence.
     reads_own_stores: bool,
@@ -51,7 +51,7 @@ struct Flight<'a> {
     out: Vec<Stmt>,
 }
 
-fn is_fetched(f: &Function, product: &Wgmma) -> bool {
+fn is_fed_by_tma(f: &Function, product: &Wgmma) -> bool {
     product.matrices().all(|matrix| f.ring_of(matrix.start.buffer).is_some())
 }
 
@@ -80,16 +80,18 @@ fn must_follow(f: &Function, product: &Wgmma, kind: &Kind) -> bool {
     match *kind {
         Kind::Sync(Sync::Ring(ring, _)) => reads_ring(f, product, ring),
         Kind::LastTripIf(..) => true,
-        _ => touches_registers(f, product, kind) || (is_barrier(kind) && !is_fetched(f, product)),
+        _ => {
+            touches_registers(f, product, kind) || (is_barrier(kind) && !is_fed_by_tma(f, product))
+        }
     }
 }
 
-fn steps(turns: impl IntoIterator<Item = (RingId, Turn)>, at: Location) -> Vec<Stmt> {
+fn steps(turns: impl IntoIterator<Item = (RingId, RingOp)>, at: Location) -> Vec<Stmt> {
     let step = |(ring, turn)| Stmt { kind: Kind::Sync(Sync::Ring(ring, turn)), at };
     turns.into_iter().map(step).collect()
 }
 
-impl Flight<'_> {
+impl InFlight<'_> {
     /// Processes a nested body, which begins with nothing in flight.
     fn inner(&self, body: Vec<Stmt>, within: Option<LoopId>) -> Self {
         let mut inner = Self { groups: Vec::new(), out: Vec::new(), ..*self };
@@ -111,7 +113,7 @@ impl Flight<'_> {
             let is_busy = |var: &_| left.clone().any(|it| it.product.vars().contains(var));
             let vars = done.clone().flat_map(|it| it.product.vars()).filter(|var| !is_busy(var));
             let kind =
-                Kind::AwaitProducts { left: left.clone().count(), vars: vars.unique().collect() };
+                Kind::AwaitWgmma { left: left.clone().count(), vars: vars.unique().collect() };
             Vec::from_iter((done.count() > 0).then_some(Stmt { kind, at }))
         };
         let (usual, first) = (wait(|_| true), wait(|it| it.unless_first.is_none()));
@@ -137,7 +139,7 @@ impl Flight<'_> {
     fn stmt(&mut self, mut stmt: Stmt, within: Option<LoopId>) {
         let (f, at) = (self.f, stmt.at);
         let has_products = stmt.kind.body().is_some() && contains(&stmt, &is_product);
-        if let Kind::Sync(Sync::Ring(ring, turn @ (Turn::Release | Turn::Next))) = stmt.kind
+        if let Kind::Sync(Sync::Ring(ring, turn @ (RingOp::Release | RingOp::Next))) = stmt.kind
             && let Some(group) = self.groups.iter_mut().rfind(|it| reads_ring(f, &it.product, ring))
         {
             return group.turns.push((ring, turn));
@@ -190,16 +192,16 @@ impl Flight<'_> {
         let Self { groups, out: mut body, .. } = inner;
         let rings =
             groups.iter().flat_map(|it| &it.turns).map(|turn| turn.0).unique().collect_vec();
-        let each = |turn: Turn| steps(rings.iter().map(|&ring| (ring, turn)), at);
-        let wait = |left, vars| Stmt { kind: Kind::AwaitProducts { left, vars }, at };
+        let each = |turn: RingOp| steps(rings.iter().map(|&ring| (ring, turn)), at);
+        let wait = |left, vars| Stmt { kind: Kind::AwaitWgmma { left, vars }, at };
         body.push(wait(groups.len(), Vec::new()));
-        body.push(Stmt { kind: Kind::after_first_trip(id, each(Turn::ReleasePrevious)), at });
-        body.extend(each(Turn::Next));
+        body.push(Stmt { kind: Kind::after_first_trip(id, each(RingOp::ReleasePrevious)), at });
+        body.extend(each(RingOp::Next));
         self.out.extend([
             Stmt { kind: Kind::Loop(id, body), at },
             wait(0, groups.iter().map(|it| it.product.var).unique().collect()),
         ]);
-        self.out.extend(self.f.if_any_trip(id, each(Turn::ReleasePrevious)));
+        self.out.extend(self.f.if_any_trip(id, each(RingOp::ReleasePrevious)));
     }
 
     /// Whether the products at the end of this loop's body can run on into the next iteration.
@@ -207,10 +209,10 @@ impl Flight<'_> {
         let (f, turns) = (self.f, || self.groups.iter().flat_map(|group| &group.turns));
         let is_free = |Group { product, .. }: &Group| {
             let disturbs = |kind: &Kind| {
-                matches!(kind, Kind::AwaitProducts { .. }) || touches_registers(f, product, kind)
+                matches!(kind, Kind::AwaitWgmma { .. }) || touches_registers(f, product, kind)
             };
-            matches!(product.a, Left::Shared(_))
-                && is_fetched(f, product)
+            matches!(product.a, OperandA::Shared(_))
+                && is_fed_by_tma(f, product)
                 && !self.out.iter().any(|stmt| contains(stmt, &disturbs))
         };
         turns().next().is_some()

@@ -4,7 +4,7 @@
 use crate::{
     Error,
     build::Result,
-    ir::{AxisId, Cuts, Function, Id, Kind, Op, RANK, Stmt, walk},
+    ir::{AxisId, Cuts, Function, Kind, Op, RANK, Stmt, walk},
 };
 
 pub fn run(f: Function) -> Result<Function> {
@@ -20,7 +20,7 @@ fn check(f: &Function, body: &[Stmt], running: Cuts, last_of: Option<Cuts>) -> R
         if cuts == RANK {
             return "the axis that the cluster shares".into();
         }
-        let cut = f.grid.iter().find(|(id, _)| cuts >> id.index() & 1 == 1);
+        let cut = f.grid.iter().find(|(id, _)| cuts & id.bit() != 0);
         let name = cut.and_then(|(_, cut)| cut.1);
         name.map_or("an axis cut into blocks".into(), |name| format!("axis `{name}`"))
     };

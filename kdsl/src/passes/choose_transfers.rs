@@ -15,8 +15,8 @@ use crate::{
     DType, Size, TensorMap,
     build::{Builder, Result, is_repeatable},
     ir::{
-        Access, Atom, AxisId, BufferId, Deposit, Fetch, Function, Home, Kind, Op, PANEL_BYTES,
-        RANK, Shared, Stmt, Sync, ValueId, WARP, WARP_ROWS, has_exit, walk,
+        Access, Atom, AxisId, BufferId, Function, Home, Kind, Op, PANEL_BYTES, RANK, Shared, Stmt,
+        Sync, TmaLoad, TmaStore, ValueId, WARP, WARP_ROWS, has_exit, walk,
     },
 };
 
@@ -33,7 +33,7 @@ struct Around {
 
 /// A copy that becomes a TMA load, with the roots of the axes past whose ends TMA won't fill in
 /// zeros.
-type Chosen = (Fetch, Vec<AxisId>);
+type Chosen = (TmaLoad, Vec<AxisId>);
 
 struct Survey<'a> {
     f: &'a Function,
@@ -41,9 +41,9 @@ struct Survey<'a> {
     /// The scalars that the producer can compute without the consumers.
     known: HashSet<ValueId>,
     maps: Vec<TensorMap>,
-    fetches: Vec<Chosen>,
+    loads: Vec<Chosen>,
     /// The tensors that TMA stores, their rows and columns, and their maps.
-    deposits: Vec<(BufferId, [AxisId; 2], usize)>,
+    stores: Vec<(BufferId, [AxisId; 2], usize)>,
 }
 
 pub fn run(mut f: Function) -> Result<Function> {
@@ -52,25 +52,25 @@ pub fn run(mut f: Function) -> Result<Function> {
     }
     let mut all = Vec::new();
     walk(&f.body, &mut |stmt| all.push(&stmt.kind));
-    let (known, maps, fetches, deposits) = Default::default();
-    let mut survey = Survey { f: &f, all, known, maps, fetches, deposits };
+    let (known, maps, loads, stores) = Default::default();
+    let mut survey = Survey { f: &f, all, known, maps, loads, stores };
     survey.block(&f.body, &Around::default());
-    let Survey { maps, fetches, deposits, .. } = survey;
+    let Survey { maps, loads, stores, .. } = survey;
     f.maps = maps;
-    fetches.iter().for_each(|chosen| prepare(&mut f, chosen));
+    loads.iter().for_each(|chosen| prepare(&mut f, chosen));
     let mut staging = None;
     let f = rebuild(f, |b, kind, _| {
         let kind = match kind {
             Kind::Copy { ref to, .. }
-                if let Some((fetch, _)) = fetches.iter().find(|it| it.0.to == to.buffer) =>
+                if let Some((load, _)) = loads.iter().find(|it| it.0.to == to.buffer) =>
             {
-                Kind::Fetch(fetch.clone())
+                Kind::TmaLoad(load.clone())
             }
             Kind::Store(to, value)
-                if let Some(&(_, axes, map)) = deposits.iter().find(|it| it.0 == to.buffer) =>
+                if let Some(&(_, axes, map)) = stores.iter().find(|it| it.0 == to.buffer) =>
             {
                 let staging = *staging.insert(staging.map_or_else(|| make_staging(b), Ok)?);
-                Kind::Deposit(Deposit {
+                Kind::TmaStore(TmaStore {
                     to: Access { axes: axes.into(), ..to },
                     value,
                     map,
@@ -85,15 +85,15 @@ pub fn run(mut f: Function) -> Result<Function> {
     // The slots that the loops were traced with are left unused.
     let mut f = prune::run(f)?;
     if let (Some(_), Some(&Stmt { at, .. })) = (staging, f.body.last()) {
-        f.body.push(Stmt { kind: Kind::Sync(Sync::AwaitDeposits), at });
+        f.body.push(Stmt { kind: Kind::Sync(Sync::AwaitTmaStores), at });
     }
     Ok(f)
 }
 
 /// Lays the buffer of a TMA load out in panels, and drops its dimension of slots, which its ring
 /// takes over.
-fn prepare(f: &mut Function, (fetch, unmasked): &Chosen) {
-    let buffer = &mut f.buffers[fetch.to];
+fn prepare(f: &mut Function, (load, unmasked): &Chosen) {
+    let buffer = &mut f.buffers[load.to];
     let slots = usize::from(buffer.is_pipelined());
     buffer.dims.drain(..slots);
     buffer.strides.drain(..slots);
@@ -103,7 +103,7 @@ fn prepare(f: &mut Function, (fetch, unmasked): &Chosen) {
     }
     for value in f.values.iter_mut() {
         if let Op::Load(access) | Op::Dot { b: access, .. } = &mut value.op
-            && access.buffer == fetch.to
+            && access.buffer == load.to
         {
             access.index.drain(..slots);
         }
@@ -133,12 +133,12 @@ impl Survey<'_> {
                     }
                 }
                 Kind::Copy { to, from } => {
-                    let chosen = self.fetch(to.buffer, from, around);
-                    self.fetches.extend(chosen);
+                    let chosen = self.tma_load(to.buffer, from, around);
+                    self.loads.extend(chosen);
                 }
                 Kind::Store(to, _) => {
-                    let chosen = self.deposit(to, around);
-                    self.deposits.extend(chosen);
+                    let chosen = self.tma_store(to, around);
+                    self.stores.extend(chosen);
                 }
                 Kind::Loop(id, inner) => {
                     inside.is_unknown |= has_exit(inner);
@@ -172,7 +172,7 @@ impl Survey<'_> {
         })
     }
 
-    fn fetch(&mut self, to: BufferId, from: &Access, around: &Around) -> Option<Chosen> {
+    fn tma_load(&mut self, to: BufferId, from: &Access, around: &Around) -> Option<Chosen> {
         let (f, buffer) = (self.f, &self.f.buffers[to]);
         let (shared, [rows, _]) = (buffer.shared()?, buffer.matrix()?);
         buffer.possible_panel()?;
@@ -195,31 +195,34 @@ impl Survey<'_> {
         let fits = !f.forbids_producer
             && !around.is_unknown
             && f.is_read_only(from.buffer)
-            && self.knows(&Kind::Prefetch(from.clone()))
+            && f.index_reads(&from).iter().all(|value| self.known.contains(value))
             && self.uses(to).all(|(kind, _)| matches!(kind, Kind::Def(_) | Kind::Copy { .. }))
             && !self.uses(to).any(|(kind, _)| needs_zeros(kind));
         let slots = shared.slots.max(1);
-        fits.then(|| (Fetch { to, from, map: self.number(map), slots, multicast }, unmasked))
+        fits.then(|| (TmaLoad { to, from, map: self.number(map), slots, multicast }, unmasked))
     }
 
-    fn deposit(&mut self, to: &Access, around: &Around) -> Option<(BufferId, [AxisId; 2], usize)> {
+    fn tma_store(
+        &mut self,
+        to: &Access,
+        around: &Around,
+    ) -> Option<(BufferId, [AxisId; 2], usize)> {
         let (f, buffer) = (self.f, &self.f.buffers[to.buffer]);
         let &[a, b] = &to.axes[..] else { return None };
         let axes =
             [[a, b], [b, a]].into_iter().find(|axes| f.is_warpgroup_tile(axes[0], axes[1]))?;
         let map = boxes::tensor_map(f, to, axes, WARP_ROWS)?;
         let (size, row) = (buffer.dtype.size(), buffer.dims[map.sides[0].0]);
-        let is_trusted = |at: usize| to.trusted >> at & 1 == 1;
         let indices = || to.index.iter().map(|index| f.localize(index)).enumerate();
         let moves =
-            |&step| indices().any(|(at, index)| is_trusted(at) && index.coefficient(step) != 0);
+            |&step| indices().any(|(at, index)| to.is_trusted(at) && index.coefficient(step) != 0);
         // Nothing orders a TMA store with any other access, so it must be each element's only one.
         let fits = self.uses(to.buffer).count() == 1
             && around.counters.iter().all(moves)
             && (f.cluster == 1 || f.varies_by_rank(to))
             && size > 1
             && matches!(row, Size::Static(len) if (len * size).is_multiple_of(16))
-            && indices().all(|(at, index)| is_trusted(at) || f.range(&index).low >= 0)
+            && indices().all(|(at, index)| to.is_trusted(at) || f.range(&index).low >= 0)
             && axes.iter().all(|&axis| boxes::ends_with_tensor(f, to, axis));
         fits.then(|| (to.buffer, axes, self.number(map)))
     }

@@ -11,7 +11,7 @@
 use super::rebuild;
 use crate::{
     build::{Builder, Result},
-    ir::{Function, Kind, Left, LoopId, Op, Stmt, Sync, Turn, VarId, Wgmma, contains},
+    ir::{Function, Kind, LoopId, Op, OperandA, RingOp, Stmt, Sync, VarId, Wgmma, contains},
 };
 
 pub fn run(f: Function) -> Result<Function> {
@@ -36,13 +36,14 @@ const TAIL: usize = 4;
 /// The last product's first operand, and the position that the product moves to.
 fn find(f: &Function, id: LoopId, body: &[Stmt]) -> Option<(VarId, usize)> {
     let (head, [wait, product, release, next]) = body.split_last_chunk::<TAIL>()?;
-    let Kind::Sync(Sync::Ring(ring, Turn::Await)) = wait.kind else { return None };
-    let Kind::Wgmma(Wgmma { var, a: Left::Registers(left), ref b, .. }) = product.kind else {
+    let Kind::Sync(Sync::Ring(ring, RingOp::Await)) = wait.kind else { return None };
+    let Kind::Wgmma(Wgmma { var, a: OperandA::Registers(left), ref b, .. }) = product.kind else {
         return None;
     };
     let first = head.iter().position(|stmt| matches!(stmt.kind, Kind::Wgmma(_)))?;
-    let hands_back =
-        |stmt: &&Stmt| matches!(stmt.kind, Kind::Sync(Sync::Ring(_, Turn::Release | Turn::Next)));
+    let hands_back = |stmt: &&Stmt| {
+        matches!(stmt.kind, Kind::Sync(Sync::Ring(_, RingOp::Release | RingOp::Next)))
+    };
     let place = first + 1 + head[first + 1..].iter().take_while(hands_back).count();
     let touches = |kind: &Kind| {
         [Some(var), Some(left)].contains(&kind.target())
@@ -53,7 +54,7 @@ fn find(f: &Function, id: LoopId, body: &[Stmt]) -> Option<(VarId, usize)> {
         && f.ring_of(b.start.buffer) == Some(ring)
         && f.rings[ring].slots > 1
         && [&release.kind, &next.kind]
-            == [Turn::Release, Turn::Next]
+            == [RingOp::Release, RingOp::Next]
                 .map(|turn| Kind::Sync(Sync::Ring(ring, turn)))
                 .each_ref()
         && !head[..place].iter().any(|stmt| contains(stmt, &touches))

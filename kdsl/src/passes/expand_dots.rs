@@ -7,7 +7,7 @@ mod warpgroups;
 use itertools::Itertools;
 
 use self::fragments::Fragments;
-use super::{accumulator, count_reads, define_as, expand_reductions::mask, prune, rebuild};
+use super::{accumulator, count_reads, define_as, masking::mask, prune, rebuild};
 use crate::{
     DType, Fallback,
     build::{Builder, Operand, Result},
@@ -30,9 +30,11 @@ pub fn run(f: Function) -> Result<Function> {
             return Ok(false);
         };
         // `wgmma` keeps only about 14 bits of a sum of 8-bit floats, so each starts from zero.
-        let is_coarse = |dtype: DType| b.f.is_hopper() && dtype.is_float() && dtype.size() == 1;
-        let stays_apart = is_coarse(b.dtype(a)) && is_coarse(b.f.buffers[view.buffer].dtype);
-        let given = accumulator(&b.f, id, reads[id], next).filter(|_| !stays_apart);
+        let is_fp8_on_hopper =
+            |dtype: DType| b.f.is_hopper() && dtype.is_float() && dtype.size() == 1;
+        let needs_own_sums =
+            is_fp8_on_hopper(b.dtype(a)) && is_fp8_on_hopper(b.f.buffers[view.buffer].dtype);
+        let given = accumulator(&b.f, id, reads[id], next).filter(|_| !needs_own_sums);
         let var = match given {
             Some(var) => var,
             None => {
@@ -101,7 +103,7 @@ fn on_tensor_cores(
         *axis.digits.last_mut().expect("`n` is over the column digit") = Digit::FRAGMENT_ROW;
         axis.vector = 1;
     });
-    let view = b.relay(view, &[column])?;
+    let view = b.relayout(view, &[column])?;
     let view = clamp(b, view, column)?;
     let right = b.load(view)?;
     let (a, right) = (b.cast(a, operands[0])?, b.cast(right, operands[1])?);
@@ -117,7 +119,7 @@ fn clamp(b: &mut Builder, mut view: Access, rows: AxisId) -> Result<Access> {
     let uses = view.index.iter().positions(|index| b.f.slope(index, rows) != Some(0));
     if let Ok(at) = uses.exactly_one()
         && view.index[at] == index
-        && view.trusted >> at & 1 == 1
+        && view.is_trusted(at)
         && b.f.is_read_only(view.buffer)
         && b.f.axes[rows].is_ragged()
         && !b.f.axes[rows].shifted
@@ -147,7 +149,7 @@ fn in_32_bits(b: &mut Builder, var: VarId, a: ValueId, view: Access, k: AxisId) 
     let (id, step) = b.steps(whole, if b.f.is_cuda() { 4 } else { 1 })?;
     b.f.loops[id].name = b.f.axes[k].name;
     let body = b.nested(|b| {
-        let (left, view) = (b.relay(left, &[step])?, b.relay(view, &[step])?);
+        let (left, view) = (b.relayout(left, &[step])?, b.relayout(view, &[step])?);
         let left = b.load(left)?;
         accumulate(b, left, view, step)
     })?;

@@ -16,7 +16,7 @@ pub fn run(f: Function) -> Result<Function> {
             let buffer = &mut b.f.buffers[shared.buffer];
             buffer.name = Some("exchanged");
             if let Home::Shared(shared) = &mut buffer.home {
-                shared.is_brief = true;
+                shared.is_short_lived = true;
             }
             let source = source(b, exchange)?;
             let index = b.f.axes[exchange.from].origin.clone() + b.f.affine(source);

@@ -7,11 +7,11 @@ mod shuffles;
 use itertools::Itertools;
 
 use self::shuffles::Shuffles;
-use super::{accumulator, count_reads, define_as, prune, rebuild};
+use super::{accumulator, count_reads, define_as, masking::mask, prune, rebuild};
 use crate::{
     DType, Size,
     build::{Builder, Operand, Result},
-    ir::{AxisId, Binary, Digit, Function, Kind, Op, Unary, ValueId, Var, VarId, WARP},
+    ir::{AxisId, Binary, Digit, Function, Kind, Op, ValueId, Var, VarId, WARP},
 };
 
 pub fn run(f: Function) -> Result<Function> {
@@ -59,58 +59,6 @@ fn identity(op: Binary, dtype: DType) -> Operand {
         (Binary::Min, _) => Operand::Int(u32::MAX.into()),
         _ => Operand::Int(0),
     }
-}
-
-/// `value` with `fill` for the invalid elements of `axes`.
-pub(super) fn mask(
-    b: &mut Builder,
-    value: ValueId,
-    axes: &[AxisId],
-    fill: Operand,
-) -> Result<ValueId> {
-    let (dtype, mut masked) = (b.dtype(value), value);
-    // A conversion to f32 and back would saturate an infinity.
-    let carrier = if dtype == DType::E5M2 { DType::U8 } else { dtype };
-    for &axis in axes {
-        let idle = matches!(fill, Operand::Int(0)) && is_zero_where_invalid(&b.f, value, axis);
-        if b.f.axes[axis].is_ragged() && !idle {
-            let along = b.f.axes_of(&b.index(axis));
-            let valid = b.def(Op::Valid(axis), DType::Bool, &along)?;
-            let kept = if masked == value { b.bitcast(value, carrier)? } else { masked };
-            masked = b.select(valid.into(), kept.into(), fill)?;
-        }
-    }
-    if masked == value {
-        return Ok(value);
-    }
-    let masked = b.cast(masked, carrier)?;
-    b.bitcast(masked, dtype)
-}
-
-/// Whether the invalid elements along `axis` are zero already, because they come from masked loads.
-fn is_zero_where_invalid(f: &Function, value: ValueId, axis: AxisId) -> bool {
-    let (mut pending, mut seen) = (vec![value], std::collections::HashSet::new());
-    while let Some(value) = pending.pop() {
-        match &f.values[value].op {
-            _ if !seen.insert(value) => {}
-            Op::Cast(a) | Op::Unary(Unary::Neg | Unary::Abs, a) => pending.push(*a),
-            // Both sides of a product too, since 0 · NaN is NaN.
-            Op::Binary(Binary::Add | Binary::Sub | Binary::Mul, a, b) => pending.extend([a, b]),
-            Op::Load(access) if access.axes.contains(&axis) && access.clamped != Some(axis) => {
-                let this = &f.axes[axis];
-                let filled = match f.buffers[access.buffer].shared() {
-                    // A CPU reads a valid row again in place of an invalid one.
-                    None => f.is_cuda() || this.vector > 1,
-                    Some(_) => f.is_zero_filled(access.buffer, axis),
-                };
-                if !filled {
-                    return false;
-                }
-            }
-            _ => return false,
-        }
-    }
-    true
 }
 
 /// A new variable over `axes` into which each thread has combined all that it holds of `terms`.

@@ -39,7 +39,7 @@ pub fn run(f: Function) -> Result<Function> {
 fn copy(b: &mut Builder, to: Access, from: Access) -> Result<()> {
     let vector = if b.f.is_cuda() { 16 / b.f.buffers[to.buffer].dtype.size() } else { b.f.lanes() };
     let spread = b.spread(&to.axes, vector)?;
-    let (to, from) = (b.relay(to, &spread)?, b.relay(from, &spread)?);
+    let (to, from) = (b.relayout(to, &spread)?, b.relayout(from, &spread)?);
     if b.f.is_cuda() {
         b.tile_axes(spread)?;
         b.push(Kind::Copy { to, from });
@@ -65,9 +65,9 @@ fn pipeline(b: &mut Builder, id: LoopId, body: Vec<Stmt>) -> Result<()> {
             copy(b, to, from)
         })
     })?;
-    let (copies, relaid): (Vec<_>, _) =
+    let (copies, relayouts): (Vec<_>, _) =
         spread.into_iter().partition(|stmt| matches!(stmt.kind, Kind::Copy { .. }));
-    let indices = look_ahead::extract(&b.f, id, &copies, &mut rest, relaid)?;
+    let indices = look_ahead::extract(&b.f, id, &copies, &mut rest, relayouts)?;
     b.extend(indices.fixed);
     b.at = at;
     let fetch = (&copies[..], &indices.changing[..]);

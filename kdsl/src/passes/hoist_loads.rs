@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::choose_residency::sure_registers;
+use super::choose_residency::guaranteed_registers;
 use crate::{
     build::Result,
     ir::{BufferId, Function, Kind, Op, Stmt, Sync, ValueId},
@@ -30,7 +30,7 @@ pub fn run(mut f: Function) -> Result<Function> {
 
 /// When a statement runs, among those of its batch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum Phase {
     Weights,
     Loads,
     AsWritten,
@@ -39,7 +39,7 @@ enum Turn {
 /// The statements since a load that could move no further.
 #[derive(Default)]
 struct Batch {
-    stmts: Vec<(Turn, Stmt)>,
+    stmts: Vec<(Phase, Stmt)>,
     /// Where in `stmts` each tile is defined.
     defs: HashMap<ValueId, usize>,
     written: Vec<BufferId>,
@@ -53,7 +53,7 @@ struct Batch {
 fn block(f: &Function, body: Vec<Stmt>) -> Vec<Stmt> {
     // A quarter of the registers is left for accumulators and addresses. Once loads have filled the
     // rest, their results may stay live, so the body's later loads aren't hoisted.
-    let room = sure_registers(f) * 3 / 4;
+    let room = guaranteed_registers(f) * 3 / 4;
     let (mut out, mut batch, mut is_full) = (Vec::new(), Batch::default(), false);
     for mut stmt in body {
         if let Some(inner) = stmt.kind.body_mut() {
@@ -65,33 +65,33 @@ fn block(f: &Function, body: Vec<Stmt>) -> Vec<Stmt> {
                 batch.finish(&mut out);
                 out.push(stmt);
             } else {
-                batch.push(f, Turn::AsWritten, stmt);
+                batch.push(f, Phase::AsWritten, stmt);
             }
             continue;
         };
         let early = f.options.dependent && f.is_weights(access.buffer);
-        let turn = if early { Turn::Weights } else { Turn::Loads };
+        let phase = if early { Phase::Weights } else { Phase::Loads };
         let words = f.load_words(access);
         let is_written = batch.written.iter().any(|&other| f.may_alias(other, access.buffer));
         is_full |= batch.words + words > room;
         if is_full {
             batch.overflows = true;
-            batch.push(f, Turn::AsWritten, stmt);
+            batch.push(f, Phase::AsWritten, stmt);
             continue;
         }
-        match batch.inputs(f, &stmt.kind, turn).filter(|_| !is_written) {
-            Some(inputs) => inputs.into_iter().for_each(|at| batch.stmts[at].0 = turn),
+        match batch.inputs(f, &stmt.kind, phase).filter(|_| !is_written) {
+            Some(inputs) => inputs.into_iter().for_each(|at| batch.stmts[at].0 = phase),
             None => batch.finish(&mut out),
         }
         batch.words += words;
-        batch.push(f, turn, stmt);
+        batch.push(f, phase, stmt);
     }
     batch.finish(&mut out);
     out
 }
 
 impl Batch {
-    fn push(&mut self, f: &Function, turn: Turn, stmt: Stmt) {
+    fn push(&mut self, f: &Function, phase: Phase, stmt: Stmt) {
         if let Kind::Def(value) = stmt.kind {
             self.defs.insert(value, self.stmts.len());
         }
@@ -101,12 +101,12 @@ impl Batch {
                 self.written.push(access.buffer);
             }
         }
-        self.stmts.push((turn, stmt));
+        self.stmts.push((phase, stmt));
     }
 
     /// The statements that must move for a load to run in this phase, or `None` if one of them
     /// can't.
-    fn inputs(&self, f: &Function, load: &Kind, turn: Turn) -> Option<Vec<usize>> {
+    fn inputs(&self, f: &Function, load: &Kind, phase: Phase) -> Option<Vec<usize>> {
         let (mut inputs, mut pending) = (Vec::new(), f.reads(load));
         while let Some((value, _)) = pending.pop() {
             let Some(&at) = self.defs.get(&value).filter(|at| !inputs.contains(*at)) else {
@@ -125,7 +125,7 @@ impl Batch {
             if !moves || inputs.len() == MAX_MOVED {
                 return None;
             }
-            if self.stmts[at].0 > turn {
+            if self.stmts[at].0 > phase {
                 inputs.push(at);
                 pending.extend(f.reads(&Kind::Def(value)));
             }
@@ -138,7 +138,7 @@ impl Batch {
         if let Some(&(_, Stmt { at, .. })) =
             stmts.first().filter(|_| words >= PINNED_FROM && !overflows)
         {
-            stmts.push((Turn::Loads, Stmt { kind: Kind::Sync(Sync::IssueLoads), at }));
+            stmts.push((Phase::Loads, Stmt { kind: Kind::Sync(Sync::IssueLoads), at }));
         }
         out.extend(stmts.into_iter().sorted_by_key(|stmt| stmt.0).map(|stmt| stmt.1));
     }

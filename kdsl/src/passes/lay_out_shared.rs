@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::{
-    Error, Location, Size,
+    Error, Location,
     build::Result,
     ir::{Access, Buffer, BufferId, Function, Home, Kind, PANEL_ALIGN, Stmt, Stride, Sync, walk},
 };
@@ -15,7 +15,7 @@ use crate::{
 /// Smaller buffers keep their place to the end, since reusing it would cost a barrier.
 const REUSED_FROM: usize = 4096;
 /// The bytes of the widest access.
-const PIECE: usize = 16;
+const CHUNK: usize = 16;
 /// The bytes that cover each bank once.
 const LINE: usize = 128;
 
@@ -32,7 +32,7 @@ struct Usage {
 pub fn run(mut f: Function) -> Result<Function> {
     let mut usage = BTreeMap::new();
     survey(&f, &f.body, &mut 0, &mut usage);
-    keep_for_good(&f, &mut usage);
+    keep_live_throughout(&f, &mut usage);
     let mut placed: Vec<(std::ops::Range<usize>, std::ops::Range<usize>)> = Vec::new();
     for (&id, usage) in
         usage.iter().sorted_by_key(|(_, usage)| (usage.live.start, !usage.is_panels))
@@ -46,8 +46,8 @@ pub fn run(mut f: Function) -> Result<Function> {
         // A peer may run ahead and write at any earlier point of this block, so the buffer is live
         // from the start.
         let receives = usage.accesses.iter().any(|(access, loads)| access.peer.is_some() && !loads);
-        let is_brief = f.buffers[id].shared().is_some_and(|shared| shared.is_brief);
-        let live = match bytes < REUSED_FROM && !is_brief {
+        let is_short_lived = f.buffers[id].shared().is_some_and(|shared| shared.is_short_lived);
+        let live = match bytes < REUSED_FROM && !is_short_lived {
             true => 0..usize::MAX,
             false => (if receives { 0 } else { usage.live.start })..usage.live.end,
         };
@@ -109,14 +109,14 @@ fn survey(
 }
 
 /// TMA runs asynchronously, so its buffers and barriers are live throughout.
-fn keep_for_good(f: &Function, usage: &mut BTreeMap<BufferId, Usage>) {
+fn keep_live_throughout(f: &Function, usage: &mut BTreeMap<BufferId, Usage>) {
     let mut keep = |id, at, is_panels| {
         usage.insert(id, Usage { at, live: 0..usize::MAX, accesses: Vec::new(), is_panels });
     };
     for body in [&f.producer, &f.body] {
         walk(body, &mut |stmt| match stmt.kind {
-            Kind::Fetch(ref fetch) => keep(fetch.to, stmt.at, true),
-            Kind::Deposit(ref deposit) => keep(deposit.staging, stmt.at, true),
+            Kind::TmaLoad(ref load) => keep(load.to, stmt.at, true),
+            Kind::TmaStore(ref store) => keep(store.staging, stmt.at, true),
             Kind::Sync(Sync::Ring(ring, _)) => keep(f.rings[ring].barriers, stmt.at, false),
             Kind::Sync(Sync::Finish(barrier)) => keep(barrier, stmt.at, false),
             _ => {}
@@ -124,12 +124,8 @@ fn keep_for_good(f: &Function, usage: &mut BTreeMap<BufferId, Usage>) {
     }
 }
 
-fn dims(buffer: &Buffer) -> Vec<usize> {
-    buffer.dims.iter().map(|&dim| if let Size::Static(n) = dim { n } else { 1 }).collect()
-}
-
 fn bytes(buffer: &Buffer) -> usize {
-    match (dims(buffer).first(), buffer.strides.first()) {
+    match (buffer.static_dims().first(), buffer.strides.first()) {
         _ if buffer.shared().is_some_and(|shared| shared.panel.is_some()) => {
             buffer.elements() * buffer.dtype.size()
         }
@@ -143,7 +139,7 @@ fn choose_layout(f: &mut Function, id: BufferId, accesses: &[(Access, bool)]) {
     let mut best = ((usize::MAX, usize::MAX), plain.clone());
     for candidate in candidates(&plain) {
         f.buffers[id] = candidate;
-        let costs = accesses.iter().map(|(access, loads)| banks::passes(f, access, *loads));
+        let costs = accesses.iter().map(|(access, loads)| banks::wavefronts(f, access, *loads));
         let cost = costs.fold((0, 0), |sum, cost| (sum.0 + cost.all, sum.1 + cost.wasted));
         if cost < best.0 {
             best = (cost, f.buffers[id].clone());
@@ -158,12 +154,12 @@ fn choose_layout(f: &mut Function, id: BufferId, accesses: &[(Access, bool)]) {
 /// Whether each row begins at a multiple of 16 bytes, so that padding can't make an access any
 /// wider.
 fn is_aligned(buffer: &Buffer) -> bool {
-    dims(buffer).last().is_none_or(|row| (row * buffer.dtype.size()).is_multiple_of(PIECE))
+    buffer.static_dims().last().is_none_or(|row| (row * buffer.dtype.size()).is_multiple_of(CHUNK))
 }
 
 /// The layouts worth trying, the simplest and smallest first.
 fn candidates(plain: &Buffer) -> Vec<Buffer> {
-    let (dims, size) = (dims(plain), plain.dtype.size());
+    let (dims, size) = (plain.static_dims(), plain.dtype.size());
     let mut all = vec![plain.clone()];
     let Some(&row) = dims.last().filter(|_| dims.len() > 1) else { return all };
     let swizzled = |swizzle| {
@@ -174,9 +170,9 @@ fn candidates(plain: &Buffer) -> Vec<Buffer> {
         buffer
     };
     // XORs the number of a 16-byte chunk with bits of the number of its row or 128-byte line.
-    if row.is_power_of_two() && row * size >= 2 * PIECE {
-        let (pieces, line) = ((row * size / PIECE).min(8), (row * size).max(LINE));
-        all.push(swizzled(((line / PIECE).ilog2(), (pieces - 1) * PIECE / size)));
+    if row.is_power_of_two() && row * size >= 2 * CHUNK {
+        let (chunks, line) = ((row * size / CHUNK).min(8), (row * size).max(LINE));
+        all.push(swizzled(((line / CHUNK).ilog2(), (chunks - 1) * CHUNK / size)));
     }
     let aligned = row.next_multiple_of(16 / size);
     let lengths =
@@ -196,7 +192,7 @@ fn candidates(plain: &Buffer) -> Vec<Buffer> {
         let swizzles = masks
             .into_iter()
             .cartesian_product(0..4)
-            .map(|(mask, skipped)| (3 - mask.trailing_zeros() + skipped, mask * PIECE / size));
+            .map(|(mask, skipped)| (3 - mask.trailing_zeros() + skipped, mask * CHUNK / size));
         all.extend(swizzles.map(swizzled));
     }
     all

@@ -13,6 +13,7 @@ pub mod expand_stages;
 pub mod hoist_loads;
 pub mod lay_out_shared;
 pub mod make_persistent;
+mod masking;
 pub mod place_barriers;
 pub mod place_wait;
 pub mod promises;

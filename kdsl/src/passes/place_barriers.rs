@@ -171,14 +171,15 @@ impl Placer<'_> {
     fn races_across_threads(self, a: &Touch, b: &Touch, next_trip: bool) -> bool {
         let alone = !self.f.is_replicated(&a.access.axes);
         // With `ldmatrix`, other lanes fetch a thread's elements.
-        let lent =
+        let by_ldmatrix =
             [a, b].iter().any(|touch| !touch.writes && self.f.as_matrices(&touch.access).is_some());
         // Where a guard leaves one element of shared memory, NVRTC has every thread load it and
         // most of them drop it. That is harmless, but a race to any sanitizer.
         let guarded = self.f.buffers[a.access.buffer].shared().is_some()
             && a.access.axes.iter().any(|&axis| self.f.axes[axis].overhangs());
-        let is_private =
-            || alone && !lent && !guarded && !a.in_flight && self.same_elements(a, b, next_trip);
+        let is_private = || {
+            alone && !by_ldmatrix && !guarded && !a.in_flight && self.same_elements(a, b, next_trip)
+        };
         self.overlap(a, b) && !is_private()
     }
 

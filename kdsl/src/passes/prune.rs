@@ -9,7 +9,7 @@ use crate::{
 
 /// What a statement produces.
 #[derive(PartialEq, Eq, Hash)]
-enum Product {
+enum Made {
     Output,
     Value(ValueId),
     Var(VarId),
@@ -17,23 +17,23 @@ enum Product {
 }
 
 /// The statements that produce each thing, with the loops and conditions around them.
-type Makers<'a> = HashMap<Product, Vec<&'a Kind>>;
+type Makers<'a> = HashMap<Made, Vec<&'a Kind>>;
 
 pub fn run(mut f: Function) -> Result<Function> {
-    let (mut unneeded, mut needed) = (Makers::new(), vec![Product::Output]);
+    let (mut unneeded, mut needed) = (Makers::new(), vec![Made::Output]);
     gather(&f, &f.body, &[], &mut unneeded);
-    while let Some(product) = needed.pop() {
-        for kind in unneeded.remove(&product).into_iter().flatten() {
-            needed.extend(f.reads(kind).iter().map(|read| Product::Value(read.0)));
+    while let Some(made) = needed.pop() {
+        for kind in unneeded.remove(&made).into_iter().flatten() {
+            needed.extend(f.reads(kind).iter().map(|read| Made::Value(read.0)));
             let loads = f.accesses(kind).into_iter().filter(|access| !access.1);
-            needed.extend(loads.map(|access| Product::Shared(access.0.buffer)));
+            needed.extend(loads.map(|access| Made::Shared(access.0.buffer)));
             if let Kind::Wgmma(product) = kind {
-                needed.extend(product.vars().map(Product::Var));
+                needed.extend(product.vars().map(Made::Var));
             }
             if let Kind::Def(value) = *kind
                 && let Op::Get(var) = f.values[value].op
             {
-                needed.push(Product::Var(var));
+                needed.push(Made::Var(var));
             }
         }
     }
@@ -41,16 +41,16 @@ pub fn run(mut f: Function) -> Result<Function> {
     Ok(f)
 }
 
-fn product(f: &Function, kind: &Kind) -> Product {
+fn made_by(f: &Function, kind: &Kind) -> Made {
     match kind {
-        Kind::Def(value) => Product::Value(*value),
+        Kind::Def(value) => Made::Value(*value),
         Kind::Store(to, _) | Kind::Copy { to, .. } if f.buffers[to.buffer].shared().is_some() => {
-            Product::Shared(to.buffer)
+            Made::Shared(to.buffer)
         }
         // Once it has a ring, its readers are in the consumers' body, so it counts as an output.
-        Kind::Fetch(fetch) if f.ring_of(fetch.to).is_none() => Product::Shared(fetch.to),
-        Kind::Atomic { .. } => Product::Output,
-        _ => kind.target().map_or(Product::Output, Product::Var),
+        Kind::TmaLoad(load) if f.ring_of(load.to).is_none() => Made::Shared(load.to),
+        Kind::Atomic { .. } => Made::Output,
+        _ => kind.target().map_or(Made::Output, Made::Var),
     }
 }
 
@@ -59,7 +59,7 @@ fn gather<'a>(f: &Function, body: &'a [Stmt], around: &[&'a Kind], makers: &mut 
         let nest = [around, &[kind]].concat();
         match kind.body() {
             Some(inner) => gather(f, inner, &nest, makers),
-            None => makers.entry(product(f, kind)).or_default().extend(nest),
+            None => makers.entry(made_by(f, kind)).or_default().extend(nest),
         }
     }
 }
@@ -69,12 +69,12 @@ fn sweep(f: &Function, body: &[Stmt], unneeded: &Makers<'_>) -> Vec<Stmt> {
     for mut stmt in body.iter().cloned() {
         stmt.kind.body_mut().into_iter().for_each(|inner| *inner = sweep(f, inner, unneeded));
         if let Kind::Atomic { old, .. } = &mut stmt.kind {
-            old.take_if(|var| unneeded.contains_key(&Product::Var(*var)));
+            old.take_if(|var| unneeded.contains_key(&Made::Var(*var)));
         }
         match stmt.kind {
             Kind::Loop(id, inner) if f.loops[id].runs_once() => kept.extend(inner),
             ref kind if kind.body().is_some_and(Vec::is_empty) => {}
-            ref kind if unneeded.contains_key(&product(f, kind)) => {}
+            ref kind if unneeded.contains_key(&made_by(f, kind)) => {}
             _ => kept.push(stmt),
         }
     }

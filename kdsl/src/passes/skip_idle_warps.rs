@@ -31,7 +31,7 @@ fn guard(f: &Function, body: &mut Vec<Stmt>) {
     let mut stored = Vec::new();
     walk(body, &mut |stmt| {
         if let (Kind::Store(to, _), true) = (&stmt.kind, stored.is_empty()) {
-            stored.extend(to.axes.iter().copied().filter(|&axis| is_one_a_warp(f, axis)));
+            stored.extend(to.axes.iter().copied().filter(|&axis| is_warp_uniform(f, axis)));
         }
     });
     match stored.into_iter().find_map(guarded) {
@@ -49,7 +49,7 @@ fn guard(f: &Function, body: &mut Vec<Stmt>) {
 }
 
 /// Whether all the threads of a warp hold the same single element of the axis.
-fn is_one_a_warp(f: &Function, id: AxisId) -> bool {
+fn is_warp_uniform(f: &Function, id: AxisId) -> bool {
     let axis = &f.axes[id];
     !axis.digits.is_empty()
         && axis.digits.iter().all(|digit| digit.stride.is_multiple_of(WARP))

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use super::{accumulator, count_reads, define_as, expand_reductions::mask, prune, rebuild};
+use super::{accumulator, count_reads, define_as, masking::mask, prune, rebuild};
 use crate::{
     DType,
     build::{Builder, Operand, Result},
@@ -132,7 +132,7 @@ fn of_dot(
 ) -> Result<Factors> {
     let a = b.cast(a, DType::F32)?;
     let load = |b: &mut Builder, layouts: &[AxisId]| {
-        let view = b.relay(view.clone(), layouts)?;
+        let view = b.relayout(view.clone(), layouts)?;
         b.load(view).and_then(|tile| b.cast(tile, DType::F32))
     };
     let Some(n) = b.f.vector_axis(axes) else {

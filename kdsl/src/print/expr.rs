@@ -136,14 +136,13 @@ impl Printer {
     }
 
     fn cast(&self, from: &Expr, to: Type) -> (String, Binding) {
-        let is_narrow_float = |dtype: DType| dtype.is_float() && dtype.size() < 4;
         if let Node::Deref(pointer) = &*from.node
             && to.vector
             && from.ty.dtype == DType::BF16
         {
             self.apply("load_bf16_as_f32", [pointer])
-        } else if is_narrow_float(from.ty.dtype)
-            || is_narrow_float(to.dtype)
+        } else if from.ty.dtype.is_narrow_float()
+            || to.dtype.is_narrow_float()
             || (to.vector && from.ty.dtype.size().min(to.dtype.size()) < 4)
         {
             self.apply(&format!("{}_to_{}", from.ty, to.dtype), [from])
@@ -209,7 +208,7 @@ impl Printer {
 }
 
 fn is_unsigned(dtype: DType) -> bool {
-    matches!(dtype, DType::U8 | DType::U16) || (dtype.is_float() && dtype.size() < 4)
+    matches!(dtype, DType::U8 | DType::U16) || dtype.is_narrow_float()
 }
 
 fn literal(text: String) -> (String, Binding) {

@@ -11,8 +11,8 @@ const INLINE: &str = "__device__ __forceinline__ void";
 
 pub fn define(function: Hopper, name: &str) -> Option<String> {
     match function {
-        Hopper::Fetch { rank, blocks } => Some(load(name, rank, blocks > 1)),
-        Hopper::Deposit { rank } => Some(store(name, rank)),
+        Hopper::TmaLoad { rank, blocks } => Some(load(name, rank, blocks > 1)),
+        Hopper::TmaStore { rank } => Some(store(name, rank)),
         Hopper::Wgmma { operands, columns, in_registers, transposed } => {
             Some(wgmma(name, operands, columns, in_registers, transposed))
         }

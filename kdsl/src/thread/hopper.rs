@@ -34,13 +34,13 @@ pub enum Hopper {
     DrainRing(usize),
 
     // TMA.
-    Fetch {
+    TmaLoad {
         rank: usize,
         blocks: usize,
     },
     /// With the bytes of a row.
     StashBox(usize),
-    Deposit {
+    TmaStore {
         rank: usize,
     },
 
@@ -50,16 +50,16 @@ pub enum Hopper {
         row: usize,
         panel: Option<usize>,
     },
-    BeginProducts,
+    BeginWgmma,
     Wgmma {
         operands: [DType; 2],
         columns: usize,
         in_registers: bool,
         transposed: [bool; 2],
     },
-    CommitProducts,
+    CommitWgmma,
     /// With the number of groups that may stay in flight.
-    AwaitProducts(usize),
+    AwaitWgmma(usize),
 }
 
 impl Hopper {
@@ -85,24 +85,24 @@ impl Hopper {
             Self::ReleaseSlot { slots, blocks: 1 } => ("release_slot", vec![slots]),
             Self::ReleaseSlot { slots, blocks } => ("release_slot_to_cluster", vec![slots, blocks]),
             Self::DrainRing(slots) => ("drain_ring", vec![slots]),
-            Self::Fetch { rank, blocks: 1 } => return (format!("tma_load_{rank}d"), vec![]),
-            Self::Fetch { rank, blocks } => {
+            Self::TmaLoad { rank, blocks: 1 } => return (format!("tma_load_{rank}d"), vec![]),
+            Self::TmaLoad { rank, blocks } => {
                 return (format!("tma_multicast_{rank}d"), vec![blocks]);
             }
             Self::StashBox(row) => ("stash_box", vec![row]),
-            Self::Deposit { rank } => return (format!("tma_store_{rank}d"), vec![]),
+            Self::TmaStore { rank } => return (format!("tma_store_{rank}d"), vec![]),
             Self::Describe { row, panel } => {
                 ("describe_matrix", [row].into_iter().chain(panel).collect())
             }
-            Self::BeginProducts => ("begin_products", vec![]),
+            Self::BeginWgmma => ("begin_products", vec![]),
             Self::Wgmma { operands: [a, b], columns, in_registers, transposed } => {
                 let types = if a == b { a.to_string() } else { format!("{a}_{b}") };
                 let [a, b] = transposed.map(|transposed| if transposed { 't' } else { 's' });
                 let a = if in_registers { 'r' } else { a };
                 return (format!("wgmma_{types}_n{columns}_{a}{b}"), vec![]);
             }
-            Self::CommitProducts => ("commit_products", vec![]),
-            Self::AwaitProducts(left) => ("await_products", vec![left]),
+            Self::CommitWgmma => ("commit_products", vec![]),
+            Self::AwaitWgmma(left) => ("await_products", vec![left]),
         };
         (name.into(), template)
     }

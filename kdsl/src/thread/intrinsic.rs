@@ -190,7 +190,7 @@ fn barrier(sync: Sync) -> &'static str {
         Sync::IssueLoads => "issue_loads",
         Sync::AwaitPredecessor => "await_predecessor",
         Sync::ProxyFence => "fence_proxy",
-        Sync::AwaitDeposits => "await_stores",
+        Sync::AwaitTmaStores => "await_stores",
         Sync::Ring(..) | Sync::Finish(_) | Sync::AwaitFinish(_) => {
             unreachable!("the steps on an `mbarrier` take arguments")
         }

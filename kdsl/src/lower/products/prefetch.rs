@@ -10,19 +10,19 @@ use crate::{
 };
 
 /// A tile of more bytes than this doesn't stay in the L1 cache.
-const FAR: usize = 32 << 10;
+const L1_BYTES: usize = 32 << 10;
 /// A piece of a row with at most this many bytes is too short to be seen as a stream.
 const SHORT: usize = 256;
 const LINE_BYTES: usize = 64;
 
 impl<'a> Lower<'a> {
-    pub(super) fn is_far(&self, axes: &[AxisId]) -> bool {
-        4 * self.f.words(axes, DType::F32) > FAR
+    pub(super) fn exceeds_l1(&self, axes: &[AxisId]) -> bool {
+        4 * self.f.words(axes, DType::F32) > L1_BYTES
     }
 
     /// The sums that a tile is about to be added to.
     pub(super) fn prefetch_sums(&mut self, var: VarId, [rows, columns]: [&Group; 2]) {
-        if let Some(n) = columns.axis.filter(|_| self.is_far(&self.f.vars[var].axes)) {
+        if let Some(n) = columns.axis.filter(|_| self.exceeds_l1(&self.f.vars[var].axes)) {
             self.registers.push((n, columns.first.clone()));
             self.each_member(rows, |this, _| {
                 this.call(Intrinsic::PrefetchNear, [this.var(var).address()])
@@ -34,7 +34,7 @@ impl<'a> Lower<'a> {
     /// A part of the next tile's rows for each step along `k`, where those follow this tile's.
     pub(super) fn prefetch_rows(&mut self, a: ValueId, k: AxisId, rows: &Group, step: &Expr) {
         let (axes, steps) = (&self.f.values[a].axes, self.f.axes[k].span.unwrap_or(1));
-        let Some(m) = rows.axis.filter(|&m| axes[..] == [m, k] && self.is_far(axes)) else {
+        let Some(m) = rows.axis.filter(|&m| axes[..] == [m, k] && self.exceeds_l1(axes)) else {
             return;
         };
         if self.values[a].is_some() && self.f.axes[k].vector > 1 && steps <= super::CHUNK {
@@ -58,7 +58,7 @@ impl<'a> Lower<'a> {
             (_, Some(n)) => (n, 1),
             _ => return,
         };
-        let Some(access) = self.source(b).filter(|_| self.is_far(&f.values[a].axes)) else {
+        let Some(access) = self.source(b).filter(|_| self.exceeds_l1(&f.values[a].axes)) else {
             return;
         };
         let pitch =

@@ -44,7 +44,7 @@ pub fn tensor_map(
         Stride::Static(n) => is_whole_pieces(n) && n < MAX_STRIDE_BYTES / size,
         Stride::Dynamic { multiple, .. } => is_whole_pieces(multiple),
     };
-    let is_exact = |(at, index)| access.trusted >> at & 1 == 1 || f.fits(&f.localize(index));
+    let is_exact = |(at, index)| access.is_trusted(at) || f.fits(&f.localize(index));
     let others = (0..buffer.dims.len()).rev().filter(|at| ![outer, inner].contains(at));
     let fits = access.axes.len() == 2
         && outer != inner
@@ -81,7 +81,8 @@ pub fn ends_with_tensor(f: &Function, access: &Access, id: AxisId) -> bool {
     };
     let offset = f.localize(&(access.index[at].clone() - Atom::Index(id)));
     // A launch checks that a dimension is as long as the axis that indexes it.
-    let is_trusted = access.trusted >> at & 1 == 1;
-    let len = if is_trusted { f.axes[id].extent } else { f.buffers[access.buffer].dims[at] };
+
+    let len =
+        if access.is_trusted(at) { f.axes[id].extent } else { f.buffers[access.buffer].dims[at] };
     holds(f, id, end, &(Affine::from(len) - offset))
 }

@@ -88,11 +88,11 @@ pub fn find(b: &Builder, a: ValueId, view: &Access, k: AxisId) -> Result<Fragmen
         let how = format!("be `.over(col)` alone, with `.vector({least})` or longer");
         return Err(lay_out(&[k], &how));
     }
-    let parts_a_warp = |axis: &&AxisId| {
+    let splits_a_warp = |axis: &&AxisId| {
         let in_warp = f.axes[**axis].digits.iter().filter(|digit| digit.stride < WARP);
         in_warp.count() > usize::from([m, n, k].contains(axis))
     };
-    match left.iter().chain(&view.axes).find(parts_a_warp) {
+    match left.iter().chain(&view.axes).find(splits_a_warp) {
         Some(&axis) => Err(lay_out(&[axis], "leave the other lanes of a warp to the fragment")),
         None => Ok(Fragments { m, n, operands }),
     }

@@ -6,8 +6,8 @@ use crate::{
     DType,
     build::{Builder, Operand, Result},
     ir::{
-        Access, Affine, Atom, AxisId, BufferId, Function, Kind, Left, Matrix, Op, Stmt, ValueId,
-        Var, VarId, Wgmma,
+        Access, Affine, Atom, AxisId, BufferId, Function, Kind, Op, OperandA, SharedMatrix, Stmt,
+        ValueId, Var, VarId, Wgmma,
     },
 };
 
@@ -16,7 +16,7 @@ const MAX_COLUMNS: usize = 256;
 const DEPTH: usize = 32;
 
 /// The view as an operand that has `own` and `k`, if `wgmma` can read it in place.
-fn as_matrix(f: &Function, view: &Access, own: AxisId, k: AxisId) -> Option<Matrix> {
+fn as_matrix(f: &Function, view: &Access, own: AxisId, k: AxisId) -> Option<SharedMatrix> {
     let buffer = &f.buffers[view.buffer];
     let ([rows, columns], _) = (buffer.matrix()?, buffer.possible_panel()?);
     let (slot, [row, column]) = view.index.split_last_chunk()?;
@@ -30,7 +30,10 @@ fn as_matrix(f: &Function, view: &Access, own: AxisId, k: AxisId) -> Option<Matr
         && view.axes.len() == 2
         && (!f.axes[k].is_ragged() || f.is_zero_filled(view.buffer, k));
     let index = [slot, &[Affine::default(), Affine::default()]].concat();
-    fits.then(|| Matrix { start: Access { index, axes: Vec::new(), ..view.clone() }, transposed })
+    fits.then(|| SharedMatrix {
+        start: Access { index, axes: Vec::new(), ..view.clone() },
+        transposed,
+    })
 }
 
 /// Emits the `wgmma` if there can be one, and says whether it did. `changed` are the buffers that
@@ -66,8 +69,8 @@ pub fn start(
     // What is loaded ahead of a loop is meant to stay in registers.
     let is_near = b.open.last().is_some_and(|body| defines(body, a));
     let left = match (in_place, f.axes[k].vector * size == 4) {
-        (Some(matrix), are_words) if is_near || !are_words => Left::Shared(matrix),
-        (_, true) => Left::Registers(in_registers(b, a, k, operands[0])?),
+        (Some(matrix), are_words) if is_near || !are_words => OperandA::Shared(matrix),
+        (_, true) => OperandA::Registers(in_registers(b, a, k, operands[0])?),
         _ => return Ok(false),
     };
     let product = Wgmma { var, a: left, b: right, accumulates };

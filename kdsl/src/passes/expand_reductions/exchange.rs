@@ -65,7 +65,7 @@ impl Reduction {
 
         let parts = parts.iter().map(|&part| b.derive(part, |axis| *axis = axis.piece()));
         let layouts = parts.chain(result.iter().copied()).collect_vec();
-        let mut read = b.relay(memory, &layouts)?;
+        let mut read = b.relayout(memory, &layouts)?;
         if let (Route::Stay { peers_read: true }, Some(sender)) = (route, sender) {
             read.axes.insert(0, sender);
             read.peer = Some(Atom::Local(sender).into());

@@ -11,7 +11,7 @@ use crate::{
 
 /// How a tile varies across the loop's iterations.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Across {
+enum Variation {
     /// The same in every iteration.
     Fixed,
     /// A function of the loop's counter.
@@ -31,27 +31,27 @@ struct Survey<'a> {
     f: &'a Function,
     id: LoopId,
     /// The tiles of the loop's body. All others are fixed.
-    values: HashMap<ValueId, Across>,
+    values: HashMap<ValueId, Variation>,
     /// The shared memory through which an index moves to the layout of its copy.
-    carriers: HashMap<BufferId, Across>,
+    carriers: HashMap<BufferId, Variation>,
 }
 
-/// Takes what `copies` need out of `body`, and out of `relaid`, which gives them their layouts.
+/// Takes what `copies` need out of `body`, and out of `relayouts`, which gives them their layouts.
 pub fn extract(
     f: &Function,
     id: LoopId,
     copies: &[Stmt],
     body: &mut Vec<Stmt>,
-    relaid: Vec<Stmt>,
+    relayouts: Vec<Stmt>,
 ) -> Result<Indices> {
     let mut survey = Survey { f, id, values: HashMap::new(), carriers: HashMap::new() };
     body.iter().filter(|stmt| matches!(stmt.kind, Kind::Def(_))).for_each(|def| survey.note(def));
-    relaid.iter().for_each(|stmt| survey.note(stmt));
+    relayouts.iter().for_each(|stmt| survey.note(stmt));
     let mut needed = HashSet::new();
     for copy in copies {
         let Kind::Copy { from, .. } = &copy.kind else { continue };
-        let reads = f.reads(&Kind::Prefetch(from.clone()));
-        let is_known = reads.iter().all(|read| survey.value(read.0) != Across::Unknown);
+        let reads = f.index_reads(from);
+        let is_known = reads.iter().all(|&read| survey.value(read) != Variation::Unknown);
         if !f.is_read_only(from.buffer) || !is_known {
             let message = "with `stages` this copy starts trips ahead, so its tensor must be \
                            read-only, and its indices must come from the loop's axis, read-only \
@@ -59,45 +59,45 @@ pub fn extract(
                            within it";
             return Err(Error::Invalid { message: message.into(), at: Some(copy.at) });
         }
-        needed.extend(reads.into_iter().map(|read| read.0));
+        needed.extend(reads);
     }
-    let carried = relaid.iter().filter(|stmt| matches!(stmt.kind, Kind::Store(..)));
+    let carried = relayouts.iter().filter(|stmt| matches!(stmt.kind, Kind::Store(..)));
     needed.extend(carried.flat_map(|stmt| f.reads(&stmt.kind)).map(|read| read.0));
     let mut changing = Vec::new();
-    for stmt in body.iter().chain(&relaid).rev() {
+    for stmt in body.iter().chain(&relayouts).rev() {
         if let Kind::Def(value) = stmt.kind
             && needed.contains(&value)
         {
             needed.extend(f.reads(&stmt.kind).into_iter().map(|read| read.0));
-            changing.extend((survey.value(value) == Across::Predictable).then_some(value));
+            changing.extend((survey.value(value) == Variation::Predictable).then_some(value));
         }
     }
     changing.reverse();
-    let is_fixed = |stmt: &Stmt| matches!(stmt.kind, Kind::Def(id) if needed.contains(&id) && survey.value(id) == Across::Fixed);
+    let is_fixed = |stmt: &Stmt| matches!(stmt.kind, Kind::Def(id) if needed.contains(&id) && survey.value(id) == Variation::Fixed);
     let mut fixed: Vec<_> = body.extract_if(.., |stmt| is_fixed(stmt)).collect();
     fixed.extend(
-        relaid.into_iter().filter(|stmt| is_fixed(stmt) || matches!(stmt.kind, Kind::Store(..))),
+        relayouts.into_iter().filter(|stmt| is_fixed(stmt) || matches!(stmt.kind, Kind::Store(..))),
     );
     Ok(Indices { fixed, changing })
 }
 
 impl Survey<'_> {
-    fn value(&self, id: ValueId) -> Across {
-        self.values.get(&id).copied().unwrap_or(Across::Fixed)
+    fn value(&self, id: ValueId) -> Variation {
+        self.values.get(&id).copied().unwrap_or(Variation::Fixed)
     }
 
-    fn affine(&self, affine: &Affine) -> Across {
+    fn affine(&self, affine: &Affine) -> Variation {
         let of_atom = |atom| match atom {
-            Atom::Step(id) if id == self.id => Across::Predictable,
+            Atom::Step(id) if id == self.id => Variation::Predictable,
             Atom::Value(value) => self.value(value),
-            _ => Across::Fixed,
+            _ => Variation::Fixed,
         };
-        self.f.localize(affine).atoms().map(of_atom).fold(Across::Fixed, Across::max)
+        self.f.localize(affine).atoms().map(of_atom).fold(Variation::Fixed, Variation::max)
     }
 
-    fn axis(&self, id: AxisId) -> Across {
+    fn axis(&self, id: AxisId) -> Variation {
         let axis = &self.f.axes[id];
-        axis.end.iter().map(|end| self.affine(end)).fold(self.affine(&axis.origin), Across::max)
+        axis.end.iter().map(|end| self.affine(end)).fold(self.affine(&axis.origin), Variation::max)
     }
 
     fn note(&mut self, stmt: &Stmt) {
@@ -108,8 +108,8 @@ impl Survey<'_> {
         let axes = accesses.flat_map(|access| &access.axes).chain(&f.values[id].axes);
         let reads = f.reads(&stmt.kind).into_iter().map(|read| self.value(read.0));
         let inputs = indices.chain(axes.map(|&axis| self.axis(axis))).chain(reads);
-        let inputs = inputs.fold(Across::Fixed, Across::max);
-        let once = if inputs == Across::Fixed { inputs } else { Across::Unknown };
+        let inputs = inputs.fold(Variation::Fixed, Variation::max);
+        let once = if inputs == Variation::Fixed { inputs } else { Variation::Unknown };
         let across = match (&stmt.kind, &f.values[id].op) {
             (Kind::Store(to, _), _) => {
                 self.carriers.insert(to.buffer, once);
@@ -120,7 +120,7 @@ impl Survey<'_> {
             }
             (_, Op::Affine(affine)) => inputs.max(self.affine(affine)),
             (_, op) if is_repeatable(f, op) => inputs,
-            _ => Across::Unknown,
+            _ => Variation::Unknown,
         };
         self.values.insert(id, across);
     }

@@ -8,13 +8,13 @@ const BANKS: usize = 32;
 
 /// The wavefronts (passes over the banks) that the first warp takes to move one vector of an
 /// access.
-pub struct Passes {
+pub struct Wavefronts {
     pub all: usize,
     /// Those that conflicts cause.
     pub wasted: usize,
 }
 
-pub fn passes(f: &Function, access: &Access, loads: bool) -> Passes {
+pub fn wavefronts(f: &Function, access: &Access, loads: bool) -> Wavefronts {
     let buffer = &f.buffers[access.buffer];
     let (size, offset) = (buffer.dtype.size(), f.localize(&f.offset(access).0));
     let swizzle = buffer.shared().and_then(|shared| shared.swizzle);
@@ -25,7 +25,7 @@ pub fn passes(f: &Function, access: &Access, loads: bool) -> Passes {
     if let Some(matrices) = f.as_matrices(access).filter(|_| loads) {
         let pitch = offset.coefficient(Atom::Local(matrices.across));
         let all = conflicts((0..8).map(|row| (0, address(row * pitch))), 16);
-        return Passes { all, wasted: all - 1 };
+        return Wavefronts { all, wasted: all - 1 };
     }
     let vector = f.vector_axis(&access.axes);
     let elements = vector.map_or(1, |axis| f.axes[axis].vector);
@@ -40,7 +40,7 @@ pub fn passes(f: &Function, access: &Access, loads: bool) -> Passes {
     let phases = (0..WARP.min(f.threads)).chunks(together);
     let each = phases.into_iter().map(|phase| conflicts(phase.filter_map(of_thread), width * size));
     let (all, wasted) = each.fold((0, 0), |sum, n| (sum.0 + n, sum.1 + n.saturating_sub(1)));
-    Passes { all: all * (elements / width), wasted }
+    Wavefronts { all: all * (elements / width), wasted }
 }
 
 /// The position in its piece of a thread's first element.

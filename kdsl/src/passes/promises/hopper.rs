@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Kept, in_order, require};
-use crate::ir::{Atom, Function, Kind, Op, RingId, Stmt, Sync, Turn, Wgmma};
+use crate::ir::{Atom, Function, Kind, Op, RingId, RingOp, Stmt, Sync, Wgmma};
 
 /// The limits that `cuda.h` gives for a tensor map.
 pub fn maps_suit_tma(f: &Function) -> Kept {
@@ -27,20 +27,20 @@ pub fn slots_are_held_in_use(f: &Function) -> Kept {
         let mut held = HashSet::new();
         for kind in in_order(side) {
             let is_its_own = match *kind {
-                Kind::Fetch(_)
-                | Kind::Sync(Sync::Ring(_, Turn::Claim | Turn::Drain) | Sync::AwaitFinish(_)) => {
+                Kind::TmaLoad(_)
+                | Kind::Sync(Sync::Ring(_, RingOp::Claim | RingOp::Drain) | Sync::AwaitFinish(_)) => {
                     is_producer
                 }
                 Kind::Def(id) => !is_producer || f.values[id].axes.is_empty(),
-                Kind::Loop(..) | Kind::IfLess(..) | Kind::Sync(Sync::Ring(_, Turn::Next)) => true,
+                Kind::Loop(..) | Kind::IfLess(..) | Kind::Sync(Sync::Ring(_, RingOp::Next)) => true,
                 _ => !is_producer,
             };
             require(is_its_own, "one side does the other's work")?;
             let is_in_order = match *kind {
-                Kind::Sync(Sync::Ring(ring, Turn::Claim | Turn::Await)) => held.insert(ring),
-                Kind::Sync(Sync::Ring(ring, Turn::Next)) if is_producer => held.remove(&ring),
-                Kind::Sync(Sync::Ring(ring, Turn::Release)) => held.remove(&ring),
-                Kind::Fetch(ref fetch) => f.ring_of(fetch.to).is_some_and(|it| held.contains(&it)),
+                Kind::Sync(Sync::Ring(ring, RingOp::Claim | RingOp::Await)) => held.insert(ring),
+                Kind::Sync(Sync::Ring(ring, RingOp::Next)) if is_producer => held.remove(&ring),
+                Kind::Sync(Sync::Ring(ring, RingOp::Release)) => held.remove(&ring),
+                Kind::TmaLoad(ref load) => f.ring_of(load.to).is_some_and(|it| held.contains(&it)),
                 _ => (f.accesses(kind).iter())
                     .all(|access| f.ring_of(access.0.buffer).is_none_or(|it| held.contains(&it))),
             };
@@ -83,8 +83,8 @@ fn play<'a>(
             };
             match *kind {
                 Kind::Wgmma(_) => false,
-                Kind::Sync(Sync::Ring(ring, Turn::Release)) => is_behind(ring, 0),
-                Kind::Sync(Sync::Ring(ring, Turn::ReleasePrevious)) => is_behind(ring, 1),
+                Kind::Sync(Sync::Ring(ring, RingOp::Release)) => is_behind(ring, 0),
+                Kind::Sync(Sync::Ring(ring, RingOp::ReleasePrevious)) => is_behind(ring, 1),
                 Kind::Sync(Sync::Block | Sync::Cluster) => rings(product).contains(&None),
                 Kind::Def(id) => product.vars().any(|var| f.values[id].op == Op::Get(var)),
                 _ => product.vars().any(|var| kind.target() == Some(var)),
@@ -93,10 +93,8 @@ fn play<'a>(
         require(!flight.iter().any(disturbs), "a product's operand is touched in flight")?;
         match kind {
             Kind::Wgmma(product) => flight.push((product, Vec::new())),
-            Kind::AwaitProducts { left, .. } => {
-                _ = flight.drain(..flight.len().saturating_sub(*left))
-            }
-            Kind::Sync(Sync::Ring(ring, Turn::Next)) => {
+            Kind::AwaitWgmma { left, .. } => _ = flight.drain(..flight.len().saturating_sub(*left)),
+            Kind::Sync(Sync::Ring(ring, RingOp::Next)) => {
                 flight.iter_mut().for_each(|it| it.1.push(*ring))
             }
             Kind::Loop(id, inner) => {
