@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Builder, Operand, Result};
 use crate::{
     Cut, DType, MAX_DIM, Size,
-    ir::{Access, Affine, Atom, Axis, AxisId, Binary, Digit, Id, gcd},
+    ir::{Access, Affine, Atom, Axis, AxisId, Binary, CutId, Digit, gcd},
 };
 
 const MAX_THREADS: usize = 1024;
@@ -14,12 +14,13 @@ const MAX_CLUSTER: usize = 8;
 const MAX_CUTS: usize = 8;
 /// Keeps `origin + local` within 32 bits, past the last valid index too.
 const MAX_PIECE: usize = (i32::MAX as usize - MAX_DIM) / 4;
-/// Bytes in the pieces by which a GPU moves memory.
+/// The bytes in a sector, the unit in which a GPU moves global memory.
 const SECTOR: usize = 32;
 /// On a CPU, a shorter row loses more at its two masked ends than it gains by being aligned.
 const MIN_SHIFTED_VECTORS: usize = 32;
 
-/// What tells one `rest` from another: its root, digits and vector, and whether a cluster shares it.
+/// What identifies the result of `rest`: the root, digits and vector of its axis, and whether a
+/// cluster shares that.
 pub(super) type Rest = (AxisId, Vec<Digit>, usize, bool);
 
 pub(super) fn as_rest(axis: &Axis) -> Option<Rest> {
@@ -57,7 +58,7 @@ impl Builder {
         let (target, threads) = (self.f.options.target, self.f.threads);
         let most = target.max_resident_blocks(threads);
         if blocks == 0 {
-            return self.invalid("a multiprocessor holds at least 1 block");
+            return self.invalid("`resident_blocks` must be at least 1");
         }
         if target.is_cuda() && blocks > most {
             return self.limit(format!(
@@ -170,14 +171,14 @@ impl Builder {
             (axis.span, axis.end, axis.is_range) = (Some(piece), (!exact).then_some(end), false);
             if !single {
                 axis.origin = old.origin + before;
-                axis.cuts |= 1 << cut.index();
+                axis.cuts |= cut.bit();
             }
         }))
     }
 
     /// Whether `blocks` has cut the axis. The pieces of a grid-stride loop count as steps.
     pub fn is_cut(&self, axis: AxisId) -> bool {
-        self.f.axes[axis].cuts & !self.f.strided.map_or(0, |cut| 1 << cut.index()) != 0
+        self.f.axes[axis].cuts & !self.f.strided.map_or(0, CutId::bit) != 0
     }
 
     pub fn blocks_reversed(&mut self, id: AxisId, piece: usize) -> Result<AxisId> {
@@ -200,7 +201,7 @@ impl Builder {
     /// The position of this block among those that `axis` was cut for.
     pub fn block_number(&mut self, axis: AxisId) -> Result<Affine> {
         let cuts = self.f.axes[axis].cuts;
-        let cut = self.f.grid.iter().find(|(id, _)| cuts >> id.index() & 1 == 1);
+        let cut = self.f.grid.iter().find(|(id, _)| cuts & id.bit() != 0);
         match cut {
             Some((id, &(cut, _))) => {
                 self.uniform(Binary::Div, Atom::Block(id).into(), cut.piece.into())
@@ -224,7 +225,8 @@ impl Builder {
         if self.f.axes[id].cluster || ![1, blocks].contains(&self.f.cluster) {
             let has = self.f.cluster;
             return self.invalid(format!(
-                "the kernel's cluster has {has} blocks; an axis is shared among them all, once"
+                "the kernel's cluster has {has} blocks already; each `cluster` must have that size, \
+                 and an axis can have only one"
             ));
         }
         self.f.cluster = blocks;
@@ -259,7 +261,7 @@ impl Builder {
         Ok(new)
     }
 
-    /// As `over`, with two registers between this digit and the one before.
+    /// As `over`, but with an `interleave` of 2 between this digit and the one before.
     pub fn interleaved(&mut self, id: AxisId, digit: Digit) -> Result<AxisId> {
         let new = self.over(id, digit)?;
         let axis = &mut self.f.axes[new];
@@ -330,12 +332,13 @@ impl Builder {
                  as `i.start()` or an axis cut by `blocks(1)`",
             );
         }
-        // A sum that may wrap is not what its terms say, and so proves nothing.
+        // Nothing can be proved from the terms of a sum that may wrap, so it stays opaque.
         let affine = self.f.affine(bound);
         Ok(if self.f.fits(&affine) { affine } else { Atom::Value(bound).into() })
     }
 
-    /// Moves the origin back to the sector, or a CPU's vector, in which `row` begins, where that helps.
+    /// Moves the origin back to the start of the sector (on a CPU, the vector) in which `row`
+    /// begins, if that allows wider accesses.
     pub fn aligned_to(&mut self, id: AxisId, row: &Access) -> Result<AxisId> {
         self.require_whole(id, "aligned_to")?;
         let buffer = &self.f.buffers[row.buffer];

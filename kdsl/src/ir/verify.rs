@@ -1,8 +1,8 @@
 //! Checks what every pass must preserve. A failure here is the compiler's fault, not the user's.
 
 use super::{
-    Access, Affine, Arena, AxisId, Deposit, Exchange, Function, Kind, Lanes, Op, Products, Stmt,
-    Sync, ValueId, VarId, WARP, contains,
+    Access, Affine, Arena, AxisId, Exchange, Function, Kind, Lanes, Op, Products, Stmt, Sync,
+    TmaStore, ValueId, VarId, WARP, contains,
 };
 use crate::{DType, Error};
 
@@ -80,11 +80,11 @@ impl Verifier<'_> {
                 require(buffers.all(|it| it.is_some_and(|it| it.panel.is_some())), LAYOUT)?;
                 require(product.vars().all(|var| self.vars[var]), "a variable is out of scope")
             }
-            Kind::AwaitProducts { ref vars, .. } => {
+            Kind::AwaitWgmma { ref vars, .. } => {
                 require(vars.iter().all(|&var| self.vars[var]), "a variable is out of scope")
             }
             Kind::Store(ref access, value)
-            | Kind::Deposit(Deposit { to: ref access, value, .. }) => {
+            | Kind::TmaStore(TmaStore { to: ref access, value, .. }) => {
                 require(within(&f.values[value].axes, &access.axes), "an axis is not stored")?;
                 require(f.values[value].dtype == f.buffers[access.buffer].dtype, "a store converts")
             }
@@ -132,8 +132,8 @@ impl Verifier<'_> {
         }
     }
 
-    /// A tile that goes into a variable may lack an axis of it, or have more to fold, but not have
-    /// another layout of one.
+    /// A tile that is assigned to a variable may lack one of its axes, or have extra ones to fold,
+    /// but must not have another layout of one.
     fn takes(&self, var: VarId, axes: &[AxisId]) -> Result<(), String> {
         let (f, own) = (self.f, &self.f.vars[var].axes);
         let folded = axes.iter().filter(|axis| !own.contains(axis));
@@ -143,7 +143,8 @@ impl Verifier<'_> {
         require(!lacked.any(twin), LAYOUT)
     }
 
-    /// Each thread has only its own elements of the tiles in an index, so they must lie over `axes`.
+    /// Each thread has only its own elements of the tiles in an index, so those may have no axes
+    /// but `axes`.
     fn index(&self, index: &Affine, axes: &[AxisId]) -> Result<(), String> {
         let f = self.f;
         require(

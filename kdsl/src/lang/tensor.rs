@@ -9,14 +9,14 @@ use super::{
     trace::{Handle, Trace, make, with},
 };
 use crate::{
-    Arg, DType, Error, Extent, Isa, Param, Role, Size, Target, TensorSpec,
+    DType, Isa, Target,
     build::{self, Result},
-    ir::{Access, Buffer, BufferId, Home, Kind, Op, Stride, ViewId},
+    ir::{Access, Buffer, BufferId, Kind, ViewId},
 };
 
 /// A tensor of `N` dimensions that the kernel reads.
 #[derive(Clone, Copy, Debug)]
-pub struct In<const N: usize>(Handle);
+pub struct In<const N: usize>(pub(super) Handle);
 
 /// An [`In`] that the preceding launch doesn't write, so that a dependent launch can load it
 /// before it waits for that launch.
@@ -24,11 +24,11 @@ pub type Weights<const N: usize> = In<N>;
 
 /// A tensor of `N` dimensions that the kernel writes. It can be read too, as an [`In`].
 #[derive(Clone, Copy, Debug)]
-pub struct Out<const N: usize>(In<N>);
+pub struct Out<const N: usize>(pub(super) In<N>);
 
 /// An `f32` or `i32` that is passed at the launch, and so needs no new compile.
 #[derive(Clone, Copy, Debug)]
-pub struct Scalar<T>(Tile, PhantomData<T>);
+pub struct Scalar<T>(pub(super) Tile, pub(super) PhantomData<T>);
 
 /// Memory along some axes, not yet loaded.
 #[derive(Clone, Copy, Debug)]
@@ -107,9 +107,10 @@ impl<const N: usize> In<N> {
         Self(make(|t| t.get(self.0).and_then(|buffer| t.bitcast_buffer(buffer, dtype))))
     }
 
-    /// The same tensor, whose vector loads ask a GPU's caches to evict it first, which keeps there
-    /// what will be used again. [`Weights`] get that anyway where the compiler can see that only
-    /// one block loads each element, once. It changes no result, and nothing on a CPU.
+    /// The same tensor, whose vector loads on a GPU have the evict-first hint, which leaves the
+    /// caches to data that will be used again. [`Weights`] get that anyway where the compiler can
+    /// see that only one block loads each element, once. It changes no result, and nothing on a
+    /// CPU.
     #[track_caller]
     pub fn read_once(self) -> Self {
         Self(make(|t| {
@@ -144,12 +145,12 @@ impl<const N: usize> Out<N> {
         Self(self.0.bitcast(dtype))
     }
 
-    /// The same tensor, whose stores go round a CPU's caches when it has at least `bytes` bytes.
-    /// That spares reading each cache line before it is filled, and is a loss for a tensor that
+    /// The same tensor, whose stores on a CPU are non-temporal if it has at least `bytes` bytes.
+    /// That saves reading each cache line before it is written, but is slower for a tensor that
     /// could have stayed in cache. A dynamic size is tested at the launch.
     ///
-    /// Only aligned vectors in a row's whole cache lines stream, so give rows of odd length
-    /// [`aligned_to`](Axis::aligned_to). It changes no result, and nothing on a GPU.
+    /// Only aligned vectors in cache lines that a row fills are non-temporal, so give rows of odd
+    /// length [`aligned_to`](Axis::aligned_to). It changes no result, and nothing on a GPU.
     #[track_caller]
     pub fn streaming(self, bytes: usize) -> Self {
         Self(In(make(|t| {
@@ -231,9 +232,9 @@ impl View {
         });
     }
 
-    /// Has a CPU fetch it into cache, in the same loop as the statement before if that has the same
-    /// axes; beside a [`streaming`](Out::streaming) store, only when that streams. It may lie
-    /// outside its tensor. A GPU ignores it.
+    /// Prefetches it into a CPU's cache. The prefetch joins the loop of the statement before, if
+    /// that has the same axes, and beside a [`streaming`](Out::streaming) store it is made only
+    /// when that is non-temporal. The view may reach outside its tensor. A GPU ignores it.
     #[track_caller]
     pub fn prefetch(self) {
         with(|t| {
@@ -252,104 +253,19 @@ impl View {
     pub fn with(self, axes: impl Axes) -> Self {
         Self::new(|t| {
             let (access, axes) = (self.access(t)?, t.axes(axes)?);
-            t.relay(access, &axes)
+            t.relayout(access, &axes)
         })
     }
 
     /// A copy in shared memory, made by all threads together, asynchronously, and swizzled against
     /// bank conflicts. On a CPU it is packed, with the vector axis innermost. In a loop with
-    /// [`stages`](super::Steps::stages) the copy begins some trips early, and any indices that it
-    /// gathers by are loaded then. Rows that an index such as `k / 8` repeats are copied once.
+    /// [`stages`](super::Steps::stages) the copy begins some iterations early, and any indices that
+    /// it gathers by are loaded then. Rows that an index such as `k / 8` repeats are copied once.
     #[track_caller]
     pub fn stage(self) -> Self {
         Self::new(|t| {
             let (access, within) = (self.access(t)?, t.current_loop());
             t.stage(access, within)
         })
-    }
-}
-
-/// Hands a traced function its parameters, by their positions.
-#[doc(hidden)]
-pub struct Inputs(Vec<Arg<TensorSpec>>);
-
-impl Inputs {
-    pub(super) fn new(kernel: &str, params: &[Param], args: &[Arg<TensorSpec>]) -> Result<Self> {
-        if args.len() != params.len() {
-            let (wanted, given) = (params.len(), args.len());
-            return Err(Error::invalid(format!(
-                "`{kernel}` takes {wanted} arguments, not {given}"
-            )));
-        }
-        for (param, arg) in params.iter().zip(args) {
-            check(param, arg)
-                .map_err(|what| Error::invalid(format!("`{}` of `{kernel}` {what}", param.name)))?;
-        }
-        Ok(Self(args.into()))
-    }
-
-    #[track_caller]
-    pub fn input<const N: usize>(&self, param: usize) -> Option<In<N>> {
-        let spec = self.0[param].tensor()?;
-        Some(In(make(|t| {
-            let buffer = buffer(t.f.params[param].name, param, spec);
-            t.add_buffer(buffer)
-        })))
-    }
-
-    #[track_caller]
-    pub fn output<const N: usize>(&self, param: usize) -> Option<Out<N>> {
-        self.input(param).map(Out)
-    }
-
-    #[track_caller]
-    pub fn scalar<T>(&self, param: usize) -> Scalar<T> {
-        let dtype = if matches!(self.0[param], Arg::F32(_)) { DType::F32 } else { DType::I32 };
-        Scalar(Tile(make(|t| t.def(Op::Scalar(param), dtype, &[]))), PhantomData)
-    }
-}
-
-fn check(param: &Param, arg: &Arg<TensorSpec>) -> std::result::Result<(), String> {
-    let spec = match (param.role, arg) {
-        (Role::F32, Arg::F32(_)) | (Role::I32, Arg::I32(_)) => return Ok(()),
-        (Role::F32, _) => return Err("must be an f32".into()),
-        (Role::I32, _) => return Err("must be an i32".into()),
-        (_, Arg::Tensor(spec)) => spec,
-        (_, Arg::Absent) if param.optional => return Ok(()),
-        _ => return Err("must be a tensor".into()),
-    };
-    let dtype = spec.dtype();
-    if spec.dims().len() != param.rank {
-        Err(format!("is {spec}, but must have {} dimensions", param.rank))
-    } else if matches!(dtype, DType::U64 | DType::F64 | DType::Bool) {
-        Err(format!("is {dtype}, but kernels take floats and integers of up to 32 bits, and i64"))
-    } else if spec.dims().contains(&Extent::Static(0)) {
-        Err(format!("is {spec}, which is empty"))
-    } else if spec.align() < dtype.size() {
-        Err(format!("doesn't begin at a multiple of {} bytes", dtype.size()))
-    } else {
-        Ok(())
-    }
-}
-
-fn buffer(name: &'static str, param: usize, spec: &TensorSpec) -> Buffer {
-    let dim = |(axis, extent): (usize, &Extent)| match *extent {
-        Extent::Static(n) => Size::Static(n),
-        Extent::Dynamic(_) => Size::Dim { param, axis },
-    };
-    let stride = |extent: &Extent| match *extent {
-        Extent::Static(n) => Stride::Static(n),
-        Extent::Dynamic(multiple) => Stride::Dynamic { multiple: multiple.into(), scale: (1, 1) },
-    };
-    Buffer {
-        name: Some(name),
-        home: Home::Param(param),
-        dtype: spec.dtype(),
-        dims: spec.dims().iter().enumerate().map(dim).collect(),
-        strides: spec.strides().iter().map(stride).collect(),
-        align: spec.align(),
-        wide: spec.is_wide(),
-        streams_from: None,
-        read_once: false,
     }
 }

@@ -6,15 +6,15 @@ use crate::{
     thread::{Expr, Hints, Intrinsic, Kind, Storage},
 };
 
-/// What is left to the code that moves a run.
+/// The masking that remains for the code that loads or stores a run of adjacent elements.
 enum Mask {
-    /// The guards, which hold for all of it or for none.
+    /// The guards, which hold for the whole run or for none of it.
     Guards,
-    /// Nothing: it is valid.
+    /// None: the run is known to be valid.
     None,
-    /// An edge of its row may cross it.
+    /// The run may straddle an edge of its row.
     Edges {
-        /// The valid elements before the run's first, and those from there on.
+        /// The number of valid elements before the run's first, and the number from there on.
         bounds: [Expr; 2],
         /// A test, constant once loops are unrolled, that shows the whole run to be valid.
         inside: Option<Expr>,
@@ -58,7 +58,7 @@ impl Lower<'_> {
                 });
                 return transfer(this, width, Mask::Edges { bounds, inside });
             }
-            let first = this.lane.clone().expect("a run is chosen");
+            let first = this.chosen_lane();
             let whole = guards.iter().fold(Expr::truth(), |all, less| {
                 let tightest =
                     if slope(less) < Some(0) { first.clone() + (width - 1) } else { first.clone() };
@@ -71,7 +71,8 @@ impl Lower<'_> {
         });
     }
 
-    fn passes(&mut self, guards: &[Less], mask: &Mask) -> Expr {
+    /// The condition under which a run may be accessed, given what `mask` leaves to check.
+    fn condition(&mut self, guards: &[Less], mask: &Mask) -> Expr {
         let guards = if matches!(mask, Mask::Guards) { guards } else { &[] };
         let Some((shifted, inside)) = self.inside.clone() else { return self.all(guards) };
         let (edges, others): (Vec<_>, Vec<_>) =
@@ -82,8 +83,9 @@ impl Lower<'_> {
         }
     }
 
-    /// Names the test for a register that no edge of a shifted axis can reach. It is a constant
-    /// once the loop is unrolled, where the C compiler could not work that out from the masks.
+    /// Declares `inside`, the test that the current register of a shifted axis is clear of both
+    /// edges. It is a constant once the loop is unrolled, which the C compiler could not derive
+    /// from the masks.
     pub(super) fn name_inside(&mut self, axis: AxisId) {
         let (unmasked, register) = (self.unmasked(axis), self.register(axis));
         if self.f.axes[axis].shifted && !unmasked.is_empty() {
@@ -113,7 +115,7 @@ impl Lower<'_> {
         let (buffer, guards) = (&self.f.buffers[access.buffer], self.f.guards(access, None));
         let hints = self.hints(access);
         self.each_run(&[access], &guards, &|this, width, mask| {
-            let valid = this.passes(&guards, &mask);
+            let valid = this.condition(&guards, &mask);
             if width == 1 {
                 let element =
                     valid.select(this.read_element(access), Expr::number(0, buffer.dtype));
@@ -147,7 +149,7 @@ impl Lower<'_> {
         let writes = writes.and(self.at_lane(0.into(), |this| this.all(&outer)));
         self.when(writes, |this| {
             this.each_run(&[access], &guards, &|this, width, mask| {
-                let valid = this.passes(&guards, &mask);
+                let valid = this.condition(&guards, &mask);
                 this.when(valid, |this| this.store_run(access, value, width, mask));
             });
         });
@@ -165,8 +167,7 @@ impl Lower<'_> {
         let from = if stored {
             self.value(value).address()
         } else {
-            let (name, first) =
-                (self.names.local("out"), self.lane.clone().expect("a run is chosen"));
+            let (name, first) = (self.names.local("out"), self.chosen_lane());
             let run = Expr::name(&name, dtype);
             self.declare(name, dtype.into(), &[width], Storage::Registers);
             self.repeat("e", [0.into(), width.into()], 1, true, |this, lane| {
@@ -197,7 +198,7 @@ impl Lower<'_> {
         self.when(copies, |this| {
             this.each_register(&to.axes, &mut |this| {
                 this.each_run(&[to, from], &guards, &|this, width, mask| {
-                    let [room, valid] = [&room, &valid].map(|guards| this.passes(guards, &mask));
+                    let [room, valid] = [&room, &valid].map(|guards| this.condition(guards, &mask));
                     let mut args = vec![this.pointer(to), this.pointer_in_parts(from)];
                     args.extend(Some(valid).filter(|valid| !valid.is_true()));
                     this.when(room, |this| this.call(Intrinsic::Stage(width * size), args));

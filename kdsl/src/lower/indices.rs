@@ -22,13 +22,14 @@ pub enum Global {
 }
 
 impl Global {
-    /// Whether a persistent block works it out for each tile.
+    /// Whether a persistent block computes it anew for each tile.
     pub fn is_of_tile(self) -> bool {
         matches!(self, Self::Tile | Self::Origin(_))
     }
 }
 
 impl Lower<'_> {
+    /// A value that the prologue declares, the first time that it is asked for.
     pub(super) fn global(
         &mut self,
         key: Global,
@@ -104,8 +105,7 @@ impl Lower<'_> {
         if let Some(forced) = self.locals.iter().find(|forced| forced.0 == id) {
             return forced.1.clone();
         }
-        let lane = self.lane.clone().filter(|_| self.f.axes[id].vector > 1);
-        self.local_of_digits(id, self.f.axes[id].digits.len()) + lane.unwrap_or_else(|| 0.into())
+        self.local_of_digits(id, self.f.axes[id].digits.len()) + self.lane_along(id)
     }
 
     /// The part of `local` that the register and the first `digits` digits give.
@@ -153,7 +153,8 @@ impl Lower<'_> {
         sum + Expr::int(trail)
     }
 
-    /// Lowers something in which a shifted axis's index, which masks and addresses repeat, is `at`.
+    /// Runs `lower` with a shifted axis's index in a variable `at`, since masks and addresses would
+    /// otherwise repeat it.
     pub(super) fn naming_index(&mut self, axis: Option<AxisId>, lower: impl FnOnce(&mut Self)) {
         let Some(axis) = axis.filter(|&axis| self.f.axes[axis].shifted) else { return lower(self) };
         let (index, position) = (self.affine(&Atom::Index(axis).into()), self.out.len());
@@ -176,10 +177,10 @@ impl Lower<'_> {
     fn atom(&mut self, atom: Atom) -> Expr {
         match atom {
             Atom::Index(axis) => {
-                let lane = self.lane.clone().filter(|_| self.f.axes[axis].vector > 1);
+                let lane = self.lane_along(axis);
                 let (_, name, used) = self.named_index.as_mut().expect("others are localized");
                 *used = true;
-                name.clone() + lane.unwrap_or_else(|| 0.into())
+                name.clone() + lane
             }
             Atom::Local(axis) => self.local(axis),
             Atom::Block(cut) => self.origin(cut),
@@ -241,8 +242,8 @@ impl Lower<'_> {
         conditions.iter().fold(Expr::truth(), |all, less| all.and(self.less(less)))
     }
 
-    /// Whether this is the first of the threads that hold the same elements of these axes, and, if
-    /// `in_cluster`, of the blocks.
+    /// Whether this thread is the first of those that hold the same elements of these axes. With
+    /// `in_cluster`, its block must also be the first of those that do.
     pub(super) fn elected(&mut self, axes: &[AxisId], in_cluster: bool) -> Expr {
         let f = self.f;
         let idle = f.idle_digits(axes).expect("the builder saw that the digits fit");

@@ -2,18 +2,20 @@
 
 use super::{
     Lower,
-    plan::{Class, Nest, shape},
+    fusion::{Class, Nest},
+    plan::shape,
 };
 use crate::ir::{self, Affine, Op, ValueId, VarId};
 
-/// Copies of a long loop gain little, and cost the C compiler far more than their length.
+/// The most copies of a long inner loop that unrolling the loops around it may make. More gain
+/// little, and slow the C compiler out of proportion.
 const UNROLLED_SWEEPS: usize = 4;
 
 impl<'a> Lower<'a> {
     pub(super) fn block(&mut self, body: &'a [ir::Stmt]) {
         let (mut pending, mut constants) = (Nest::default(), Vec::new());
         for stmt in body {
-            let arithmetic = match stmt.kind {
+            let is_elementwise = match stmt.kind {
                 ir::Kind::Def(value) if self.plan.inlined[value] => continue,
                 ir::Kind::Declare(var, _) if let Some(source) = self.plan.aliases[var] => {
                     self.nest(&std::mem::take(&mut pending));
@@ -32,22 +34,24 @@ impl<'a> Lower<'a> {
                     let moves = matches!(self.f.values[value].op, Op::Exchange(_));
                     !moves && self.matrices(value).is_none() && self.truncated(value).is_none()
                 }
-                ir::Kind::Store(..) | ir::Kind::Deposit(_) | ir::Kind::Prefetch(_) => true,
+                ir::Kind::Store(..) | ir::Kind::TmaStore(_) | ir::Kind::Prefetch(_) => true,
                 ir::Kind::Declare(..) | ir::Kind::Update { .. } | ir::Kind::Shuffle { .. } => true,
                 _ => false,
             };
-            let next = if arithmetic { Nest::of(self.f, self.plan, stmt) } else { Nest::default() };
+            let next =
+                if is_elementwise { Nest::of(self.f, self.plan, stmt) } else { Nest::default() };
             if let Some(next) = pending.fuse(self.f, next) {
                 self.nest(&std::mem::replace(&mut pending, next));
             }
             for (stmt, var, value) in constants.drain(..) {
                 self.declare_constant(stmt, var, value);
             }
-            // It takes the arithmetic before it a box at a time, which spares registers.
-            if matches!(stmt.kind, ir::Kind::Deposit(_)) {
+            // A TMA store ends its nest, which is then computed one box at a time to save
+            // registers.
+            if matches!(stmt.kind, ir::Kind::TmaStore(_)) {
                 self.nest(&std::mem::take(&mut pending));
             }
-            if !arithmetic {
+            if !is_elementwise {
                 self.at = Some(stmt.at);
                 self.statement(&stmt.kind);
             }
@@ -92,11 +96,11 @@ impl<'a> Lower<'a> {
                 _ => {}
             }
         }
-        if let Some((ir::Stmt { kind: ir::Kind::Deposit(deposit), .. }, before)) =
+        if let Some((ir::Stmt { kind: ir::Kind::TmaStore(store), .. }, before)) =
             nest.stmts.split_last()
         {
             return self
-                .deposit(deposit, &|this| before.iter().for_each(|stmt| this.element(stmt)));
+                .tma_store(store, &|this| before.iter().for_each(|stmt| this.element(stmt)));
         }
         self.by_size(nest, |this| match this.long_axis(nest) {
             Some((axis, outer)) => {
@@ -110,7 +114,8 @@ impl<'a> Lower<'a> {
 
     /// A nest's statements, at the registers that its loops have chosen.
     pub(super) fn elements(&mut self, nest: &Nest<'a>) {
-        // What it defines for these registers alone ends with them, as it may be lowered again.
+        // A tile with no array exists only for these registers. It is forgotten afterwards, since
+        // the nest may be lowered again.
         let unstored = nest.stmts.iter().filter_map(|stmt| match stmt.kind {
             ir::Kind::Def(id) if !nest.shape.is_empty() && self.values[id].is_none() => Some(id),
             _ => None,

@@ -2,16 +2,16 @@
 //!
 //! A lane `(row, column)` holds rows `row` and `row + 8` of A and of the result, column `row` of B,
 //! and two words along k. Which of a thread's elements along k make up those words doesn't matter,
-//! as long as A and B agree, so k may have any vector length. Nor does it matter what the two rows
-//! are, so a piece of 8 rows borrows its second from another axis of A, or else does without.
+//! as long as A and B agree, so k may have any vector length. Nor need the two rows belong to one
+//! axis: a piece of 8 rows takes its second row from another axis of A, or else leaves half of the
+//! instruction unused.
 
 use itertools::Itertools;
 
 use super::Lower;
 use crate::{
-    DType,
-    ir::{self, Access, AxisId, Binary, Digit, Matrices, Op, ValueId, VarId, WARP},
-    thread::{Expr, Intrinsic, Kind},
+    ir::{self, Access, AxisId, Digit, Matrices, ValueId, VarId, WARP},
+    thread::{Expr, Intrinsic},
 };
 
 impl Lower<'_> {
@@ -84,48 +84,6 @@ impl Lower<'_> {
                 if rows % 2 == 1 {
                     products(this, &word, &[(rows - 1).into()]);
                 }
-            });
-        });
-    }
-
-    /// The floats of which this tile is the upper halves, on a GPU, if it is just a mask of their bits.
-    pub(super) fn upper_half_of(&self, id: ValueId) -> Option<ValueId> {
-        let f = self.f;
-        let Op::Bitcast(masked) = f.values[id].op else { return None };
-        let Op::Binary(Binary::And, bits, mask) = f.values[masked].op else { return None };
-        let Op::Bitcast(float) = f.values[bits].op else { return None };
-        let fits = f.is_cuda()
-            && f.values[mask].op == Op::Const(0xffff_0000)
-            && [id, float].iter().all(|&id| f.values[id].dtype == DType::F32)
-            && self.plan.inlined[masked]
-            && self.plan.inlined[bits];
-        fits.then_some(float)
-    }
-
-    /// For a vector of bf16 that is cast from such a tile, and so needs no rounding: floats with the
-    /// same upper halves.
-    pub(super) fn truncated(&self, id: ValueId) -> Option<ValueId> {
-        let value = &self.f.values[id];
-        let Op::Cast(halves) = value.op else { return None };
-        let whole = self.upper_half_of(halves)?;
-        let in_pairs = value.dtype == DType::BF16 && self.vector_len(&value.axes) > 1;
-        in_pairs.then_some(if self.plan.inlined[halves] { whole } else { halves })
-    }
-
-    /// Makes each pair of such a tile by one permutation of bytes.
-    pub(super) fn pack_upper_halves(&mut self, id: ValueId) {
-        let (axes, from) =
-            (&self.f.values[id].axes, self.truncated(id).expect("others join a nest"));
-        self.each_register(axes, &mut |this| {
-            this.each_lane(this.vector_len(axes), 2, |this| {
-                let next = this.lane.clone().expect("a pair is chosen") + 1;
-                let floats = [this.value(from), this.at_lane(next, |this| this.value(from))];
-                let pair = Expr::call(Intrinsic::PairAt, [this.value(id).address()], DType::U32);
-                this.emit(Kind::Assign(
-                    pair,
-                    None,
-                    Expr::call(Intrinsic::UpperHalves, floats, DType::U32),
-                ));
             });
         });
     }

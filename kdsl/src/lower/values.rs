@@ -37,7 +37,8 @@ impl Lower<'_> {
         let place = self.var(var);
         let value = self.value(value).splat_if(place.ty.vector);
         match &*value.node {
-            // Left to itself GCC reloads factors and spills sums, where a tile needs every register.
+            // Without an explicit FMA, GCC reloads operands and spills accumulators when a tile
+            // needs every register.
             Node::Binary(Binary::Mul, a, b)
                 if op == Some(Binary::Add) && place.ty.vector && place.ty.dtype == DType::F32 =>
             {
@@ -79,7 +80,7 @@ impl Lower<'_> {
             Op::Affine(ref affine) => self.affine_lanes(affine),
             Op::Scalar(param) => self.param(Slot::Scalar { param }, dtype),
             // It stays a scalar where it can, so that a constant one folds away.
-            Op::Valid(axis) => return self.all(&self.in_doubt(self.f.validity(axis, self.full))),
+            Op::Valid(axis) => return self.all(&self.unproven(self.f.validity(axis, self.full))),
             Op::Unary(op, a) => Expr::new(Node::Unary(op, self.value(a)), ty),
             Op::Binary(..) if ty.vector && self.is_short_sum(id) => self.short_sum(id),
             Op::Binary(op, a, b) => self.value(a).binary(op, self.value(b)),
@@ -115,7 +116,7 @@ impl Lower<'_> {
             Op::Gather { value, along, lanes } => self.gather_lanes(id, value, along, lanes),
             Op::Reduce { .. } | Op::Dot { .. } => unreachable!("the passes expand these"),
         };
-        let result = if self.plan.hidden[id] {
+        let result = if self.plan.opaque[id] {
             Expr::call(Intrinsic::Wrapped, [result], ty)
         } else {
             result

@@ -1,7 +1,7 @@
-//! Waits for each `wgmma` as late as possible: before something else touches its registers, or the
-//! shared memory that it reads may be written. A slot is released only after that wait.
+//! Waits for each `wgmma` as late as possible: just before something else uses its registers, or
+//! the shared memory that it reads may be overwritten. A slot is released only after that wait.
 //!
-//! Where a loop only adds products up, each trip waits for those of the trip before:
+//! Where a loop only accumulates products, each iteration waits for those of the previous one:
 //!
 //! ```text
 //! for trip { await the slot; start; await all but 1; unless first { release the previous slot } }
@@ -14,8 +14,8 @@ use crate::{
     Location,
     build::Result,
     ir::{
-        Affine, Atom, Function, Kind, Left, LoopId, Op, RingId, Stmt, Sync, Turn, Wgmma, contains,
-        walk,
+        Affine, Atom, Function, Kind, LoopId, Op, OperandA, RingId, RingOp, Stmt, Sync, Wgmma,
+        contains, walk,
     },
 };
 
@@ -23,26 +23,26 @@ pub fn run(mut f: Function) -> Result<Function> {
     if f.is_hopper() {
         let mut reads_own_stores = false;
         walk(&f.body, &mut |stmt| {
-            reads_own_stores |= matches!(&stmt.kind, Kind::Wgmma(it) if !is_fetched(&f, it));
+            reads_own_stores |= matches!(&stmt.kind, Kind::Wgmma(it) if !is_fed_by_tma(&f, it));
         });
         let body = std::mem::take(&mut f.body);
-        let top = Flight { f: &f, reads_own_stores, groups: Vec::new(), out: Vec::new() };
+        let top = InFlight { f: &f, reads_own_stores, groups: Vec::new(), out: Vec::new() };
         f.body = top.inner(body, None).finish();
     }
     Ok(f)
 }
 
-/// A product that nobody has waited for.
+/// A `wgmma` group that is still in flight.
 struct Group {
     product: Wgmma,
-    /// The steps round rings that must wait for it.
-    turns: Vec<(RingId, Turn)>,
-    /// The loop whose first trip goes without it.
+    /// The operations on rings that are put off until it has finished.
+    turns: Vec<(RingId, RingOp)>,
+    /// The loop in whose first iteration it isn't started, if `defer_products` has moved it.
     unless_first: Option<LoopId>,
     at: Location,
 }
 
-struct Flight<'a> {
+struct InFlight<'a> {
     f: &'a Function,
     /// Whether some product reads what threads wrote, which it sees only after their proxy fence.
     reads_own_stores: bool,
@@ -51,7 +51,7 @@ struct Flight<'a> {
     out: Vec<Stmt>,
 }
 
-fn is_fetched(f: &Function, product: &Wgmma) -> bool {
+fn is_fed_by_tma(f: &Function, product: &Wgmma) -> bool {
     product.matrices().all(|matrix| f.ring_of(matrix.start.buffer).is_some())
 }
 
@@ -69,7 +69,7 @@ fn is_product(kind: &Kind) -> bool {
 
 fn touches_registers(f: &Function, product: &Wgmma, kind: &Kind) -> bool {
     product.vars().any(|var| match *kind {
-        // Products into the same sums follow each other by themselves.
+        // The hardware orders `wgmma`s into the same accumulator.
         Kind::Wgmma(_) => false,
         Kind::Def(id) => f.values[id].op == Op::Get(var),
         _ => kind.target() == Some(var),
@@ -80,17 +80,19 @@ fn must_follow(f: &Function, product: &Wgmma, kind: &Kind) -> bool {
     match *kind {
         Kind::Sync(Sync::Ring(ring, _)) => reads_ring(f, product, ring),
         Kind::LastTripIf(..) => true,
-        _ => touches_registers(f, product, kind) || (is_barrier(kind) && !is_fetched(f, product)),
+        _ => {
+            touches_registers(f, product, kind) || (is_barrier(kind) && !is_fed_by_tma(f, product))
+        }
     }
 }
 
-fn steps(turns: impl IntoIterator<Item = (RingId, Turn)>, at: Location) -> Vec<Stmt> {
+fn steps(turns: impl IntoIterator<Item = (RingId, RingOp)>, at: Location) -> Vec<Stmt> {
     let step = |(ring, turn)| Stmt { kind: Kind::Sync(Sync::Ring(ring, turn)), at };
     turns.into_iter().map(step).collect()
 }
 
-impl Flight<'_> {
-    /// The same for a body, which begins with nothing in flight.
+impl InFlight<'_> {
+    /// Processes a nested body, which begins with nothing in flight.
     fn inner(&self, body: Vec<Stmt>, within: Option<LoopId>) -> Self {
         let mut inner = Self { groups: Vec::new(), out: Vec::new(), ..*self };
         body.into_iter().for_each(|stmt| inner.stmt(stmt, within));
@@ -111,7 +113,7 @@ impl Flight<'_> {
             let is_busy = |var: &_| left.clone().any(|it| it.product.vars().contains(var));
             let vars = done.clone().flat_map(|it| it.product.vars()).filter(|var| !is_busy(var));
             let kind =
-                Kind::AwaitProducts { left: left.clone().count(), vars: vars.unique().collect() };
+                Kind::AwaitWgmma { left: left.clone().count(), vars: vars.unique().collect() };
             Vec::from_iter((done.count() > 0).then_some(Stmt { kind, at }))
         };
         let (usual, first) = (wait(|_| true), wait(|it| it.unless_first.is_none()));
@@ -137,7 +139,7 @@ impl Flight<'_> {
     fn stmt(&mut self, mut stmt: Stmt, within: Option<LoopId>) {
         let (f, at) = (self.f, stmt.at);
         let has_products = stmt.kind.body().is_some() && contains(&stmt, &is_product);
-        if let Kind::Sync(Sync::Ring(ring, turn @ (Turn::Release | Turn::Next))) = stmt.kind
+        if let Kind::Sync(Sync::Ring(ring, turn @ (RingOp::Release | RingOp::Next))) = stmt.kind
             && let Some(group) = self.groups.iter_mut().rfind(|it| reads_ring(f, &it.product, ring))
         {
             return group.turns.push((ring, turn));
@@ -175,7 +177,7 @@ impl Flight<'_> {
         self.out.push(stmt);
     }
 
-    /// The previous trip's last product stays in flight. The first trip has none.
+    /// The previous iteration's last product stays in flight. The first iteration has none.
     fn deferred(&mut self, id: LoopId, body: Vec<Stmt>, at: Location) {
         let Self { groups, out, .. } = self.inner(body, None);
         self.groups.extend(groups.into_iter().map(|it| Group { unless_first: Some(id), ..it }));
@@ -190,27 +192,27 @@ impl Flight<'_> {
         let Self { groups, out: mut body, .. } = inner;
         let rings =
             groups.iter().flat_map(|it| &it.turns).map(|turn| turn.0).unique().collect_vec();
-        let each = |turn: Turn| steps(rings.iter().map(|&ring| (ring, turn)), at);
-        let wait = |left, vars| Stmt { kind: Kind::AwaitProducts { left, vars }, at };
+        let each = |turn: RingOp| steps(rings.iter().map(|&ring| (ring, turn)), at);
+        let wait = |left, vars| Stmt { kind: Kind::AwaitWgmma { left, vars }, at };
         body.push(wait(groups.len(), Vec::new()));
-        body.push(Stmt { kind: Kind::after_first_trip(id, each(Turn::ReleasePrevious)), at });
-        body.extend(each(Turn::Next));
+        body.push(Stmt { kind: Kind::after_first_trip(id, each(RingOp::ReleasePrevious)), at });
+        body.extend(each(RingOp::Next));
         self.out.extend([
             Stmt { kind: Kind::Loop(id, body), at },
             wait(0, groups.iter().map(|it| it.product.var).unique().collect()),
         ]);
-        self.out.extend(self.f.if_any_trip(id, each(Turn::ReleasePrevious)));
+        self.out.extend(self.f.if_any_trip(id, each(RingOp::ReleasePrevious)));
     }
 
-    /// Whether the products at the end of this loop's body can run on into the next trip.
+    /// Whether the products at the end of this loop's body can run on into the next iteration.
     fn can_stay_in_flight(&self) -> bool {
         let (f, turns) = (self.f, || self.groups.iter().flat_map(|group| &group.turns));
         let is_free = |Group { product, .. }: &Group| {
             let disturbs = |kind: &Kind| {
-                matches!(kind, Kind::AwaitProducts { .. }) || touches_registers(f, product, kind)
+                matches!(kind, Kind::AwaitWgmma { .. }) || touches_registers(f, product, kind)
             };
-            matches!(product.a, Left::Shared(_))
-                && is_fetched(f, product)
+            matches!(product.a, OperandA::Shared(_))
+                && is_fed_by_tma(f, product)
                 && !self.out.iter().any(|stmt| contains(stmt, &disturbs))
         };
         turns().next().is_some()

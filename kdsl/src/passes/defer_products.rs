@@ -1,17 +1,17 @@
-//! Puts the product that ends a trip off until the next trip has started its first, so that the
-//! arithmetic between the two runs while tensor cores work. In attention that is the softmax:
+//! Software pipelining: moves the `wgmma` that ends an iteration to just after the next iteration's
+//! first, so that the arithmetic between the two overlaps it. In attention that is the softmax:
 //!
 //! ```text
 //! for trip { start s = q·k; p = softmax(s); start o += p·v }
 //! for trip { start s = q·k; unless first { start o += p·v }; p = softmax(s) }; start o += p·v
 //! ```
 //!
-//! The sums see the same operations in the same order, so no result changes.
+//! The accumulators see the same operations in the same order, so no result changes.
 
 use super::rebuild;
 use crate::{
     build::{Builder, Result},
-    ir::{Function, Kind, Left, LoopId, Op, Stmt, Sync, Turn, VarId, Wgmma, contains},
+    ir::{Function, Kind, LoopId, Op, OperandA, RingOp, Stmt, Sync, VarId, Wgmma, contains},
 };
 
 pub fn run(f: Function) -> Result<Function> {
@@ -29,19 +29,21 @@ pub fn run(f: Function) -> Result<Function> {
     })
 }
 
-/// The last product's wait for its slot, the product, the slot's release, and the step to the next.
+/// The statements that move: the wait for the slot, the `wgmma`, the slot's release, and the step
+/// to the next.
 const TAIL: usize = 4;
 
 /// The last product's first operand, and the position that the product moves to.
 fn find(f: &Function, id: LoopId, body: &[Stmt]) -> Option<(VarId, usize)> {
     let (head, [wait, product, release, next]) = body.split_last_chunk::<TAIL>()?;
-    let Kind::Sync(Sync::Ring(ring, Turn::Await)) = wait.kind else { return None };
-    let Kind::Wgmma(Wgmma { var, a: Left::Registers(left), ref b, .. }) = product.kind else {
+    let Kind::Sync(Sync::Ring(ring, RingOp::Await)) = wait.kind else { return None };
+    let Kind::Wgmma(Wgmma { var, a: OperandA::Registers(left), ref b, .. }) = product.kind else {
         return None;
     };
     let first = head.iter().position(|stmt| matches!(stmt.kind, Kind::Wgmma(_)))?;
-    let hands_back =
-        |stmt: &&Stmt| matches!(stmt.kind, Kind::Sync(Sync::Ring(_, Turn::Release | Turn::Next)));
+    let hands_back = |stmt: &&Stmt| {
+        matches!(stmt.kind, Kind::Sync(Sync::Ring(_, RingOp::Release | RingOp::Next)))
+    };
     let place = first + 1 + head[first + 1..].iter().take_while(hands_back).count();
     let touches = |kind: &Kind| {
         [Some(var), Some(left)].contains(&kind.target())
@@ -52,7 +54,7 @@ fn find(f: &Function, id: LoopId, body: &[Stmt]) -> Option<(VarId, usize)> {
         && f.ring_of(b.start.buffer) == Some(ring)
         && f.rings[ring].slots > 1
         && [&release.kind, &next.kind]
-            == [Turn::Release, Turn::Next]
+            == [RingOp::Release, RingOp::Next]
                 .map(|turn| Kind::Sync(Sync::Ring(ring, turn)))
                 .each_ref()
         && !head[..place].iter().any(|stmt| contains(stmt, &touches))
@@ -68,7 +70,7 @@ fn defer(
 ) -> Result<()> {
     let tail = body.split_off(body.len() - TAIL);
     for stmt in &mut body {
-        // The operand now lasts from one trip to the next.
+        // The operand now lasts from one iteration to the next.
         if let Kind::Declare(var, value) = stmt.kind
             && var == left
         {

@@ -7,11 +7,11 @@ mod shuffles;
 use itertools::Itertools;
 
 use self::shuffles::Shuffles;
-use super::{accumulator, count_reads, define_as, prune, rebuild};
+use super::{accumulator, count_reads, define_as, masking::mask, prune, rebuild};
 use crate::{
     DType, Size,
     build::{Builder, Operand, Result},
-    ir::{AxisId, Binary, Digit, Function, Kind, Op, Unary, ValueId, Var, VarId, WARP},
+    ir::{AxisId, Binary, Digit, Function, Kind, Op, ValueId, Var, VarId, WARP},
 };
 
 pub fn run(f: Function) -> Result<Function> {
@@ -41,7 +41,7 @@ pub fn run(f: Function) -> Result<Function> {
         define_as(b, id, var);
         Ok(false)
     })?;
-    // A search leaves its selects unused.
+    // `as_search` leaves the selects that it matched unused.
     prune::run(f)
 }
 
@@ -61,58 +61,6 @@ fn identity(op: Binary, dtype: DType) -> Operand {
     }
 }
 
-/// `value` with `fill` for the invalid elements of `axes`.
-pub(super) fn mask(
-    b: &mut Builder,
-    value: ValueId,
-    axes: &[AxisId],
-    fill: Operand,
-) -> Result<ValueId> {
-    let (dtype, mut masked) = (b.dtype(value), value);
-    // A trip through f32 would saturate an infinity.
-    let carrier = if dtype == DType::E5M2 { DType::U8 } else { dtype };
-    for &axis in axes {
-        let idle = matches!(fill, Operand::Int(0)) && is_zero_where_invalid(&b.f, value, axis);
-        if b.f.axes[axis].is_ragged() && !idle {
-            let along = b.f.axes_of(&b.index(axis));
-            let valid = b.def(Op::Valid(axis), DType::Bool, &along)?;
-            let kept = if masked == value { b.bitcast(value, carrier)? } else { masked };
-            masked = b.select(valid.into(), kept.into(), fill)?;
-        }
-    }
-    if masked == value {
-        return Ok(value);
-    }
-    let masked = b.cast(masked, carrier)?;
-    b.bitcast(masked, dtype)
-}
-
-/// Whether loads have left zeros there already, and nothing has changed them since.
-fn is_zero_where_invalid(f: &Function, value: ValueId, axis: AxisId) -> bool {
-    let (mut pending, mut seen) = (vec![value], std::collections::HashSet::new());
-    while let Some(value) = pending.pop() {
-        match &f.values[value].op {
-            _ if !seen.insert(value) => {}
-            Op::Cast(a) | Op::Unary(Unary::Neg | Unary::Abs, a) => pending.push(*a),
-            // Both sides of a product too, since 0 · NaN is NaN.
-            Op::Binary(Binary::Add | Binary::Sub | Binary::Mul, a, b) => pending.extend([a, b]),
-            Op::Load(access) if access.axes.contains(&axis) && access.clamped != Some(axis) => {
-                let this = &f.axes[axis];
-                let filled = match f.buffers[access.buffer].shared() {
-                    // A CPU reads a valid row again in place of an invalid one.
-                    None => f.is_cuda() || this.vector > 1,
-                    Some(_) => f.is_zero_filled(access.buffer, axis),
-                };
-                if !filled {
-                    return false;
-                }
-            }
-            _ => return false,
-        }
-    }
-    true
-}
-
 /// A new variable over `axes` into which each thread has combined all that it holds of `terms`.
 fn fold(b: &mut Builder, op: Binary, terms: ValueId, axes: &[AxisId]) -> Result<VarId> {
     let name = match op {
@@ -128,7 +76,8 @@ fn fold(b: &mut Builder, op: Binary, terms: ValueId, axes: &[AxisId]) -> Result<
         b.push(Kind::First { var, conditions, index, along });
         return Ok(var);
     }
-    // No compiler may drop the addition in `0 + x`. A maximum keeps its start, which hides a NaN.
+    // A lone term starts its sum, since no compiler may drop the addition in `0 + x`. A maximum
+    // always starts from its identity, which discards a NaN.
     let single = op == Binary::Add && !b.f.loses_elements(terms, &axes);
     let start = if single { terms } else { b.tile(identity(op, dtype), Some(dtype))? };
     let var = b.f.vars.push(Var { name: Some(name), dtype, axes });
@@ -139,9 +88,10 @@ fn fold(b: &mut Builder, op: Binary, terms: ValueId, axes: &[AxisId]) -> Result<
     Ok(var)
 }
 
-/// The conditions, the index and the axis of a GPU's search for the least index at which something
-/// holds: the minimum of `select(condition, index, i32::MAX)`, for an index that grows along the
-/// one axis that the thread folds. That is the first hit, which needs no comparison of indices.
+/// Matches a GPU's search for the least index at which something holds: the minimum of
+/// `select(condition, index, i32::MAX)`, for an index that grows along the one axis that the thread
+/// folds. That is the first hit, which needs no comparison of indices. Gives the conditions, the
+/// index and the axis.
 fn as_search(
     f: &Function,
     op: Binary,
@@ -177,7 +127,8 @@ fn lanes_to_cross(
 ) -> Vec<Digit> {
     let low =
         digits.iter().map(|digit| digit.split_at_warp().0).filter(|low| low.size > 1).collect_vec();
-    // One instruction finds an integer's extreme over a whole warp, and copies don't change it.
+    // `redux.sync` finds an integer's minimum or maximum over a whole warp, and replicas don't
+    // change it.
     let mut others = held.iter().flat_map(|&axis| &f.axes[axis].digits);
     let whole_warp = op != Binary::Add
         && !dtype.is_float()

@@ -1,13 +1,13 @@
-//! A `dot` that suits tensor cores as a `wgmma`, if its sums lie as a warpgroup's do and its second
-//! operand is all of a piece of shared memory.
+//! Makes a `wgmma` of a `dot` that suits tensor cores, if its result has the layout of a
+//! warpgroup's accumulator and its second operand is a whole shared buffer.
 
 use super::{Fragments, mask};
 use crate::{
     DType,
     build::{Builder, Operand, Result},
     ir::{
-        Access, Affine, Atom, AxisId, BufferId, Function, Kind, Left, Matrix, Op, Stmt, ValueId,
-        Var, VarId, Wgmma,
+        Access, Affine, Atom, AxisId, BufferId, Function, Kind, Op, OperandA, SharedMatrix, Stmt,
+        ValueId, Var, VarId, Wgmma,
     },
 };
 
@@ -16,7 +16,7 @@ const MAX_COLUMNS: usize = 256;
 const DEPTH: usize = 32;
 
 /// The view as an operand that has `own` and `k`, if `wgmma` can read it in place.
-fn as_matrix(f: &Function, view: &Access, own: AxisId, k: AxisId) -> Option<Matrix> {
+fn as_matrix(f: &Function, view: &Access, own: AxisId, k: AxisId) -> Option<SharedMatrix> {
     let buffer = &f.buffers[view.buffer];
     let ([rows, columns], _) = (buffer.matrix()?, buffer.possible_panel()?);
     let (slot, [row, column]) = view.index.split_last_chunk()?;
@@ -30,10 +30,14 @@ fn as_matrix(f: &Function, view: &Access, own: AxisId, k: AxisId) -> Option<Matr
         && view.axes.len() == 2
         && (!f.axes[k].is_ragged() || f.is_zero_filled(view.buffer, k));
     let index = [slot, &[Affine::default(), Affine::default()]].concat();
-    fits.then(|| Matrix { start: Access { index, axes: Vec::new(), ..view.clone() }, transposed })
+    fits.then(|| SharedMatrix {
+        start: Access { index, axes: Vec::new(), ..view.clone() },
+        transposed,
+    })
 }
 
-/// Starts the product, unless only `mma.sync` can make it. Atomics update the `changed` buffers.
+/// Emits the `wgmma` if there can be one, and says whether it did. `changed` are the buffers that
+/// atomics update.
 pub fn start(
     b: &mut Builder,
     (var, accumulates): (VarId, bool),
@@ -51,7 +55,8 @@ pub fn start(
         && (operands[1].is_float() || columns < 32 || columns.is_multiple_of(16))
         && (depth * size).is_multiple_of(DEPTH);
     let Some(right) = as_matrix(f, view, n, k).filter(|_| fits) else { return Ok(false) };
-    // Only an atomic can change a staged copy, so it is mostly still what was loaded from it.
+    // Only an atomic can change a staged copy. Without one, the copy still holds what `a` loaded
+    // from it.
     let is_staged = |from: &Access| {
         f.buffers[from.buffer].shared().is_some_and(|shared| shared.zero_filled)
             && b.dtype(a) == operands[0]
@@ -64,8 +69,8 @@ pub fn start(
     // What is loaded ahead of a loop is meant to stay in registers.
     let is_near = b.open.last().is_some_and(|body| defines(body, a));
     let left = match (in_place, f.axes[k].vector * size == 4) {
-        (Some(matrix), are_words) if is_near || !are_words => Left::Shared(matrix),
-        (_, true) => Left::Registers(in_registers(b, a, k, operands[0])?),
+        (Some(matrix), are_words) if is_near || !are_words => OperandA::Shared(matrix),
+        (_, true) => OperandA::Registers(in_registers(b, a, k, operands[0])?),
         _ => return Ok(false),
     };
     let product = Wgmma { var, a: left, b: right, accumulates };
