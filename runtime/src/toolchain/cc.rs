@@ -1,17 +1,17 @@
 //! The system's C compiler.
 
 use std::{
-    env, fs, io,
+    env, fs,
     os::unix::process::CommandExt,
     path::Path,
-    process::{Command, Output, Stdio},
+    process::{Command, Stdio},
     sync::LazyLock,
 };
 
 use kdsl::Isa;
 
-use super::Image;
-use crate::{Error, Result, error::ensure, toolchain::Source};
+use super::{Image, Source, build_dir::BuildDir};
+use crate::{Error, Result, error::ensure};
 
 /// The C compiler that builds `cpu` kernels: `$CC`, or else `cc`. It must be GCC or Clang.
 /// `CC` is split into words as a shell would, so a path with a space is quoted.
@@ -38,7 +38,9 @@ impl Cc {
             let words = shlex::split(&named).filter(|words| !words.is_empty());
             let words = words.ok_or_else(|| missing("a shell finds no command in it".into()))?;
             let cc = Cc { words, version: String::new() };
-            let output = cc.run(|command| command.arg("--version"));
+            // In a process group of its own, it survives a Ctrl-C that the caller handles.
+            let output =
+                cc.command().arg("--version").stdin(Stdio::null()).process_group(0).output();
             let output = output.map_err(|error| missing(error.to_string()))?;
             if !output.status.success() {
                 return Err(missing(format!("`--version` ended with {}", output.status)));
@@ -70,13 +72,13 @@ impl Cc {
     }
 
     pub(crate) fn compile(&self, source: &Source, flags: &[String]) -> Result<Image> {
+        let folder = BuildDir::new()?;
         let failed = |error| Error::file("compile in", &env::temp_dir(), &error);
-        let folder = tempfile::Builder::new().prefix("kdsl-").tempdir().map_err(failed)?;
         let (input, output) = (folder.path().join("kernel.c"), folder.path().join("kernel.so"));
         fs::write(&input, &source.text).map_err(failed)?;
-        let run = self
-            .run(|cc| cc.args(flags).arg("-pipe").arg(&input).arg("-lm").arg("-o").arg(&output));
-        let run = run.map_err(failed)?;
+        let mut command = self.command();
+        command.args(flags).arg("-pipe").arg(&input).arg("-lm").arg("-o").arg(&output);
+        let run = folder.run(&mut command).map_err(failed)?;
         let log =
             String::from_utf8_lossy(&run.stderr).replace(&*input.to_string_lossy(), &source.file);
         ensure!(
@@ -95,16 +97,16 @@ impl Cc {
     pub(crate) fn link(&self, dir: &Path, name: &str) -> Result<()> {
         let line =
             format!("-O2 -fPIC -shared -Wl,-Bsymbolic {name}.c -ldl -lpthread -o lib{name}.so");
-        let run = self.run(|cc| cc.args(line.split(' ')).current_dir(dir));
+        let run = BuildDir::new()?.run(self.command().args(line.split(' ')).current_dir(dir));
         let run = run.map_err(|error| Error::file("compile in", dir, &error))?;
         let log = String::from_utf8_lossy(&run.stderr);
         ensure!(run.status.success(), Compile, "{name}.c doesn't compile:\n{log}");
         Ok(())
     }
 
-    fn run(&self, arguments: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<Output> {
+    fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
-        // In a group of its own, a Ctrl-C that the caller handles doesn't fail the compile.
-        arguments(command.args(&self.words[1..]).stdin(Stdio::null()).process_group(0)).output()
+        command.args(&self.words[1..]);
+        command
     }
 }

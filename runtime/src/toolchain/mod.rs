@@ -1,5 +1,6 @@
 //! The compilers that turn source into something to load: NVRTC, nvcc, and the system's `cc`.
 
+mod build_dir;
 mod c_headers;
 mod cc;
 mod discovery;

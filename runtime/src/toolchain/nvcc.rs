@@ -3,20 +3,21 @@
 use std::{
     collections::HashSet,
     env, fs,
-    os::unix::process::CommandExt,
     path::{Component, Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::{
-    Image, Project, Scanned, Toolkit, plain_path,
+    Image, Project, Scanned, Source, Toolkit,
+    build_dir::BuildDir,
+    plain_path,
     prune::{Piece, Place, drop_instantiations, prune},
     toolkit,
 };
-use crate::{Error, Result, error::ensure, toolchain::Source};
+use crate::{Error, Result, error::ensure};
 
 /// A variable that points to the entry. That instantiates a template, and the PTX then says which
 /// symbol it has.
@@ -49,8 +50,8 @@ struct Nvcc<'a> {
     project: &'a Project,
     source: &'a Source,
     flags: &'a [String],
-    /// Holds the files that it is given and makes.
-    folder: &'a Path,
+    /// Holds its input and output files.
+    folder: BuildDir,
 }
 
 /// What nvcc said, with its output unless it refused the source.
@@ -63,9 +64,7 @@ pub(super) fn compile(
     flags: &[String],
     cubin: bool,
 ) -> Result<Image> {
-    let failed = |error| Error::file("compile in", &env::temp_dir(), &error);
-    let temporary = tempfile::Builder::new().prefix("kdsl-").tempdir().map_err(failed)?;
-    let nvcc = Nvcc { toolkit, project: &scanned.project, source, flags, folder: temporary.path() };
+    let nvcc = Nvcc { toolkit, project: &scanned.project, source, flags, folder: BuildDir::new()? };
     let own = source.text.trim_start_matches('\u{feff}');
     let mut text = format!("#line 1 \"{}\"\n{own}\n", plain_path(&source.file));
     if !source.is_mangled() {
@@ -95,12 +94,12 @@ pub(super) fn compile(
 
 impl Nvcc<'_> {
     fn file(&self, extension: &str) -> PathBuf {
-        self.folder.join(format!("kdsl-kernel.{extension}"))
+        self.folder.path().join(format!("kdsl-kernel.{extension}"))
     }
 
     /// The folder of the files that stand in for omitted headers.
     fn blanks(&self) -> PathBuf {
-        self.folder.join("omitted")
+        self.folder.path().join("omitted")
     }
 
     fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
@@ -254,9 +253,7 @@ impl Nvcc<'_> {
             .arg("-o")
             .arg(&output);
         command.env("CPATH", folders).env("LC_ALL", "C").current_dir(&self.project.folder);
-        // In a group of its own, a Ctrl-C that the caller handles doesn't fail the compile.
-        let ran = command.stdin(Stdio::null()).process_group(0).output();
-        let ran = ran.map_err(|error| {
+        let ran = self.folder.run(&mut command).map_err(|error| {
             Error::Unavailable(format!("{} can't be run: {error}", path.display()))
         })?;
         let log = String::from_utf8_lossy(&[ran.stderr, ran.stdout].concat()).into_owned();
