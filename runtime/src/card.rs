@@ -1,4 +1,4 @@
-//! Cards' published figures, and how many blocks fit on a multiprocessor.
+//! GPUs' data-sheet figures, and occupancy.
 
 use std::str::FromStr;
 
@@ -15,7 +15,7 @@ pub struct Card {
     pub name: &'static str,
     /// Its architecture.
     pub target: Target,
-    /// Multiprocessors.
+    /// Streaming multiprocessors (SMs).
     pub processors: usize,
     /// The boost clock.
     pub clock_ghz: f64,
@@ -23,7 +23,7 @@ pub struct Card {
     pub memory_gbps: f64,
     /// f32 arithmetic, in 10¹² operations a second.
     pub f32_tflops: f64,
-    /// Dense 16-bit tensor-core arithmetic with f32 sums, likewise.
+    /// Dense 16-bit tensor-core arithmetic with f32 accumulation, in 10¹² operations a second.
     pub tensor_tflops: f64,
     /// The multiprocessors of each graphics processing cluster (GPC), which a thread-block cluster
     /// can't leave. Cards of one model differ in these, so they are typical and not published.
@@ -66,8 +66,8 @@ impl Card {
         Self { gpcs, ..self }
     }
 
-    /// The blocks that it holds at once, if `per_processor` fit on a multiprocessor and they come
-    /// in clusters of `cluster`, each placed whole on as many multiprocessors of one GPC.
+    /// How many blocks are resident at once, if `per_processor` fit on an SM. A cluster of
+    /// `cluster` blocks takes that many SMs of one GPC, so a GPC's remaining SMs stay idle.
     pub(super) fn capacity(&self, per_processor: usize, cluster: usize) -> usize {
         let gpcs = if self.gpcs.is_empty() { &[self.processors] } else { self.gpcs };
         gpcs.iter().map(|processors| processors / cluster * cluster).sum::<usize>() * per_processor
@@ -94,7 +94,7 @@ impl FromStr for Card {
     }
 }
 
-/// How much of a multiprocessor a kernel can fill.
+/// How many of a kernel's blocks and warps can be resident on one multiprocessor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Occupancy {

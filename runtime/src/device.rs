@@ -19,12 +19,12 @@ const MAX_THREADS: usize = 1024;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceKind {
-    /// The first GPU if there is one, and otherwise the processor.
+    /// The first GPU if there is one, and otherwise the CPU.
     #[default]
     Auto,
     /// The NVIDIA GPU of this number.
     Cuda(usize),
-    /// The processor, running emitted C on a thread pool.
+    /// The CPU, running emitted C on a thread pool.
     Cpu,
     /// The simulator, which checks and counts what the emitted CUDA does.
     Sim,
@@ -37,7 +37,7 @@ pub struct DeviceOptions {
     /// Which device.
     pub kind: DeviceKind,
     /// What to compile for. By default that is the card's or the host's own architecture, and
-    /// `sm_90` on the simulator. Under `Auto` a processor's architecture picks `cpu`.
+    /// `sm_90` on the simulator. With `Auto`, a CPU target selects `cpu`.
     pub target: Option<Target>,
     /// The size of the `cpu` pool, the caller included. By default, every core.
     pub threads: Option<usize>,
@@ -52,7 +52,7 @@ impl DeviceOptions {
     }
 }
 
-/// A GPU, the processor or the simulator, with its loaded kernels. Clones are the same device.
+/// A GPU, the CPU or the simulator, with its loaded kernels. Clones are the same device.
 #[derive(Clone)]
 pub struct Device(Arc<Inner>);
 
@@ -63,7 +63,7 @@ struct Inner {
 }
 
 impl Device {
-    /// The first GPU if there is one, and otherwise the processor.
+    /// The first GPU if there is one, and otherwise the CPU.
     pub fn auto() -> Result<Self> {
         Self::open(&DeviceOptions::new(DeviceKind::Auto))
     }
@@ -73,7 +73,7 @@ impl Device {
         Self::open(&DeviceOptions::new(DeviceKind::Cuda(ordinal)))
     }
 
-    /// The processor, with a thread for each core.
+    /// The CPU, with a thread for each core.
     pub fn cpu() -> Result<Self> {
         Self::open(&DeviceOptions::new(DeviceKind::Cpu))
     }
@@ -83,9 +83,9 @@ impl Device {
         Self::open(&DeviceOptions { target: Some(target), ..DeviceOptions::new(DeviceKind::Sim) })
     }
 
-    /// Opens a device. One that is named outright never falls back to another.
+    /// Opens a device. Only [`DeviceKind::Auto`] falls back to another.
     pub fn open(options: &DeviceOptions) -> Result<Self> {
-        // `Target::Cuda` holds any number, and its name is read only if there is such a GPU.
+        // `Target::Cuda` can hold any number. Parsing its name refuses an unknown architecture.
         options.target.map(|target| target.to_string().parse::<Target>()).transpose()?;
         let kind = match (options.kind, options.target) {
             (DeviceKind::Auto, Some(Target::Cpu(_))) => DeviceKind::Cpu,
@@ -117,9 +117,9 @@ impl Device {
         device_count()
     }
 
-    /// A device for one worker among several. The simulator runs one launch at a time, so this is
-    /// another simulator, with its own memory and counters but the same loaded kernels. Any other
-    /// device is parallel already, and gives itself.
+    /// A device for one worker thread among several. A simulator runs one launch at a time, so it
+    /// returns a new simulator, with its own memory and counters but the same loaded kernels. Any
+    /// other device is parallel already, and returns a clone of itself.
     pub fn fork(&self) -> Self {
         if !self.is_sim() {
             return self.clone();
@@ -166,7 +166,7 @@ impl Device {
         self.backend().synchronize()
     }
 
-    /// Refuses, at once, tensors of `bytes` more than the device has room for.
+    /// Fails, without allocating, if the device has no room for `bytes` of new tensors.
     pub fn check_memory(&self, bytes: usize) -> Result<()> {
         self.backend().check_memory(bytes)
     }

@@ -1,4 +1,4 @@
-//! NVIDIA's driver: its errors, and what it tells without a context.
+//! The CUDA driver's errors, and the queries that need no context.
 
 use std::{ffi::c_int, sync::OnceLock};
 
@@ -14,7 +14,7 @@ use kdsl::Target;
 
 use crate::{Error, Result, error::ensure};
 
-/// The first driver with clusters and dependent launch, and every call that is made here.
+/// CUDA 12.0: the first driver with clusters, dependent launch and every call that kdsl makes.
 const OLDEST_DRIVER: i32 = 12_000;
 
 /// Names the call in a driver error.
@@ -82,7 +82,7 @@ pub(crate) fn device_count() -> Result<usize> {
     Ok(count as usize)
 }
 
-/// A card's compute capability, which takes no context to learn.
+/// A card's compute capability, as 10·major + minor.
 pub(crate) fn capability(ordinal: usize) -> Result<u32> {
     let device = result::device::get(ordinal as c_int).during("cuDeviceGet")?;
     let major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;

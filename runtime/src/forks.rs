@@ -1,4 +1,4 @@
-//! Noticing a fork, after which only the thread that called it is left.
+//! Detecting `fork`. The child has only the thread that forked, so its thread pools are empty.
 
 use std::sync::{
     Once,
@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// The process in which something was made. Asking for the process's id would cost each launch a
+/// Identifies a process by the number of forks that led to it. `getpid` would cost each launch a
 /// system call.
 #[derive(Clone, Copy)]
 pub(crate) struct Process(u32);
@@ -20,7 +20,7 @@ impl Process {
             FORKS.fetch_add(1, Relaxed);
         }
         static WATCH: Once = Once::new();
-        // SAFETY: the handler only adds to an atomic, which a child may do at once.
+        // SAFETY: the handler only adds to an atomic, which is async-signal-safe.
         WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
         Self(FORKS.load(Relaxed))
     }

@@ -8,13 +8,13 @@ use crate::{Result, error::ensure};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Grid {
-    /// Blocks, even when they form clusters.
+    /// The grid's size in blocks, not in clusters.
     pub blocks: [u32; 3],
-    /// Threads a block.
+    /// Threads per block.
     pub threads: [u32; 3],
-    /// Blocks a cluster, from `sm_90` on.
+    /// Blocks per cluster, from `sm_90` on.
     pub cluster: [u32; 3],
-    /// Dynamic shared memory a block. On a CPU, the 64-byte aligned `scratch` of each thread.
+    /// Dynamic shared memory per block. On a CPU, the 64-byte aligned `scratch` of each thread.
     pub shared_bytes: usize,
     /// Whether this is a programmatic dependent launch.
     pub dependent: bool,
@@ -63,12 +63,12 @@ impl Grid {
         Self { cooperative, ..self }
     }
 
-    /// Blocks in all.
+    /// The number of blocks in the grid.
     pub fn block_count(&self) -> u64 {
         product(self.blocks)
     }
 
-    /// Threads a block, in all.
+    /// The number of threads in a block.
     pub fn thread_count(&self) -> u64 {
         product(self.threads)
     }

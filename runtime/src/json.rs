@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-/// From here on, a float may be a neighbour of the number that was written.
+/// 2⁵³. From here on, an f64 can't hold every integer, so it may differ from what was written.
 const INEXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// For `deserialize_with`: takes `2.0` for `2` throughout a field, since JSON has one kind of

@@ -72,7 +72,7 @@ pub use toolchain::{Cc, Handwritten, Language, Nvrtc, Project, Resources, Toolki
 pub use tune::{Outcome, Trial, Tunable, Tunables, Tuned, Tuner, TuningKey, TuningStore, Winner};
 pub use workbench::Workbench;
 
-/// What the harness and the command share with this crate. It is no part of the stable interface.
+/// Internals that `kdsl-ops` and `kdsl-cases` use. They are not part of the stable interface.
 #[doc(hidden)]
 pub mod support {
     pub use crate::{

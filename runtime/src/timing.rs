@@ -1,7 +1,7 @@
 //! Timing kernels of a few microseconds, fairly.
 //!
-//! Contenders take turns, a short batch each, so that a change of clock speed or a noisy neighbour
-//! falls on all alike. On a GPU a batch is a graph of many launches between two events.
+//! Short batches of the contenders are interleaved, so that a change of clock speed or a noisy
+//! neighbour affects all alike. On a GPU a batch is a graph of many launches between two events.
 
 use std::{
     cell::Cell,
@@ -15,12 +15,13 @@ use crate::{Device, Graph, Queue, Result, backend::Backend, error::ensure};
 const MAX_ROUNDS: usize = 301;
 /// The most runs in a batch, and the most copies of the inputs.
 const MAX_RUNS: usize = 2048;
-/// A last-level cache keeps a plan's tensors only after a few passes. A run that is longer than
-/// `LONG_RUN_US` takes the caches back in a sliver of its time.
+/// Untimed runs before a warm batch: a last-level cache keeps tensors only after a few passes.
 const WARMING_RUNS: usize = 3;
+/// A longer run needs no warming, since refilling the caches is a negligible part of its time.
 const LONG_RUN_US: f64 = 5000.0;
 
-/// A plan to time. It is given which copy of its tensors to use, and must be safe to repeat.
+/// A plan to time. Its second argument says which copy of its tensors to use. It must be safe to
+/// repeat.
 pub type Contender<'a> = &'a dyn Fn(&Queue, usize) -> Result<()>;
 
 /// The time of one run of a plan, over many batches.
@@ -115,7 +116,7 @@ impl Timer {
     pub fn run(&self, contenders: &[Contender<'_>]) -> Result<Vec<Timing>> {
         let device = self.queue.require_device()?;
         ensure!(!device.is_sim(), Invalid, "the simulator counts, and can't time");
-        // One rotation for all, or a contender would find the copies that the last had warmed.
+        // The contenders share one rotation, or each would find the previous one's copies in cache.
         let next_copy = Cell::new(0);
         let batch = |&plan| Batch::new(self, plan, &next_copy);
         let batches = contenders.iter().map(batch).collect::<Result<Vec<_>>>()?;
@@ -144,7 +145,7 @@ struct Batch<'a> {
     plan: Contender<'a>,
     next_copy: &'a Cell<usize>,
     runs: usize,
-    /// The fewest untimed runs before them.
+    /// The least number of untimed runs before each sample.
     warming: usize,
     graph: Option<Graph>,
 }
@@ -170,7 +171,7 @@ impl<'a> Batch<'a> {
         Ok(batch)
     }
 
-    /// A graph is replayed as it is, so on a GPU a batch is whole turns through the copies.
+    /// A graph is replayed as it is, so on a GPU a batch uses each copy equally often.
     fn resize(&mut self, runs: usize) -> Result<()> {
         let Timer { queue, copies, .. } = self.timer;
         self.runs = runs;
@@ -188,7 +189,7 @@ impl<'a> Batch<'a> {
         (self.plan)(&self.timer.queue, copy)
     }
 
-    /// Microseconds a run.
+    /// Times one batch, and returns microseconds per run.
     fn sample(&self) -> Result<f64> {
         let queue = &self.timer.queue;
         let total = match (&self.graph, queue.require_device()?.backend()) {
@@ -196,7 +197,7 @@ impl<'a> Batch<'a> {
                 cuda.time(queue.stream(), || graph.launch(queue))?
             }
             _ => {
-                // Untimed runs take the caches back from the last contender, and wake the pool.
+                // Untimed runs refill the caches after the previous contender, and wake the pool.
                 (0..self.warming.max((self.runs + 2) / 4)).try_for_each(|_| self.run_next())?;
                 let start = Instant::now();
                 (0..self.runs).try_for_each(|_| self.run_next())?;

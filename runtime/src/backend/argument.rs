@@ -30,13 +30,13 @@ pub(crate) trait Argument<'a>: Copy {
     /// The memory that it points to. Only the simulator asks.
     fn buffer(self) -> Option<Buffer<'a>>;
 
-    /// Itself or, for a struct, all that it holds.
+    /// The argument itself or, for a struct, its fields, flattened.
     fn leaves(self) -> Vec<Self> {
         vec![self]
     }
 }
 
-/// The arguments of an entry, in order. As an iterator they can be made on the way to the device.
+/// The arguments of an entry, in order. They are an iterator, so that a launch needn't store them.
 pub(crate) trait Arguments<'a>: ExactSizeIterator<Item: Argument<'a>> + Clone {}
 
 impl<'a, T: ExactSizeIterator<Item: Argument<'a>> + Clone> Arguments<'a> for T {}

@@ -1,4 +1,4 @@
-//! The host's memory: how much there is, and aligned allocations that fail politely.
+//! The host's memory: how much there is, and aligned allocations that fail without aborting.
 
 use std::{
     alloc::{self, Layout},
@@ -37,8 +37,8 @@ pub fn host_memory() -> usize {
     *TOTAL
 }
 
-/// Refuses `bytes` more than the host can hold. The system would often promise them, and kill the
-/// process once they were touched.
+/// Fails if the host has no room for another `bytes`. With overcommit the allocation itself would
+/// often succeed, and the process be killed once it touched the pages.
 pub fn check_host_memory(bytes: usize) -> Result<()> {
     let left = host_memory().saturating_sub(IN_USE.load(Relaxed));
     ensure!(
@@ -86,7 +86,7 @@ impl HostBuffer {
         } else {
             let padded = bytes.next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
             let mut mapping = MmapMut::map_anon(padded).map_err(|_| refused(bytes))?;
-            // Only advice: small pages are slower, and just as right.
+            // A refusal is harmless: small pages are only slower.
             #[cfg(target_os = "linux")]
             mapping.advise(memmap2::Advice::HugePage).ok();
             let skip = mapping.as_ptr().align_offset(HUGE_PAGE);

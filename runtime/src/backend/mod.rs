@@ -12,7 +12,7 @@ use kdsl::{Program, Target};
 pub(crate) use argument::{Argument, Arguments, Buffer, Encode};
 pub(crate) use cpu::Cpu;
 pub use cpu::host_isa;
-pub(crate) use cuda::{Cuda, GraphExec, Stream, Suspect};
+pub(crate) use cuda::{Cuda, GraphExec, Launchable, Stream};
 pub(crate) use host_memory::{HUGE_PAGE, HostBuffer, host_vec};
 pub use host_memory::{check_host_memory, host_memory};
 pub(crate) use map_args::{MAP_BYTES, MapArgs};
@@ -21,8 +21,7 @@ pub(crate) use sim::{Module as SimModule, Sim};
 use crate::{
     Grid, Result,
     layout::Runs,
-    toolchain::Source,
-    toolchain::{Artifact, Image},
+    toolchain::{Artifact, Image, Source},
 };
 
 /// What a device is.
@@ -31,7 +30,7 @@ use crate::{
 pub struct DeviceInfo {
     /// `cuda`, `cpu` or `sim`.
     pub kind: &'static str,
-    /// The card's or the processor's name.
+    /// The GPU's or the CPU's name.
     pub name: String,
     /// What kernels are compiled for.
     pub target: Target,

@@ -15,8 +15,7 @@ use super::{Argument, Arguments, Backend, Buffer, DeviceInfo, MapArgs, Owner, ho
 use crate::{
     Card, Error, Fault, Grid, Result,
     layout::{Layout, Runs},
-    toolchain::Image,
-    toolchain::Source,
+    toolchain::{Image, Source},
     util::{lock, size},
 };
 
@@ -87,7 +86,7 @@ impl Sim {
         Ok(())
     }
 
-    /// The memory, for an access of the host's. On a GPU each of those waits for the card.
+    /// Locks the memory for the host. On a GPU each host access synchronises, so this does too.
     fn idle(&self) -> MutexGuard<'_, Memory> {
         let memory = lock(&self.memory);
         lock(&self.running).written.clear();
@@ -150,7 +149,7 @@ impl Sim {
         let buffers: Vec<_> = buffers.filter(|buffer| !buffer.layout.is_empty).collect();
         let mut memory = lock(&self.memory);
         let previous = mem::take(&mut *lock(&self.running));
-        // Weights that the preceding launch writes are its data like any other.
+        // Weights that the preceding launch writes may not be read before the dependent-launch wait.
         let weights = buffers.iter().filter(|buffer| buffer.role == Role::Weights);
         let (unready, ready): (Vec<&Buffer<'_>>, _) = weights.partition(|one| previous.writes(one));
         launch.weights = ready.iter().map(|buffer| span(buffer.address, buffer.layout)).collect();
@@ -235,7 +234,7 @@ impl Module {
             arg.write(&value, MapArgs::simulated, &mut own).map(|()| own)
         });
         let params = self.ptx.entry(&self.symbol)?.pack(&bytes.collect::<Result<Vec<_>>>()?);
-        let params = params.map_err(|error| self.named(error))?;
+        let params = params.map_err(|error| self.demangled(error))?;
         let mut launch = kdsl_sim::Launch::new(grid.blocks, grid.threads, params);
         launch.cluster = Some(grid.cluster).filter(|&cluster| cluster != [1; 3]);
         launch.suppressed.clone_from(&self.suppressed);
@@ -255,11 +254,11 @@ impl Module {
     }
 
     pub fn run(&self, launch: &kdsl_sim::Launch, memory: &mut Memory) -> Result<Report> {
-        self.ptx.launch(&self.symbol, launch, memory).map_err(|error| self.named(error))
+        self.ptx.launch(&self.symbol, launch, memory).map_err(|error| self.demangled(error))
     }
 
-    /// The error, with the entry called as its source calls it.
-    fn named(&self, error: kdsl_sim::Error) -> Error {
+    /// The error, with the entry's source name in place of its mangled symbol.
+    fn demangled(&self, error: kdsl_sim::Error) -> Error {
         match error {
             kdsl_sim::Error::Launch(message) => {
                 Error::Invalid(message.replace(&self.symbol, &self.entry))

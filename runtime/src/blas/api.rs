@@ -139,7 +139,7 @@ impl Cublas {
         if let Some(found) = FOUND.get() {
             return Ok(found);
         }
-        // That NVRTC suits the card, and a cuBLAS from before the card would be a straw man.
+        // The NVRTC in use supports this GPU. An older cuBLAS would lack its kernels, and be slow.
         let found = CUBLAS.search(Nvrtc::find().ok().map(Nvrtc::path), Self::load)?;
         Ok(FOUND.get_or_init(|| found))
     }

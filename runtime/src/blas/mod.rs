@@ -1,4 +1,4 @@
-//! cuBLAS and cuBLASLt, as contenders.
+//! cuBLAS and cuBLASLt, as baselines to time kernels against.
 
 mod api;
 mod classic;
@@ -13,12 +13,12 @@ pub use api::Cublas;
 
 use crate::{
     Device, Error, Queue, Result, Tensor,
-    backend::{Backend, Cuda, Suspect},
+    backend::{Backend, Cuda, Launchable},
     error::ensure,
     util::lock,
 };
 
-/// What NVIDIA recommends for Hopper and later. With its own, a library allocates nothing.
+/// What NVIDIA recommends for Hopper and later. Given a workspace, a library allocates nothing.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
 /// One of NVIDIA's two GEMM libraries.
@@ -39,7 +39,7 @@ struct Inner {
     /// `None` only while it is dropped.
     handle: Mutex<Option<Handle>>,
     kind: BlasKind,
-    suspect: Arc<Suspect>,
+    launchable: Arc<Launchable>,
     workspace: Tensor,
     device: Device,
 }
@@ -105,15 +105,15 @@ impl Blas {
             }
             BlasKind::CublasLt => (Handle::Lt(lt::Handle::new(&api.lt)?), "cublasLtMatmul"),
         };
-        let (handle, suspect) = (Mutex::new(Some(handle)), cuda.suspects().enrol(call));
-        Ok(Self(Arc::new(Inner { handle, kind, suspect, workspace, device: device.clone() })))
+        let (handle, launchable) = (Mutex::new(Some(handle)), cuda.in_flight().register(call));
+        Ok(Self(Arc::new(Inner { handle, kind, launchable, workspace, device: device.clone() })))
     }
 
     /// `y[m, n] = x[m, k] · weight[n, k]ᵀ + bias[n]`, accumulated in f32 and never in TF32.
     ///
     /// `x` and `weight` have one float type, and either may be a transposed view. `y` has that type
     /// or f32, and `bias` has `y`'s. What the library can't do is an [`Error::Limit`].
-    /// A recording takes phantoms, and then can't be replayed.
+    /// A recording queue accepts phantom tensors, but that recording can't be replayed.
     pub fn gemm(
         &self,
         queue: &Queue,
@@ -151,7 +151,7 @@ impl Blas {
                     None => Ok(()),
                 }
             }?;
-            cuda.suspects().launched(&inner.suspect);
+            cuda.in_flight().launched(&inner.launchable);
             Ok(())
         }))
     }
@@ -208,6 +208,7 @@ impl Matrix {
         }
     }
 
+    /// Describes a column-major matrix, or else a row-major one as its transpose.
     fn new(tensor: &Tensor) -> Result<Self> {
         let stored = |fast: usize| {
             let (rows, columns) = (tensor.shape()[fast], tensor.shape()[1 - fast]);

@@ -26,7 +26,7 @@ fn header(key: &str, log: &[u8], code: &[u8]) -> String {
     format!("{MAGIC} {} {}", log.len(), digest([key.as_bytes(), log, code]))
 }
 
-/// Reads an entry that is whole, and that only this user or root could have written. Eviction goes
+/// Reads an entry that is intact, and that only this user or root could have written. Eviction goes
 /// by modification time, so `touch` marks it as used.
 pub(super) fn read(path: &Path, key: &str, touch: bool) -> io::Result<Image> {
     let refuse = |why| io::Error::new(ErrorKind::InvalidData, why);

@@ -25,8 +25,7 @@ use crate::{
     Error, Language, Result,
     error::ensure,
     forks::in_parallel,
-    toolchain::Source,
-    toolchain::{Artifact, Image},
+    toolchain::{Artifact, Image, Source},
     util::{digest, env_path, lock, size},
 };
 
@@ -49,7 +48,7 @@ struct State {
     compiles: Mutex<Compiles>,
     /// The folder's size at the last sweep, plus what this process has written since.
     bytes: Mutex<Option<u64>>,
-    /// When the most recently used of the entries that this process evicted was used.
+    /// The latest time of use among the entries that this process has evicted.
     newest_evicted: Mutex<Option<SystemTime>>,
     warned: Once,
 }
@@ -103,8 +102,8 @@ impl Cache {
         Self { limit: bytes, ..self }
     }
 
-    /// Treats the folder as shipped: nothing is written, and kernels that another version of the
-    /// compiler built are used. A folder that can't be written is treated so anyway.
+    /// For a prebuilt cache: nothing is written, and kernels that another version of the compiler
+    /// built are used. A folder that can't be written is always treated this way.
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
     }
@@ -147,22 +146,22 @@ impl Cache {
         self.build_unless(source, artifact, |_| true)
     }
 
-    /// Compiles, unless a stored image `serves`.
+    /// Compiles, unless there is a stored image that `is_usable`.
     pub(crate) fn build_unless(
         &self,
         source: &Source,
         artifact: Artifact,
-        serves: impl Fn(&Image) -> bool,
+        is_usable: impl Fn(&Image) -> bool,
     ) -> Result<Image> {
         if source.language == Language::Ptx {
             return Ok(Image { bytes: source.text.clone().into(), log: String::new() });
         }
-        let (image, stored) = self.fetch(source, artifact, serves)?;
-        self.warn_unless(stored);
+        let (image, stored) = self.fetch(source, artifact, is_usable)?;
+        self.warn_if_not_stored(stored);
         Ok(image)
     }
 
-    fn warn_unless(&self, stored: Result<()>) {
+    fn warn_if_not_stored(&self, stored: Result<()>) {
         if let (Err(error), Some(_)) = (stored, &self.dir) {
             self.state
                 .warned
@@ -170,19 +169,19 @@ impl Cache {
         }
     }
 
-    /// The image, and whether it is on disk now. A stored one is taken only if it `serves`.
+    /// The image, and whether it is on disk now. A stored one is taken only if it `is_usable`.
     fn fetch(
         &self,
         source: &Source,
         artifact: Artifact,
-        serves: impl Fn(&Image) -> bool,
+        is_usable: impl Fn(&Image) -> bool,
     ) -> Result<(Image, Result<()>)> {
         let machine =
             if let Artifact::SharedObject(_) = artifact { host_triple() } else { "".into() };
         let recipe =
             digest([source.recipe.clone(), machine].into_iter().chain(artifact.flags(source)));
         let compiler = artifact.toolchain(source).map(|version| digest([version])[..16].to_owned());
-        if let Some(image) = self.find(&recipe, compiler.as_deref().ok()).filter(serves) {
+        if let Some(image) = self.find(&recipe, compiler.as_deref().ok()).filter(is_usable) {
             lock(&self.state.compiles).from_disk += 1;
             return Ok((image, Ok(())));
         }
@@ -197,12 +196,12 @@ impl Cache {
         Some(self.dir.as_ref()?.join("kernels"))
     }
 
-    /// This compiler's entry. Where there is no compiler, or the cache is shipped, any compiler's.
+    /// This compiler's entry. With no compiler, or in a read-only cache, any compiler's will do.
     fn find(&self, recipe: &str, compiler: Option<&str>) -> Option<Image> {
-        let (kernels, is_shipped) = (self.kernels_dir()?, self.is_shipped());
+        let (kernels, is_read_only) = (self.kernels_dir()?, self.is_read_only());
         let read = |folder: PathBuf| {
             let path = folder.join(recipe);
-            let read = entry::read(&path, recipe, !is_shipped).inspect_err(|error| {
+            let read = entry::read(&path, recipe, !is_read_only).inspect_err(|error| {
                 if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
                     log::warn!("ignoring the cached kernel {}: {error}", path.display());
                 }
@@ -211,15 +210,15 @@ impl Cache {
         };
         let own = compiler.map(|compiler| kernels.join(compiler));
         own.clone().and_then(read).or_else(|| {
-            (compiler.is_none() || is_shipped).then_some(())?;
+            (compiler.is_none() || is_read_only).then_some(())?;
             let folders = fs::read_dir(&kernels).ok()?.flatten().map(|folder| folder.path());
             folders.filter(|folder| Some(folder) != own.as_ref()).sorted().find_map(read)
         })
     }
 
-    fn is_shipped(&self) -> bool {
+    fn is_read_only(&self) -> bool {
         let unwritable = |path: PathBuf| {
-            // Root may write anything, so the mode is asked too: `chmod a-w` states an intent.
+            // Root may write anything, so the mode counts too: `chmod a-w` states an intent.
             let by_mode = fs::metadata(&path).ok()?.permissions().readonly();
             Some(by_mode || access(&path, Access::WRITE_OK).is_err())
         };
@@ -229,7 +228,7 @@ impl Cache {
     fn store(&self, recipe: &str, compiler: &str, image: &Image) -> Result<()> {
         let kernels =
             self.kernels_dir().ok_or_else(|| Error::File("there is no cache folder".into()))?;
-        if self.is_shipped() {
+        if self.is_read_only() {
             return Err(Error::File(format!(
                 "the kernel cache {} is read-only",
                 kernels.display()

@@ -11,7 +11,7 @@ use std::{
 use super::{Cache, entry::PARTIAL};
 use crate::{Error, Result, util::lock};
 
-/// A partial file this old has lost its writer.
+/// A partial file this old is taken to be left by a writer that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 /// How much a cache holds.
@@ -59,8 +59,8 @@ impl Cache {
         *bytes = Some(total.unwrap_or_else(|| self.sweep()));
     }
 
-    /// Removes abandoned files and, past the limit, the least recently used entries: a quarter
-    /// more than it must, so that sweeps are rare. Returns the size left.
+    /// Removes abandoned files. Past the limit, it also evicts the least recently used entries down
+    /// to three quarters of the limit, so that sweeps are rare. Returns the size left.
     fn sweep(&self) -> u64 {
         let mut files = self.files();
         files.sort_by_key(|file| file.used);

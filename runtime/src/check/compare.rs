@@ -18,7 +18,7 @@ impl Comparison {
         if self.passed() { Ok(self.error_over_bound) } else { Err(Error::Mismatch(Box::new(self))) }
     }
 
-    fn then(mut self, later: Self) -> Self {
+    fn merge(mut self, later: Self) -> Self {
         self.error_over_bound = self.error_over_bound.max(later.error_over_bound);
         self.failures += later.failures;
         self.has_poison |= later.has_poison;
@@ -82,7 +82,7 @@ pub fn compare_with(
         }
         part
     });
-    let whole = parts.reduce(Comparison::default, Comparison::then);
+    let whole = parts.reduce(Comparison::default, Comparison::merge);
     Ok(Comparison { name: name.into(), elements: output.len(), ..whole })
 }
 

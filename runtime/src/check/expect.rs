@@ -61,11 +61,12 @@ impl From<Failure> for Error {
     }
 }
 
-/// Is given its outputs, each `None` unless in use, and whether the reference may be non-finite.
+/// Takes the outputs (`None` for one that isn't in use) and whether the reference may be
+/// non-finite. Returns the worst error over its bound.
 type Test<'a> = dyn Fn(&[Option<&Tensor>], bool) -> Result<f64, Failure> + Sync + 'a;
 
-/// One demand on an operator's outputs or state, from a reference in f64. It judges the operator's
-/// kernels and every rival. A demand on an optional output that is not in use is met.
+/// One check of an operator's outputs or state against a reference in f64. It applies to the
+/// operator's kernels and to every rival. A check of an optional output that is not in use passes.
 ///
 /// A float may be off by its bound plus one unit in the last place of its type.
 pub struct Expect<'a> {
@@ -104,8 +105,9 @@ impl<'a> Expect<'a> {
         })
     }
 
-    /// As [`bounded`](Self::bounded), and ‖got − want‖ ≤ ‖spread‖ over the finite elements. A bound
-    /// must allow for the worst of millions of elements, and so passes a small error in them all.
+    /// As [`bounded`](Self::bounded), and also ‖got − want‖ ≤ ‖spread‖ over the finite elements,
+    /// where `spread` is each element's typical error. An elementwise bound must allow for the worst
+    /// of millions of elements, so alone it would pass a small systematic error in all of them.
     pub fn in_norm(
         output: &'static str,
         want: Vec<f64>,
@@ -114,6 +116,10 @@ impl<'a> Expect<'a> {
     ) -> Self {
         Self::of(output, move |got, lenient| {
             let worst = each_listed(output, got, lenient, [&want, &bound])?;
+            if spread.len() != got.len() {
+                let sizes = format!("the reference has {} spreads", spread.len());
+                return Err(Error::Invalid(format!("`{output}` is {got}, but {sizes}")).into());
+            }
             let got = got.to_f64()?;
             let errors =
                 izip!(&got, &want, &spread).map(|(got, want, spread)| (got - want, spread));
@@ -129,8 +135,8 @@ impl<'a> Expect<'a> {
         })
     }
 
-    /// Any other demand. `judge` is given these outputs' values, of which one that is not in use
-    /// has none. It gives the error over its bound, or says what is wrong.
+    /// Any other check. `judge` is given each output's values, which are empty for an output that
+    /// is not in use. It returns the error over its bound, or says what is wrong.
     pub fn custom<const N: usize>(
         outputs: [&'static str; N],
         judge: impl Fn([Vec<f64>; N]) -> Result<f64, String> + Sync + 'a,
@@ -163,7 +169,7 @@ impl<'a> Expect<'a> {
         &self.outputs
     }
 
-    /// The worst error over its bound, if the demand is met.
+    /// The worst error over its bound, if the check passes.
     #[doc(hidden)]
     pub fn judge<'t>(&self, find: impl Fn(&str) -> Option<&'t Tensor>) -> Result<f64, Failure> {
         let tensors: Vec<_> = self.outputs.iter().map(|name| find(name)).collect();
@@ -195,7 +201,7 @@ fn each_listed(
     each(name, got, allows_non_finite, |at| (want[at], bound[at]))
 }
 
-/// An output that mostly overflows fails, rightly so or not: a wrong kernel gives the same.
+/// An output that mostly overflows fails even if it is correct, since a wrong one would pass too.
 fn each(
     name: &str,
     got: &Tensor,

@@ -15,16 +15,16 @@ pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
 /// One tensor of a plan.
 pub struct Slot {
-    /// What the demands call it.
+    /// Its name in the [`Expect`]s.
     pub name: &'static str,
     /// What the plan does with it.
     pub role: TensorRole,
-    /// What it holds before each run; `None` for what is poisoned.
+    /// What it holds before each run; `None` if it is poisoned instead.
     pub start: Option<Bytes>,
 }
 
-/// What a plan must make of its tensors. Each method takes a tensor for each slot, in order, and
-/// passes over any after those.
+/// A plan's tensors, and the checks of its results. Each method takes a tensor for each slot, in
+/// order, and ignores any further ones.
 #[allow(missing_docs)]
 pub struct Judge<'a> {
     pub slots: Vec<Slot>,
@@ -32,7 +32,7 @@ pub struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    /// Undoes whatever an earlier run wrote, so that no plan passes on the strength of another.
+    /// Undoes whatever an earlier run wrote, so that no plan passes on another's results.
     pub fn reset(&self, tensors: &[Tensor]) -> Result<()> {
         let written =
             self.slots.iter().zip(tensors).filter(|pair| pair.0.role != TensorRole::Input);
@@ -42,8 +42,7 @@ impl Judge<'_> {
         })
     }
 
-    /// Gives each input and counter its own values again, for the next plan's sake. It fails if one
-    /// had others.
+    /// Fails if an input or a counter has changed, and restores it for the next plan.
     pub fn restore_inputs(&self, tensors: &[Tensor]) -> Result<(), Failure> {
         let mut outcome = Ok(());
         for (slot @ Slot { name, role, .. }, tensor) in self.slots.iter().zip(tensors) {
@@ -71,8 +70,8 @@ impl Judge<'_> {
         self.demands.iter().map(|demand| demand.judge(find)).fold_ok(0.0, f64::max)
     }
 
-    /// Calls `run` until the plan has run `runs` times, and demands the outputs' present bits after
-    /// each.
+    /// Checks determinism. The plan has run once; this calls `run` until it has run `runs` times,
+    /// and fails if an output ever differs in any bit from the first run's.
     pub fn repeat(
         &self,
         tensors: &[Tensor],

@@ -13,7 +13,7 @@ pub(crate) mod support {
     };
 }
 
-/// What a plan does with a tensor. Checks, searches and exports all follow it.
+/// What a plan does with a tensor. Checking, tuning and exporting all depend on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TensorRole {

@@ -24,7 +24,7 @@ pub struct Comparison {
     pub name: String,
     /// How many elements were compared.
     pub elements: usize,
-    /// The largest |value − wanted| / bound. It passes at 1 or less; a wrong NaN makes it infinite.
+    /// The largest |value − wanted| / bound. It passes at 1 or less; an unwanted NaN gives ∞.
     pub error_over_bound: f64,
     /// How many elements are outside their bound.
     pub failures: usize,
@@ -33,7 +33,7 @@ pub struct Comparison {
     /// How many elements are infinite because the wanted value is past the type's range. Any value
     /// that is too large would pass there.
     pub overflows: usize,
-    /// Whether some wrong element still holds the poison that a check put there.
+    /// Whether some wrong element still holds the poison (the fill value of unwritten outputs).
     pub(crate) has_poison: bool,
 }
 

@@ -91,7 +91,7 @@ impl fmt::Display for Fault {
     }
 }
 
-/// The loader's own words, which `libloading` keeps behind its summary.
+/// The message of `dlerror`, which `libloading` gives as the source of a generic error.
 pub(crate) fn cause(error: &dyn std::error::Error) -> String {
     error.source().unwrap_or(error).to_string()
 }

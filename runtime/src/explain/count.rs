@@ -14,11 +14,11 @@ use crate::{
     toolchain::Artifact,
 };
 
-/// Blocks that are run to learn what one costs.
+/// How many blocks are run first, to estimate the cost of simulating one.
 const PROBE_BLOCKS: u64 = 2;
 /// About a second of simulation, in warp instructions. A launch that needs more is sampled.
 const BUDGET: u64 = 8_000_000;
-/// The most blocks that are run to learn what neighbours share.
+/// The most consecutive blocks that are run to learn how much data neighbouring blocks share.
 const LEADING_BLOCKS: u64 = 32;
 /// Bytes that are copied at a time.
 const PIECE: usize = 4 << 20;
@@ -39,7 +39,7 @@ pub(super) struct Counted {
 pub(super) struct Footprints(FxHashMap<usize, Footprint>);
 
 impl Footprints {
-    /// What happened within a range of a storage's offsets.
+    /// The accesses within a range of byte offsets in a storage.
     pub fn within(
         &self,
         storage: &Arc<Storage>,
@@ -54,7 +54,7 @@ fn identity(storage: &Arc<Storage>) -> usize {
     Arc::as_ptr(storage).addr()
 }
 
-/// The bytes before a storage in its copy, which give that the same alignment.
+/// How far into its simulated allocation a storage's copy starts, to keep its alignment.
 fn padding(storage: &Storage) -> usize {
     (storage.address % 256) as usize
 }
@@ -90,7 +90,7 @@ pub(super) fn count(recording: &Recording, cache: &Cache, sm: u32) -> Result<Vec
     Ok(counted)
 }
 
-/// Runs so many blocks of each launch, on a fresh copy of the tensors.
+/// Runs `samples` blocks of each launch, on a fresh copy of the tensors.
 fn run(
     recording: &Recording,
     modules: &[SimModule],

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::count::{Counted, Footprints};
 use crate::{Launch, Recording, Tensor};
 
-/// An estimate that reaches this share of an amount can't be told from all of it.
+/// Estimates are noisy, so one that reaches this share of an amount counts as all of it.
 const NEARLY_ALL: f64 = 0.8;
 
 /// The bytes to load, and the bytes to store.
@@ -76,7 +76,7 @@ impl Region<'_> {
     }
 }
 
-/// Follows each byte through launches that ran whole.
+/// Tracks each byte exactly, where every block of every launch was simulated.
 fn count(region: &Region<'_>, users: &[(&Launch, &Counted)]) -> (u64, u64) {
     #[derive(Default)]
     struct Masks {
@@ -95,7 +95,7 @@ fn count(region: &Region<'_>, users: &[(&Launch, &Counted)]) -> (u64, u64) {
     (total(|one| one.inputs), total(|one| one.written & (one.inputs | !one.consumed)))
 }
 
-/// Follows amounts instead, since the samples of two launches needn't have a byte in common.
+/// Tracks byte counts instead, since the samples of two launches needn't have a byte in common.
 fn estimate(region: &Region<'_>, users: &[(&Launch, &Counted)]) -> (u64, u64) {
     let (mut inputs, mut written, mut outputs) = (0f64, 0f64, 0f64);
     for (launch, counted) in users {
@@ -104,7 +104,7 @@ fn estimate(region: &Region<'_>, users: &[(&Launch, &Counted)]) -> (u64, u64) {
         written = written.max(stored);
         outputs = excess(outputs, loaded).max(excess(stored, handed_over));
     }
-    // State is stored whoever reads it next.
+    // A region that is read before it is written is state, and must be stored even if it is reread.
     (inputs as u64, if inputs > 0.0 { written } else { outputs } as u64)
 }
 
@@ -117,9 +117,8 @@ struct Amounts {
 
 fn amounts(region: &Region<'_>, launch: &Launch, counted: &Counted) -> Amounts {
     let share_run = counted.blocks_run as f64 / launch.grid().block_count() as f64;
-    // Bytes that several sampled blocks touched, such as weights, are taken to be all there are of
-    // their kind. Those that one block touched stand for the blocks around it, less what neighbours
-    // have in common.
+    // Bytes that several sampled blocks touched, such as weights, count once. Bytes that only one
+    // touched are scaled up to the grid, and divided by how many neighbouring blocks share a byte.
     let scale = (1.0 / (share_run * sharing(region, counted))).max(1.0);
     let amount = |mask: fn(&Touches) -> u64| {
         let scaled = region.touches(&counted.footprints).map(|(_, one)| {
@@ -147,7 +146,7 @@ fn sharing(region: &Region<'_>, counted: &Counted) -> f64 {
     (visits as f64 / distinct.max(1) as f64).max(1.0)
 }
 
-/// A sample seldom has a last block, so the compiler is asked what one would do.
+/// A sample seldom runs the body of a `last_block`, so its effects come from the compiler.
 fn add_last_block(amounts: &mut Amounts, region: &Region<'_>, launch: &Launch) {
     let has_last_block =
         |program: &&kdsl::Program| program.effects.iter().any(|one| one.is_counter);

@@ -1,13 +1,13 @@
-//! Rules of thumb that name a plan's likeliest limit: first the flaws that a kernel can mend, then
-//! the card's own roofs.
+//! Rules of thumb that name a plan's likeliest bottleneck: first the flaws that a change to the
+//! kernel can mend, then the hardware's peaks.
 
 use super::{Explanation, Roofline};
 
-/// About what an empty launch costs in a graph. Below it, nothing else shows.
+/// About what an empty launch costs in a graph. It dominates any shorter work.
 const LAUNCH_US: f64 = 1.0;
 /// L2 is taken to serve this many times the bandwidth of memory.
 const L2_SPEEDUP: f64 = 2.0;
-/// A second wave that is emptier than this takes about as long as the first, for little work.
+/// Between 1 wave and this many, the second wave takes about as long as the first for little work.
 const TAIL_WAVES: f64 = 1.25;
 
 pub(super) fn likeliest(plan: &Explanation) -> String {

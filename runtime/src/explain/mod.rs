@@ -44,17 +44,17 @@ pub struct LaunchExplanation {
     pub grid: Grid,
     /// What the compiler reports; `None` for a kernel given as PTX.
     pub resources: Option<Resources>,
-    /// What follows from that.
+    /// The occupancy that those resources allow.
     pub occupancy: Option<Occupancy>,
-    /// Its blocks over those that the card holds at once, with clusters placed whole. Just above
-    /// a whole number, a few blocks run while the rest of the card idles. `None` if it has no
-    /// occupancy, or can't launch.
+    /// Its blocks, divided by the blocks that can be resident on the card at once. Just above a
+    /// whole number, the last wave leaves most of the card idle. `None` if the occupancy is unknown
+    /// or 0.
     pub waves: Option<f64>,
     /// What the simulator counted, scaled up to the whole grid.
     pub counters: Counters,
     /// How many blocks it ran for that.
     pub blocks_run: u64,
-    /// Each product of narrow types that misses the tensor cores: its line, and what to change.
+    /// Each `dot` of 8- or 16-bit types that can't use tensor cores: its line, and what to change.
     pub missed_tensor_cores: Vec<String>,
 }
 

@@ -51,7 +51,7 @@ impl Export {
             "an export for {target} can't run on {device}"
         );
         if target.is_cuda() {
-            // The kernels come compiled, so a GPU's machine needs no `make`.
+            // CUDA kernels are exported compiled, so this needs no `make`.
             Cc::find()?.link(dir, &self.name)?;
         } else {
             make(dir)?;
@@ -100,8 +100,8 @@ impl Exported<'_> {
         unsafe { self.call(0, queue, &point, tensors) }
     }
 
-    /// Calls the launcher at this position among the forward pass, the one for training if there
-    /// is one, and the backward pass.
+    /// Calls a launcher by its index. The order is the forward pass, the forward pass for training
+    /// if there is one, and the backward pass.
     ///
     /// # Safety
     /// As for [`launch`](Self::launch).
@@ -115,7 +115,7 @@ impl Exported<'_> {
     ) -> Result<()> {
         let (device, name) = (queue.require_device()?, &self.export.name);
         let found = self.export.entries().zip(&self.loaded).nth(launcher);
-        let ((end, entry), Loaded { launcher, ports, workspace }) =
+        let ((suffix, entry), Loaded { launcher, ports, workspace }) =
             found.ok_or_else(|| Error::Invalid(format!("`{name}` has no such launcher")))?;
         let fits = |(given, port): (&&Tensor, &Port)| {
             given.device() == Some(device)
@@ -135,7 +135,7 @@ impl Exported<'_> {
                 && (tensors.len(), scalars.len()) == (ports.len(), entry.scalars.len())
                 && tensors.iter().zip(ports).all(fits),
             Invalid,
-            "`{name}{end}` wasn't exported for these tensors at size {}",
+            "`{name}{suffix}` wasn't exported for these tensors at size {}",
             point.sizes.iter().format(", ")
         );
         let sizes = point.sizes.iter().map(|&size| size as c_int).collect_vec();
@@ -149,7 +149,7 @@ impl Exported<'_> {
         let status = unsafe {
             launcher(sizes.as_ptr(), pointers.as_ptr(), scalars.as_ptr(), stream.0.cast())
         };
-        ensure!(status == 0, Driver, "{name}{end}_launch returned {status}");
+        ensure!(status == 0, Driver, "{name}{suffix}_launch returned {status}");
         Ok(())
     }
 }

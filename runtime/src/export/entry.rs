@@ -8,7 +8,7 @@ use kdsl::{Arg, DType, MAX_DIM, Options, Role};
 use super::{identifier, launches, probe, term::Term};
 use crate::{Error, Launch, Recording, Result, Tensor, TensorRole, error::ensure};
 
-/// A launcher takes no more sizes than this, since each multiplies the probes of an open range.
+/// A launcher takes no more sizes than this, since each multiplies the recordings needed.
 const MAX_SIZES: usize = 4;
 
 /// An `f32` or an `i32`.
@@ -47,7 +47,7 @@ pub struct Entry {
     shapes: BTreeMap<Vec<usize>, Vec<Vec<usize>>>,
 }
 
-/// A tensor of the launcher.
+/// A tensor parameter of the launcher.
 #[derive(Clone, PartialEq)]
 pub(super) struct Port {
     pub name: String,
@@ -58,7 +58,7 @@ pub(super) struct Port {
     pub starts_as_zeros: bool,
 }
 
-/// The launches for some sizes.
+/// One branch of the launcher: the launches for some ranges of the sizes.
 #[derive(Clone)]
 pub(super) struct Case {
     /// The least and the most of each size.
@@ -70,7 +70,7 @@ pub(super) struct Case {
     pub workspace_bytes: usize,
     pub zeroed_bytes: usize,
     pub options: Options,
-    /// The inputs that dependent launches take as weights.
+    /// The inputs that dependent launches read as weights, before the previous kernel has ended.
     pub early: Vec<String>,
 }
 
@@ -102,8 +102,9 @@ impl Entry {
         })
     }
 
-    /// Adds the plan for the least to the most of each size. Where those differ, `record` is called
-    /// with a few values, and must launch the same kernels with that size as a dynamic dimension.
+    /// Adds the plan for an inclusive range of each size. Where a range has several values,
+    /// `record` is called with a few of them, and must launch the same kernels with that size as a
+    /// dynamic dimension.
     pub fn add(&mut self, ranges: &[(usize, usize)], record: &Record) -> Result<()> {
         let most = ranges.iter().map(|range| range.1).max().unwrap_or(0);
         ensure!(
@@ -147,7 +148,7 @@ impl Entry {
             let rank = self.shapes.values().next().map_or(0, |shapes| shapes[index].len());
             let dims = (0..rank).map(|axis| {
                 let samples = self.shapes.iter().map(|(at, shapes)| (&**at, shapes[index][axis]));
-                Term::fit(&samples.collect_vec()).ok_or_else(unlike)
+                Term::fit(&samples.collect_vec()).ok_or_else(inconsistent_shapes)
             });
             Ok(Port { dims: dims.try_collect()?, ..port.clone() })
         });
@@ -161,7 +162,7 @@ impl Entry {
         sizes.len() == self.sizes.len() && self.cases.iter().any(within)
     }
 
-    /// Takes in a recording's tensors, which must be those of every other.
+    /// Notes a recording's shapes. Its tensors' names, dtypes and ranks must match earlier ones.
     fn note(&mut self, sizes: &[usize], recorded: &Recorded) -> Result<()> {
         let mut ports: Vec<Port> = Vec::new();
         for (at, (name, role, tensor)) in recorded.tensors.iter().enumerate() {
@@ -191,7 +192,7 @@ impl Entry {
             "an export has inputs and outputs"
         );
         let shapes = recorded.tensors.iter().map(|port| port.2.shape().to_vec()).collect_vec();
-        let outline = |ports: &[Port], shapes: &[Vec<usize>]| {
+        let signature = |ports: &[Port], shapes: &[Vec<usize>]| {
             let each = ports.iter().zip(shapes);
             each.map(|(p, shape)| {
                 (p.name.clone(), p.dtype, p.role == TensorRole::Input, shape.len())
@@ -200,8 +201,8 @@ impl Entry {
         };
         match self.shapes.values().next() {
             None => self.tensors = ports,
-            Some(known) if outline(&self.tensors, known) != outline(&ports, &shapes) => {
-                return Err(unlike());
+            Some(known) if signature(&self.tensors, known) != signature(&ports, &shapes) => {
+                return Err(inconsistent_shapes());
             }
             // An empty size launches nothing, and so shows nothing of how a tensor is used.
             Some(_) => self.tensors.iter_mut().zip(ports).for_each(|(known, port)| {
@@ -231,13 +232,13 @@ fn first_use(recording: &Recording, role: TensorRole, tensor: &Tensor) -> (Tenso
     }
 }
 
-fn unlike() -> Error {
+fn inconsistent_shapes() -> Error {
     Error::Invalid(
         "the tensors differ from size to size by more than multiples of the sizes".into(),
     )
 }
 
-/// Whether a range has no upper end but that of every dimension.
+/// Whether a range has no upper end, other than the limit on any dimension.
 pub(super) fn is_open(range: (usize, usize)) -> bool {
     range.0 < range.1 && range.1 >= MAX_DIM
 }

@@ -20,9 +20,9 @@ impl Export {
     /// The launchers, of which the forward pass's is the first, and the kernels that they share.
     pub(super) fn launchers(&self) -> Result<(Vec<Launcher<'_>>, Kernels<'_>)> {
         let mut kernels = Kernels { export: &self.name, launches: Vec::new() };
-        let launchers = self
-            .entries()
-            .map(|(end, entry)| Launcher::new(format!("{}{end}", self.name), entry, &mut kernels));
+        let launchers = self.entries().map(|(suffix, entry)| {
+            Launcher::new(format!("{}{suffix}", self.name), entry, &mut kernels)
+        });
         Ok((launchers.try_collect()?, kernels))
     }
 }
@@ -34,8 +34,8 @@ pub(super) fn render(export: &Export, cache: &Cache) -> Result<Vec<File>> {
     let symbols = || (0..kernels.launches.len()).map(|index| kernels.symbol(index));
     let isa = if let Target::Cpu(isa) = target { isa } else { Isa::Generic };
     let code = launchers.iter().map(Launcher::code).collect_vec();
-    let python = |end: &str| {
-        let found = launchers.iter().find(|launcher| launcher.name == format!("{name}{end}"));
+    let python = |suffix: &str| {
+        let found = launchers.iter().find(|launcher| launcher.name == format!("{name}{suffix}"));
         found.map(torch::launcher)
     };
     // `sm_90a` has all that `sm_90` does, and sorts after it.
@@ -96,7 +96,7 @@ fn kernel(symbol: &str, launch: &Launch, target: Target, cache: &Cache) -> Resul
     ])
 }
 
-/// C that says whether the processor has these instructions.
+/// A C expression for whether the CPU has these instructions.
 fn supported(isa: Isa) -> &'static str {
     match isa {
         Isa::Avx2 => r#"__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")"#,

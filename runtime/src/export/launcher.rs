@@ -161,6 +161,7 @@ impl<'a> Launcher<'a> {
         tensors.chain(values).chain(warning).join("\n")
     }
 
+    /// A C condition for whether some pointer is null or misaligned.
     fn unusable(&self) -> String {
         let sizes = self.entry.c_sizes();
         let may_be_zero =
@@ -177,7 +178,7 @@ impl<'a> Launcher<'a> {
         tensors.chain([workspace]).join(" ||\n        ")
     }
 
-    /// With every output empty there is nothing to do.
+    /// C that returns early if a size of 0 makes every output empty.
     fn empty(&self) -> String {
         let empties = |at: usize| {
             let mut outputs = self.ports.iter().filter(|port| port.role != TensorRole::Input);
@@ -188,7 +189,7 @@ impl<'a> Launcher<'a> {
     }
 }
 
-/// The cases in the order of their sizes, with neighbours that have the same C as one.
+/// The cases in the order of their sizes. Adjacent ones that have the same C are merged.
 fn merged<'a>(entry: &'a Entry, kernels: &mut Kernels<'a>) -> Vec<Merged<'a>> {
     let cases = entry.cases.iter().sorted_by_key(|case| &case.ranges).map(|case| {
         let lines = case.launches.iter().map(|(launch, arguments)| {
@@ -206,7 +207,7 @@ fn merged<'a>(entry: &'a Entry, kernels: &mut Kernels<'a>) -> Vec<Merged<'a>> {
     (0..entry.sizes.len()).rev().fold(cases.collect(), |cases: Vec<_>, along| {
         let mut joined: Vec<Merged> = Vec::new();
         for case in cases {
-            match joined.last_mut().filter(|last| last.goes_on_with(&case, along)) {
+            match joined.last_mut().filter(|last| last.is_continued_by(&case, along)) {
                 Some(last) => {
                     last.ranges[along].1 = case.ranges[along].1;
                     last.workspace_bytes = last.workspace_bytes.max(case.workspace_bytes);
@@ -224,7 +225,7 @@ type Span = (usize, usize);
 
 impl Merged<'_> {
     /// Whether `next` has the same C, and the next values of the size at `along`.
-    fn goes_on_with(&self, next: &Self, along: usize) -> bool {
+    fn is_continued_by(&self, next: &Self, along: usize) -> bool {
         let meet = |(at, (own, other)): (usize, (&Span, &Span))| {
             if at == along { own.1 + 1 == other.0 } else { own == other }
         };

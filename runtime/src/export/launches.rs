@@ -10,14 +10,14 @@ use super::{
     probe::{Sample, bits},
     term::Term,
 };
-use crate::{Error, Launch, Result, Tensor, error::ensure, queue::Step};
+use crate::{Error, Launch, Result, Tensor, queue::Step};
 
-/// Stands for the start of a case's part of the workspace.
+/// A placeholder for the offset of a case's part of the workspace.
 pub(super) const WORKSPACE: &str = "@workspace@";
 
 /// Reads a number from a DSL kernel's arguments.
 type Read<'a> = &'a dyn Fn(&[Arg<Tensor>]) -> usize;
-/// Gives that number of the launch at a position, in terms of the sizes.
+/// Given a launch's index and a [`Read`], expresses that number in terms of the launcher's sizes.
 type Symbolic<'a> = &'a dyn Fn(usize, Read) -> Result<Term>;
 
 pub(super) struct Writer<'a> {
@@ -28,8 +28,8 @@ pub(super) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// A number that equals a size is written as that size, so that sizes which share a kernel share
-    /// their C too, and that C is right for each by construction.
+    /// The case for one value of each size. A number that equals a size is written as that size's
+    /// name, so that cases which share a kernel get the same C and can be merged.
     pub fn at_point(&self, point: &[usize], recorded: &Recorded) -> Result<Case> {
         let launches = recorded.recording.launches().collect_vec();
         let symbolic = |launch: usize, read: Read| {
@@ -51,7 +51,7 @@ impl Writer<'_> {
         if !samples.iter().map(|sample| sample.1.workspace.size_in_bytes()).all_equal() {
             return Err(refusal("the workspace grows"));
         }
-        if !samples.iter().map(|sample| outline(&sample.1)).all_equal() {
+        if !samples.iter().map(|sample| fixed_parts(&sample.1)).all_equal() {
             return Err(refusal("the kernels, or the constants that they are given, change"));
         }
         let all = samples
@@ -63,7 +63,7 @@ impl Writer<'_> {
             let what = format!("an argument of `{}` changes unevenly", all[0].1[launch].entry());
             Term::fit(&values.collect_vec()).ok_or_else(|| refusal(&what))
         };
-        // An empty tensor is no argument for a kernel.
+        // A kernel is never launched with an empty tensor.
         let filled = self.sizes.iter().zip(ranges).filter(|(_, range)| range.0 == 0 && range.1 > 0);
         let filled = filled.map(|(size, _)| format!("{size} > 0")).collect_vec();
         let mut cases: Vec<(String, Case)> = Vec::new();
@@ -95,17 +95,20 @@ impl Writer<'_> {
         is_guarded: bool,
     ) -> Result<Case> {
         let (mut launches, mut conditions, mut early) = (Vec::new(), Vec::new(), Vec::new());
-        let mut positions = 0..;
+        let not_dsl = || Error::Invalid("only DSL kernels can be exported".into());
+        // The index among the recording's launches, which leave out fences.
+        let mut at = 0;
         for step in &recorded.recording.steps {
-            let (launch, program) = match step {
+            let launch = match step {
                 Step::Fence(fence) => {
+                    // An ordinary launch of one thread. C needs at least one argument to follow.
                     launches.push((fence.clone(), "1, 1, 1, 0, 0, 0, 0, 0".into()));
                     continue;
                 }
-                Step::Kernel(launch) if launch.program().is_some() => (launch, launch.program()),
-                _ => return Err(Error::Invalid("only DSL kernels can be exported".into())),
+                Step::Kernel(launch) => launch,
+                _ => return Err(not_dsl()),
             };
-            let (at, program) = positions.next().zip(program).expect("a DSL kernel has a program");
+            let program = launch.program().ok_or_else(not_dsl)?;
             let call = Call { writer: self, recorded, launch, program, at, symbolic };
             launches.push((launch.clone(), call.arguments(is_guarded)?));
             if is_guarded {
@@ -114,6 +117,7 @@ impl Writer<'_> {
             let weights =
                 launch.tensors().filter(|arg| arg.1 == Role::Weights && launch.grid().dependent);
             early.extend(weights.filter_map(|arg| self.port(recorded, arg.2)).map(Port::parameter));
+            at += 1;
         }
         Ok(Case {
             ranges,
@@ -132,7 +136,7 @@ impl Writer<'_> {
 }
 
 /// All of a recording that must not depend on a dynamic size.
-fn outline(recorded: &Recorded) -> Vec<String> {
+fn fixed_parts(recorded: &Recorded) -> Vec<String> {
     let launches = recorded.recording.launches().map(|launch| {
         let args = launch.args().iter().map(|arg| match arg {
             Arg::Tensor(view) => {
@@ -244,7 +248,8 @@ impl Call<'_> {
         Ok(factors)
     }
 
-    /// What the kernel's compile key says of its tensors, and the limits of any launch.
+    /// C conditions on the sizes: the alignments and 32-bit offsets that the kernel was compiled
+    /// for, and the limits on dimensions and grids.
     fn conditions(&self) -> Result<Vec<String>> {
         let as_double = |term: &Term| term.spelled(self.writer.sizes, Some("double"));
         let mut conditions = Vec::new();
@@ -288,13 +293,10 @@ impl Call<'_> {
         if self.recorded.workspace.shares_storage(view) {
             return Ok(format!("KDSL_AT(workspace, {WORKSPACE} + {offset})"));
         }
-        let port = self.writer.port(self.recorded, view);
-        ensure!(
-            port.is_some(),
-            Invalid,
-            "`{name}` is not part of an input, an output or the workspace"
-        );
-        Ok(format!("KDSL_AT({}, {offset})", port.map(Port::parameter).unwrap_or_default()))
+        let port = self.writer.port(self.recorded, view).ok_or_else(|| {
+            Error::Invalid(format!("`{name}` is not part of an input, an output or the workspace"))
+        })?;
+        Ok(format!("KDSL_AT({}, {offset})", port.parameter()))
     }
 
     fn scalar(&self, param: usize, follows_sizes: bool) -> Result<String> {

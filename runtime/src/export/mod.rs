@@ -40,7 +40,7 @@ pub(crate) mod support {
 pub struct Export {
     name: String,
     forward: Entry,
-    /// The forward pass with the further outputs that the backward pass takes, if it takes any.
+    /// The forward pass with the extra outputs that the backward pass needs, if it needs any.
     train: Option<Entry>,
     grad: Option<Entry>,
 }
@@ -82,7 +82,7 @@ impl Export {
     }
 
     /// Registers a backward pass with autograd. `grad` takes tensors of the forward pass, or of
-    /// `train`, by their names. It calls the gradient of each `d` and that tensor's name.
+    /// `train`, by their names. The gradient of a tensor `x` is named `dx`.
     #[doc(hidden)]
     pub fn set_backward(&mut self, train: Option<Entry>, grad: Entry) {
         (self.train, self.grad) = (train, Some(grad));
@@ -93,7 +93,7 @@ impl Export {
     pub fn write(&self, dir: &Path, cache: &Cache, overwrite: bool) -> Result<Vec<PathBuf>> {
         let files = files::render(self, cache)?.into_iter();
         let files: Vec<_> = files.map(|(name, bytes)| (dir.join(name), bytes)).collect();
-        // The others keep their times, so that `make` has nothing to do for them.
+        // Unchanged files keep their timestamps, so that `make` doesn't rebuild them.
         let changed =
             files.iter().filter(|(path, new)| !fs::read(path).is_ok_and(|old| old == *new));
         let changed: Vec<_> = changed.map(|(path, bytes)| (&**path, &**bytes)).collect();
@@ -106,10 +106,13 @@ impl Export {
         Ok(files.into_iter().map(|(path, _)| path).collect())
     }
 
-    /// Each launcher, with what its symbols have after the export's name.
+    /// Each launcher, with the suffix that its symbols have after the export's name.
     fn entries(&self) -> impl Iterator<Item = (&'static str, &Entry)> {
         let all = [Some(&self.forward), self.train.as_ref(), self.grad.as_ref()];
-        ["", "_train", "_grad"].into_iter().zip(all).filter_map(|(end, entry)| Some((end, entry?)))
+        ["", "_train", "_grad"]
+            .into_iter()
+            .zip(all)
+            .filter_map(|(suffix, entry)| Some((suffix, entry?)))
     }
 
     fn library(&self, dir: &Path) -> PathBuf {
@@ -138,7 +141,7 @@ pub fn paths(export: &Export, dir: &Path, cache: &Cache) -> Result<Vec<PathBuf>>
 }
 
 /// A name that is safe as a file's, and in make and Python. In C it always gets a prefix or a
-/// suffix, and so meets no keyword or macro.
+/// suffix, and so can't clash with a keyword or macro.
 fn identifier(name: &str) -> Result<String> {
     const PYTHON: &str = "False None True and as assert async await break class continue def del \
         elif else except finally for from global if import in is lambda nonlocal not or pass raise \

@@ -1,7 +1,7 @@
 //! Finding out how a plan's launches depend on its sizes and scalars, by recording it at a few.
 //!
-//! A plan is ordinary Rust, so nothing else can tell. Each recording that meets a kernel again
-//! finds its trace ready.
+//! A plan is ordinary Rust, so running it is the only way to learn this. The recordings share their
+//! traces, so each kernel is traced once.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ use kdsl::Arg;
 use super::entry::{Point, Record, Recorded, Scalar};
 use crate::{Error, Result, error::ensure};
 
-/// Odd values for each size, at which no two products are equal.
+/// A large and a small value for each size. They are primes, so no two products are equal.
 const PRIMES: [[usize; 4]; 2] = [[101, 103, 107, 109], [3, 5, 7, 11]];
 /// A kernel is compiled for strides that are multiples of up to 2⁴ elements.
 const ALIGNMENTS: [usize; 5] = [16, 8, 4, 2, 1];
@@ -96,7 +96,7 @@ pub(super) fn scalars(
     Ok(passed)
 }
 
-/// Equal for the same scalar, even a NaN.
+/// Whether a scalar is a float, and its bits. Unlike the value, this is equal to itself for a NaN.
 pub(super) fn bits(scalar: Scalar) -> Option<(bool, u32)> {
     match scalar {
         Arg::F32(value) => Some((true, value.to_bits())),

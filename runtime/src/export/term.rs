@@ -1,8 +1,8 @@
-//! Numbers that follow from a launcher's sizes.
+//! Numbers that are products of a launcher's sizes.
 
 use itertools::Itertools;
 
-/// The most times that one size is a factor: a head's scores have `seq` twice.
+/// The most times that one size is a factor: attention's scores have `seq` twice.
 const MAX_POWER: usize = 2;
 
 /// A constant times some of the sizes, as a dimension or a stride is.

@@ -1,4 +1,4 @@
-//! Writing files so that a failure loses nothing.
+//! Atomic file writes, and file locks.
 
 mod abandoned;
 
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 /// The mode of a new file that only this user may touch.
 pub(crate) const PRIVATE: u32 = 0o600;
-/// The mode of one that is left to the umask.
+/// The mode of a new file whose permissions the umask decides.
 pub(crate) const ORDINARY: u32 = 0o666;
 
 /// Writes a file whole, or leaves it as it was.
@@ -25,8 +25,8 @@ pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
     replace(&[(path, bytes)], ORDINARY)
 }
 
-/// Writes every file beside its place before it renames any, so a full disk leaves them all as
-/// they were. `mode` is for a new file; an old one keeps its own, and its symbolic links.
+/// Stages every file under a temporary name before it renames any, so a full disk leaves them all
+/// as they were. `mode` is for a new file; an old one keeps its mode, and symbolic links to it.
 pub(crate) fn replace(files: &[(&Path, &[u8])], mode: u32) -> Result<()> {
     let mut claims = Claims::new();
     let staged = files.iter().map(|&(path, bytes)| {
@@ -41,7 +41,7 @@ pub(crate) fn replace(files: &[(&Path, &[u8])], mode: u32) -> Result<()> {
 /// The folders that hold staged files.
 type Claims = HashMap<PathBuf, Claim>;
 
-/// The new file, and the place that it is to take.
+/// The staged file and its destination; `None` for a pipe or a device, which is written directly.
 fn stage(
     path: &Path,
     bytes: &[u8],
@@ -76,10 +76,10 @@ pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Locks out whoever else takes this lock, until the result is dropped or this process dies.
-pub(crate) fn take_turn(lock: &Path) -> io::Result<File> {
+/// Waits for an exclusive lock on a file. It lasts until the result is dropped or the process dies.
+pub(crate) fn lock_file(lock: &Path) -> io::Result<File> {
     lock.parent().map_or(Ok(()), create_private_dir)?;
-    let turn = File::options().create(true).append(true).mode(PRIVATE).open(lock)?;
-    turn.lock()?;
-    Ok(turn)
+    let file = File::options().create(true).append(true).mode(PRIVATE).open(lock)?;
+    file.lock()?;
+    Ok(file)
 }

@@ -6,7 +6,9 @@ use kdsl::DType;
 
 use crate::{Error, Grid, Handwritten, Language, Queue, RawArg, Result, Tensor};
 
-/// A floor to time beside real kernels: pass `&|queue, copy| floor.launch(queue, copy)` to a
+/// A kernel whose time is a lower bound for real ones.
+///
+/// To time it beside them, pass `&|queue, copy| floor.launch(queue, copy)` to a
 /// [`Timer`](crate::Timer) that rotates through as many copies.
 pub struct Floor {
     kernel: Handwritten,
@@ -15,9 +17,9 @@ pub struct Floor {
 }
 
 enum Work {
-    /// So many bytes, with the source and the destination of each copy.
+    /// Reads or copies `bytes`. `buffers` has a source and a destination for each rotated copy.
     Move { bytes: usize, buffers: Vec<(Tensor, Tensor)> },
-    /// So many trips of a loop of multiply-adds, with a total for each block.
+    /// `trips` iterations of a loop of multiply-adds, with a total for each block.
     Multiply { trips: u64, totals: Tensor },
 }
 
@@ -41,14 +43,14 @@ impl Floor {
 
     /// A launch that copies `bytes`, and so moves twice as many.
     pub fn copy(queue: &Queue, bytes: usize, copies: usize) -> Result<Self> {
-        let cached = bytes.saturating_mul(2 * copies) <= queue.require_device()?.info().cache_bytes;
+        let cached = bytes.saturating_mul(copies) <= queue.require_device()?.info().cache_bytes / 2;
         let entry = if cached || queue.target().is_cuda() { "floor_copy" } else { "floor_stream" };
         Self::new(queue, entry, bytes, bytes, copies)
     }
 
     fn new(queue: &Queue, entry: &str, read: usize, written: usize, copies: usize) -> Result<Self> {
         let (device, dependent) = (queue.require_device()?, queue.options().dependent);
-        device.check_memory(read.saturating_add(written).saturating_mul(copies))?;
+        device.check_memory(read.saturating_add(written).saturating_mul(copies.max(1)))?;
         let [bytes, written] = [read, written].map(|bytes| bytes.max(1).next_multiple_of(64));
         let (kernel, threads, block_bytes) = if queue.target().is_cuda() {
             (Handwritten::new(Language::Cuda, cuda_source(queue), entry), 256, 16 << 10)
@@ -89,6 +91,14 @@ impl Floor {
 mod tests {
     use super::*;
     use crate::Device;
+
+    #[test]
+    fn more_than_the_memory_is_refused() {
+        let queue = Device::cpu().unwrap().queue();
+        for (bytes, copies) in [(usize::MAX, 0), (64, usize::MAX)] {
+            assert!(matches!(Floor::copy(&queue, bytes, copies), Err(Error::OutOfMemory(_))));
+        }
+    }
 
     #[test]
     fn the_copy_floor_copies() {

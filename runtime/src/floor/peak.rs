@@ -9,14 +9,14 @@ use crate::{Error, Grid, Handwritten, Language, Queue, Result, error::ensure};
 const GPU_CHAINS: u64 = 8;
 const CPU_CHAINS: u64 = 12;
 const GPU_THREADS: u32 = 256;
-/// On a GPU these are all resident at once, and on a processor they leave some to steal.
-const BLOCKS_A_PROCESSOR: usize = 4;
+/// On a GPU these are all resident at once. On a CPU, several per thread allow work stealing.
+const BLOCKS_PER_PROCESSOR: usize = 4;
 
 impl Floor {
     /// A launch that does `flops` operations, two for each multiply-add, on the fastest units that
-    /// kdsl's kernels have for operands of `dtype`. On a GPU that is `mma.sync`, whose rate for
-    /// 8-bit floats is that of `I8` where it has them. A processor widens floats, and multiplies
-    /// `I8` in pairs.
+    /// kdsl's kernels have for operands of `dtype`. On a GPU that is `mma.sync` for any type
+    /// narrower than f32, and from `sm_89` on 8-bit floats run at the rate of `I8`. A CPU widens
+    /// floats to f32, and multiplies `I8` with `vpmaddubsw`.
     pub fn arithmetic(queue: &Queue, dtype: DType, flops: f64) -> Result<Self> {
         let (device, target) = (queue.require_device()?, queue.target());
         ensure!(
@@ -54,7 +54,7 @@ impl Floor {
             (Handwritten::new(Language::C, source, entry), 1, CPU_CHAINS)
         };
         let trips = (flops / (2 * step * chains * u64::from(threads)) as f64).ceil() as u64;
-        let blocks = (device.info().processors * BLOCKS_A_PROCESSOR).min(trips.max(1) as usize);
+        let blocks = (device.info().processors * BLOCKS_PER_PROCESSOR).min(trips.max(1) as usize);
         let grid = Grid::new(blocks as u32, threads).dependent(queue.options().dependent);
         let totals = device.poisoned(DType::F32, &[blocks])?;
         Ok(Self { kernel, grid, work: Work::Multiply { trips, totals } })

@@ -31,7 +31,7 @@ const MATH: &str = "#pragma once
 const FLOAT: &str = "#include <cuda/std/cfloat>\n";
 const LIMITS: &str = "#include <cuda/std/climits>\n";
 
-/// Each name, and its text. NVRTC itself declares what the empty ones are included for.
+/// Each header's name and text. A header is empty where NVRTC has its declarations built in.
 pub(super) const C_HEADERS: [(&str, &str); 18] = [
     ("assert.h", ""),
     ("cassert", ""),

@@ -12,8 +12,8 @@ use crate::{Error, Result, driver::driver_version, error::ensure, util::env_path
 const WHEELS: [(i32, &str); 2] =
     [(13, "nvidia-cuda-nvrtc==13.0.88"), (12, "nvidia-cuda-nvrtc-cu12==12.9.86")];
 
-/// One of the toolkit's libraries.
-pub(crate) struct Wanted {
+/// How to find one of the CUDA toolkit's shared libraries.
+pub(crate) struct ToolkitLibrary {
     /// The file is `STEM.so.MAJOR`.
     stem: &'static str,
     /// Where CUDA 12's wheel puts it. From CUDA 13 on, all wheels share a folder.
@@ -22,11 +22,11 @@ pub(crate) struct Wanted {
     variable: &'static str,
     /// How a message names it.
     title: &'static str,
-    /// How to get it for this major version of CUDA, whose NVRTC is this wheel.
+    /// The command that installed_wheels it, given CUDA's major version and that version's wheel of NVRTC.
     remedy: fn(i32, &str) -> String,
 }
 
-pub(super) const NVRTC: Wanted = Wanted {
+pub(super) const NVRTC: ToolkitLibrary = ToolkitLibrary {
     stem: "libnvrtc",
     wheel_folder: "nvidia/cuda_nvrtc/lib",
     variable: "KDSL_NVRTC",
@@ -34,7 +34,7 @@ pub(super) const NVRTC: Wanted = Wanted {
     remedy: |_, wheel| format!("`ops setup` or `pip install {wheel}`"),
 };
 
-pub(crate) const CUBLAS: Wanted = Wanted {
+pub(crate) const CUBLAS: ToolkitLibrary = ToolkitLibrary {
     stem: "libcublas",
     wheel_folder: "nvidia/cublas/lib",
     variable: "KDSL_CUBLAS",
@@ -50,7 +50,7 @@ fn usable_wheels() -> impl Iterator<Item = (i32, &'static str)> {
     WHEELS.into_iter().filter(move |&(major, _)| major <= newest)
 }
 
-impl Wanted {
+impl ToolkitLibrary {
     fn file_name(&self, major: i32) -> String {
         format!("{}.so.{major}", self.stem)
     }
@@ -86,7 +86,7 @@ impl Wanted {
         }
         let majors: Vec<_> = usable_wheels().map(|wheel| wheel.0).collect();
         let roots = sibling.into_iter().flat_map(roots_of);
-        let roots = roots.chain(toolkits()).chain(installs()).chain(python_packages());
+        let roots = roots.chain(toolkits()).chain(installed_wheels()).chain(python_packages());
         let mut refused = String::new();
         for path in roots.flat_map(|root| self.files_in(&root, &majors)) {
             match load(&path) {
@@ -143,12 +143,12 @@ pub(super) fn python_packages() -> Vec<PathBuf> {
         .collect()
 }
 
-fn installs() -> impl Iterator<Item = PathBuf> {
+fn installed_wheels() -> impl Iterator<Item = PathBuf> {
     WHEELS.iter().filter_map(|wheel| wheels::folder(&[wheel.1]))
 }
 
-/// Installs NVRTC's pinned wheel, unless a copy that `loads` is there, or gives back `missing`
-/// where that isn't allowed.
+/// Installs NVRTC's pinned wheel, unless a copy that `loads` is already installed. Where
+/// downloading isn't allowed, the error is `missing`.
 pub(super) fn install(
     missing: Error,
     loads: impl Fn(&Path) -> bool,
@@ -158,6 +158,7 @@ pub(super) fn install(
         return Err(missing);
     }
     let (major, wheel) = usable_wheels().next().unwrap_or(WHEELS[0]);
-    let is_whole = |folder: &Path| NVRTC.files_in(folder, &[major]).iter().any(|path| loads(path));
-    wheels::install(&[wheel], "NVRTC", missing, is_whole, announce)
+    let is_installed =
+        |folder: &Path| NVRTC.files_in(folder, &[major]).iter().any(|path| loads(path));
+    wheels::install(&[wheel], "NVRTC", missing, is_installed, announce)
 }

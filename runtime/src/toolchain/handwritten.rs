@@ -16,7 +16,7 @@ pub enum Language {
     /// PTX.
     Ptx,
     /// GNU C11. The entry is `void entry(const uint64_t *slots, int first, int end, void *scratch)`
-    /// and runs the blocks `first..end`. Each argument is a slot, in its low bits.
+    /// and runs the blocks `first..end`. Each argument is in the low bits of one slot.
     C,
 }
 
@@ -28,9 +28,9 @@ pub struct Handwritten(pub(crate) Arc<Source>);
 /// What a compiler is given.
 #[derive(Clone)]
 pub(crate) struct Source {
-    /// Stands for all the other fields.
+    /// A hash of all the other fields, which identifies a loaded module.
     pub digest: String,
-    /// Stands for those that a compiler sees.
+    /// A hash of the fields that a compiler sees, for the disk cache's key.
     pub recipe: String,
     pub language: Language,
     pub file: String,
@@ -46,7 +46,7 @@ impl Source {
         self.entry.starts_with("_Z")
     }
 
-    fn sealed(self) -> Handwritten {
+    fn with_digests(self) -> Handwritten {
         let Self { language, file, entry, text, project, suppressed, .. } = &self;
         let project = project.as_ref().map(|project| &project.digest);
         let recipe =
@@ -79,26 +79,27 @@ impl Handwritten {
     ) -> Self {
         let (digest, recipe, project, suppressed) = Default::default();
         let (file, entry, text) = (file.into(), entry.into(), source.into());
-        Source { digest, recipe, language, file, entry, text, project, suppressed }.sealed()
+        Source { digest, recipe, language, file, entry, text, project, suppressed }.with_digests()
     }
 
-    /// The same CUDA, allowed its own headers, C's and CUDA's, and host code. Its own headers are
-    /// read now, so that one which has changed makes another kernel.
+    /// The same CUDA source, which may now have host code and include its own headers, C's and
+    /// CUDA's. Its own headers are hashed now, so that editing one compiles the kernel again.
     pub fn in_project(&self, project: Project) -> Result<Self> {
         ensure!(
             self.language() == Language::Cuda,
             Invalid,
             "{self:?} is not CUDA, and takes no headers"
         );
-        Ok(Source { project: Some(project.scan(self.source())?), ..(*self.0).clone() }.sealed())
+        Ok(Source { project: Some(project.scan(self.source())?), ..(*self.0).clone() }
+            .with_digests())
     }
 
     /// The same, with races that the simulator is not to report: each is the file and line of its
-    /// two accesses. The end of a path is enough, and any `.ptx` file means a line of the PTX.
+    /// two accesses. A path's suffix is enough, and any `.ptx` file means a line of the PTX.
     pub fn suppressing(&self, races: &[[(&str, u32); 2]]) -> Self {
         let line = |(file, line): (&str, u32)| SourceLine { file: file.into(), line };
         let suppressed = races.iter().map(|race| race.map(line)).collect();
-        Source { suppressed, ..(*self.0).clone() }.sealed()
+        Source { suppressed, ..(*self.0).clone() }.with_digests()
     }
 
     /// What it is written in.

@@ -29,7 +29,7 @@ pub use toolkit::Toolkit;
 
 use crate::{Error, Result};
 
-/// What to make of a source.
+/// What to compile a source to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Artifact {
     Cubin { sm: u32 },
@@ -37,7 +37,7 @@ pub(crate) enum Artifact {
     SharedObject(Isa),
 }
 
-/// A compiler's output, and what it said.
+/// A compiler's output, and its log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Image {
     pub bytes: Vec<u8>,
@@ -50,7 +50,7 @@ const SYMBOL: &str = "The entry's symbol is ";
 const WARNING: &str = "Warning for the user: ";
 
 impl Image {
-    fn warning(mut self, sentence: &str) -> Self {
+    fn with_warning(mut self, sentence: &str) -> Self {
         self.log = format!("{WARNING}{sentence}\n{}", self.log);
         self
     }
@@ -59,20 +59,20 @@ impl Image {
         self.log.lines().filter_map(|line| line.strip_prefix(WARNING))
     }
 
-    fn naming(mut self, symbol: Option<&str>) -> Self {
+    fn with_symbol(mut self, symbol: Option<&str>) -> Self {
         if let Some(symbol) = symbol {
             self.log = format!("{SYMBOL}{symbol}\n{}", self.log);
         }
         self
     }
 
-    /// What the code calls the entry of its source.
+    /// The entry's symbol in the compiled code.
     pub fn symbol<'a>(&'a self, source: &'a Source) -> &'a str {
         self.log.strip_prefix(SYMBOL).and_then(|rest| rest.lines().next()).unwrap_or(&source.entry)
     }
 }
 
-/// Compilers copy a path into a string of their PTX, unescaped.
+/// A path without the characters that would break a PTX string, into which compilers copy it.
 fn plain_path(path: &str) -> String {
     path.replace(|c: char| c.is_control() || "\"\\".contains(c), "_")
 }
@@ -126,9 +126,10 @@ impl Artifact {
     pub fn compile(self, source: &Source) -> Result<Image> {
         match self {
             Self::SharedObject(_) => Cc::find()?.compile(source, &self.flags(source)),
-            Self::Cubin { sm } => {
-                keeps_pipelines(nvrtc(sm)?.compile(source, &self.flags(source), true)?, source)
-            }
+            Self::Cubin { sm } => refuse_lost_pipelining(
+                nvrtc(sm)?.compile(source, &self.flags(source), true)?,
+                source,
+            ),
             Self::Ptx { sm, .. } => nvrtc(sm)?.compile(source, &self.flags(source), false),
         }
     }
@@ -137,17 +138,18 @@ impl Artifact {
 /// `sm_90a` adds these to `sm_90`. Its cubins run on the same cards, but its PTX on no later one.
 const HOPPER_ONLY: [&str; 4] = ["wgmma", "setmaxnreg", "tensormap.replace", "multicast::cluster"];
 
-/// Headers may use them too, so a project gets `sm_90a` whenever it is `for_own_card`.
-fn architecture(sm: u32, source: &Source, for_own_card: bool) -> String {
-    let may_need = for_own_card && source.project.is_some();
+/// The architecture's name in a flag, such as `90a`. A project's headers may use Hopper's own
+/// instructions too, so it always gets `sm_90a` unless the result must run on later cards.
+fn architecture(sm: u32, source: &Source, for_this_sm_only: bool) -> String {
+    let may_need = for_this_sm_only && source.project.is_some();
     let is_specific =
         sm == 90 && (may_need || HOPPER_ONLY.iter().any(|word| source.text.contains(word)));
     if is_specific { "90a".into() } else { sm.to_string() }
 }
 
-/// Refuses a cubin that is right, but has lost the overlap that its source was written for. Someone
-/// else's project is run as it is.
-fn keeps_pipelines(image: Image, source: &Source) -> Result<Image> {
+/// Refuses a cubin in which ptxas serialised `wgmma` or ignored `setmaxnreg`: it is correct, but
+/// far slower than intended. A [`Project`] is someone else's code, and is accepted as it is.
+fn refuse_lost_pipelining(image: Image, source: &Source) -> Result<Image> {
     let is_loss = |line: &&str| {
         line.contains("wgmma.mma_async instructions are serialized")
             || line.contains("setmaxnreg") && line.contains("ignored")

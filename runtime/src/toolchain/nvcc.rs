@@ -36,12 +36,12 @@ const FLAGS: [&str; 7] = [
     "-w",
 ];
 
-/// How the names start of the headers that bind a kernel to a framework, and can be done without.
+/// Prefixes of the headers that only bind a kernel to a framework, and so may be omitted.
 const FRAMEWORKS: [&str; 6] = ["ATen/", "c10/", "torch/", "pybind11/", "Python.h", "tvm/"];
 const TORCH: &[&str] = FRAMEWORKS.split_at(3).0;
 /// The header that each of PyTorch's is replaced by.
 const TORCH_FILE: &str = "kdsl-torch.cuh";
-/// A declaration that goes may take others with it, each in a round of its own.
+/// Removing a declaration may break others, so pruning repeats, up to this many times.
 const MAX_PRUNINGS: usize = 32;
 const MAX_SHOWN_ERRORS: usize = 8;
 
@@ -54,8 +54,8 @@ struct Nvcc<'a> {
     folder: BuildDir,
 }
 
-/// What nvcc said, with its output unless it refused the source.
-type Ran = Result<Image, String>;
+/// nvcc's output and log, or only its log if the source doesn't compile.
+type Attempt = Result<Image, String>;
 
 pub(super) fn compile(
     toolkit: &Toolkit,
@@ -89,7 +89,7 @@ pub(super) fn compile(
         let Image { bytes, log } = assembled.map_err(|log| nvcc.refusal(&log, ""))?;
         image = Image { bytes, log: format!("{log}\n{}", image.log) };
     }
-    Ok(image.naming(symbol.as_deref()))
+    Ok(image.with_symbol(symbol.as_deref()))
 }
 
 impl Nvcc<'_> {
@@ -98,7 +98,7 @@ impl Nvcc<'_> {
     }
 
     /// The folder of the files that stand in for omitted headers.
-    fn blanks(&self) -> PathBuf {
+    fn stubs(&self) -> PathBuf {
         self.folder.path().join("omitted")
     }
 
@@ -112,10 +112,10 @@ impl Nvcc<'_> {
         Error::Compile(format!("nvcc can't compile {}:\n{log}{hint}", self.source.file))
     }
 
-    /// The source with its headers, and the names of those that it does without. `others` are
-    /// those that it may include from outside the project.
+    /// The preprocessed source, and the headers that were omitted from it. `others` are the headers
+    /// that it may include from outside the project.
     fn preprocess(&self, others: &IndexSet<String>) -> Result<(Vec<u8>, Vec<String>)> {
-        self.write(&self.blanks().join(TORCH_FILE), include_bytes!("torch.cuh"))?;
+        self.write(&self.stubs().join(TORCH_FILE), include_bytes!("torch.cuh"))?;
         let mut omitted = IndexSet::<String>::new();
         loop {
             let log = match self.run("-E", "cu", "cup")? {
@@ -141,11 +141,7 @@ impl Nvcc<'_> {
                         omitted.insert(other.clone());
                     }
                 }
-            } else if !self
-                .project
-                .announce
-                .map_or(Ok(false), |say| toolkit::install_library(header, say))?
-            {
+            } else if !self.install_library(header)? {
                 let hint = format!(
                     "\nName the folder of {header} in `include` or, if only host code needs it, the header in `omit`"
                 );
@@ -154,22 +150,28 @@ impl Nvcc<'_> {
         }
     }
 
-    /// Makes the stand-in for `header`, unless its name leads out of their folder.
+    /// Installs the library that has `header`, if downloads are allowed. Says whether it did.
+    fn install_library(&self, header: &str) -> Result<bool> {
+        self.project.announce.map_or(Ok(false), |say| toolkit::install_library(header, say))
+    }
+
+    /// Writes a stub for `header`, and says whether it did: a name with `..` or a root gets none.
     fn omit(&self, header: &str) -> Result<bool> {
         if !Path::new(header).components().all(|part| matches!(part, Component::Normal(_))) {
             return Ok(false);
         }
         let is_torch = TORCH.iter().any(|start| header.starts_with(start));
         let text = if is_torch { format!("#include <{TORCH_FILE}>\n") } else { String::new() };
-        self.write(&self.blanks().join(header), text.as_bytes()).map(|()| true)
+        self.write(&self.stubs().join(header), text.as_bytes()).map(|()| true)
     }
 
-    fn ptx_of(&self, preprocessed: &[u8]) -> Result<Ran> {
+    fn ptx_of(&self, preprocessed: &[u8]) -> Result<Attempt> {
         self.write(&self.file("cup"), preprocessed)?;
         self.run("-ptx", "cup", "ptx")
     }
 
-    /// Leaves out the bodies of host functions that don't compile, as those for another CUDA.
+    /// Compiles to PTX, without the bodies of any host functions that don't compile, such as those
+    /// written for another version of CUDA.
     fn translate(&self, mut text: Vec<u8>) -> Result<Image> {
         let log = match self.ptx_of(&text)? {
             Ok(image) => return Ok(image),
@@ -180,21 +182,21 @@ impl Nvcc<'_> {
         if is_host && let Ok(image) = self.ptx_of(&text)? {
             let places = gone.iter().map(|(_, (file, line))| format!("{file}:{line}"));
             let places = first_few(&places.collect_vec());
-            return Ok(
-                image.warning(&format!("host code that doesn't compile is left out, at {places}"))
-            );
+            return Ok(image.with_warning(&format!(
+                "host code that doesn't compile is left out, at {places}"
+            )));
         }
         Err(self.refusal(&log, ""))
     }
 
-    /// Leaves out whatever doesn't compile without the headers `omitted`.
+    /// Compiles to PTX, without whatever needs the `omitted` headers.
     fn translate_without(&self, mut text: Vec<u8>, omitted: &[String]) -> Result<Image> {
         // Host code has hundreds of errors without its headers, and they are beside the point.
         let (mut relevant, mut log) = (IndexSet::<String>::new(), String::new());
         for _ in 0..=MAX_PRUNINGS {
             log = match self.ptx_of(&text)? {
                 Ok(image) if !relevant.is_empty() && lacks_entry(&image) => break,
-                Ok(image) => return Ok(self.noting(image, omitted, &relevant)),
+                Ok(image) => return Ok(self.warn_of_omissions(image, omitted, &relevant)),
                 Err(log) => log,
             };
             // An error in a library's template is the fault of what instantiates it.
@@ -225,22 +227,30 @@ impl Nvcc<'_> {
         file.is_relative() || include.iter().chain([folder]).any(|one| file.starts_with(one))
     }
 
-    /// Warns of the headers `omitted`, and of the `errors` in device code if any of it is missed.
-    fn noting(&self, mut image: Image, omitted: &[String], errors: &IndexSet<String>) -> Image {
-        let is_missed = |line: &str| line.starts_with(".extern .func") && line.contains(" _Z");
-        if String::from_utf8_lossy(&image.bytes).lines().any(is_missed) {
+    /// Warns of the `omitted` headers. If the PTX calls a device function that was pruned, it also
+    /// warns of the `errors` that device code was pruned for.
+    fn warn_of_omissions(
+        &self,
+        mut image: Image,
+        omitted: &[String],
+        errors: &IndexSet<String>,
+    ) -> Image {
+        let is_undefined = |line: &str| line.starts_with(".extern .func") && line.contains(" _Z");
+        if String::from_utf8_lossy(&image.bytes).lines().any(is_undefined) {
             for error in errors.iter().take(MAX_SHOWN_ERRORS).rev() {
-                image = image.warning(&format!("device code is left out for {error}"));
+                image = image.with_warning(&format!("device code is left out for {error}"));
             }
         }
         let (file, omitted) = (&self.source.file, first_few(omitted));
-        image.warning(&format!("{file} is compiled without {omitted}, and without what needs them"))
+        image.with_warning(&format!(
+            "{file} is compiled without {omitted}, and without what needs them"
+        ))
     }
 
-    /// Runs one phase, from the file with one extension to that with another.
-    fn run(&self, phase: &str, from: &str, to: &str) -> Result<Ran> {
+    /// Runs one phase of nvcc. `from` and `to` are the extensions of its input and output.
+    fn run(&self, phase: &str, from: &str, to: &str) -> Result<Attempt> {
         let folders = self.project.include.iter().cloned().chain(toolkit::library_headers());
-        let folders = env::join_paths(folders.chain([self.blanks()])).map_err(|_| {
+        let folders = env::join_paths(folders.chain([self.stubs()])).map_err(|_| {
             Error::Invalid("nvcc can't take a folder of headers whose path has a colon".into())
         })?;
         let (path, output) = (self.toolkit.nvcc().unwrap_or(Path::new("nvcc")), self.file(to));
@@ -248,7 +258,7 @@ impl Nvcc<'_> {
         command
             .args(FLAGS)
             .arg(phase)
-            .args(self.flags.iter().map(|flag| spelled(flag)))
+            .args(self.flags.iter().map(|flag| for_nvcc(flag)))
             .arg(self.file(from))
             .arg("-o")
             .arg(&output);
@@ -299,8 +309,8 @@ fn place_of_error(message: &str) -> Option<Place<'_>> {
     Some((file, line.parse().ok()?))
 }
 
-/// An option of NVRTC's, for nvcc. With `-arch=sm_90a` it would preprocess for plain `sm_90`.
-fn spelled(flag: &str) -> String {
+/// Translates an option of NVRTC's. Given `-arch=sm_90a`, nvcc would preprocess for plain `sm_90`.
+fn for_nvcc(flag: &str) -> String {
     match flag.strip_prefix("-arch=").and_then(|code| Some((code, code.split_once('_')?.1))) {
         Some((code, number)) => format!("-gencode=arch=compute_{number},code={code}"),
         None => flag.into(),

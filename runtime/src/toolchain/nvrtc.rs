@@ -12,8 +12,8 @@ use std::{
 use cudarc::nvrtc::sys::nvrtcProgram as Program;
 use kdsl::Target;
 
-use super::{Image, Library, discovery, plain_path};
-use crate::{Error, Result, driver::newest_card, error::ensure, toolchain::Source, util::lock};
+use super::{Image, Library, Source, discovery, plain_path};
+use crate::{Error, Result, driver::newest_card, error::ensure, util::lock};
 
 /// From this version on, NVRTC keeps a cache of its own where there is a driver. A hit has no log,
 /// and the log is where ptxas reports registers and spills. Earlier versions refuse `--no-cache`.
@@ -37,7 +37,7 @@ type GetName = unsafe extern "C" fn(Program, Text, *mut Text) -> c_int;
 /// What a source with headers needs.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Extras<'a> {
-    /// The folder that it lies in.
+    /// The source's folder, for `#include "…"`.
     pub folder: Option<&'a PathBuf>,
     /// The name and the text of headers that aren't files.
     pub headers: &'a [(&'a str, &'a str)],
@@ -63,7 +63,7 @@ impl Nvrtc {
         Self::search(newest_card()).or_else(|_| Self::search(None))
     }
 
-    /// The first that can compile for `target`, and so the one that builds its kernels.
+    /// The first NVRTC that can compile for `target`, which is the one that builds its kernels.
     pub fn find_for(target: Target) -> Result<&'static Self> {
         Self::search(Some(capability(target)?))
     }
@@ -194,10 +194,10 @@ impl Nvrtc {
         let is_word = source.entry.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let is_c = is_word && source.project.is_none() && source.text.contains("extern \"C\"");
         let is_unknown = |line: &str| line.starts_with(NAME_FILE) && line.contains("is undefined");
-        let lowers = !is_c && !source.is_mangled();
-        match self.run(source, flags, cubin, extras, lowers) {
+        let is_cpp_name = !is_c && !source.is_mangled();
+        match self.run(source, flags, cubin, extras, is_cpp_name) {
             // C++ can't name an `extern "C"` kernel by its symbol if it lies in a namespace.
-            Err(Error::Compile(log)) if lowers && is_word && log.lines().any(is_unknown) => {
+            Err(Error::Compile(log)) if is_cpp_name && is_word && log.lines().any(is_unknown) => {
                 self.run(source, flags, cubin, extras, false)
             }
             Err(Error::Compile(log)) => {
@@ -207,14 +207,15 @@ impl Nvrtc {
         }
     }
 
-    /// If it `lowers`, the entry is a C++ name, which may instantiate a template.
+    /// With `is_cpp_name`, the entry is a name expression: NVRTC instantiates it if it is a
+    /// template, and reports its mangled symbol.
     fn run(
         &self,
         source: &Source,
         flags: &[String],
         cubin: bool,
         extras: Extras<'_>,
-        lowers: bool,
+        is_cpp_name: bool,
     ) -> Result<Image> {
         let file = &source.file;
         let c_string = |text: &str| {
@@ -239,10 +240,10 @@ impl Nvrtc {
             let create = self.library.symbol::<Create>("nvrtcCreateProgram")?;
             let compile = self.library.symbol::<Compile>("nvrtcCompileProgram")?;
             let destroy = self.library.symbol::<Destroy>("nvrtcDestroyProgram")?;
-            let add = lowers
+            let add = is_cpp_name
                 .then(|| self.library.symbol::<AddName>("nvrtcAddNameExpression"))
                 .transpose()?;
-            let get = lowers
+            let get = is_cpp_name
                 .then(|| self.library.symbol::<GetName>("nvrtcGetLoweredName"))
                 .transpose()?;
             let count = names.len() as c_int;
@@ -271,7 +272,7 @@ impl Nvrtc {
         ensure!(status == 0, Compile, "NVRTC can't compile {file} (status {status}):\n{log}");
         let mut bytes = output?;
         bytes.pop_if(|last| !cubin && *last == 0);
-        Ok(Image { bytes, log }.naming(symbol.as_deref()))
+        Ok(Image { bytes, log }.with_symbol(symbol.as_deref()))
     }
 
     /// # Safety

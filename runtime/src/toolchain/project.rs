@@ -7,8 +7,8 @@ use std::{
 
 use indexmap::IndexSet;
 
-use super::{Image, Nvrtc, Toolkit, c_headers::C_HEADERS, nvcc, nvrtc::Extras};
-use crate::{Error, Result, error::ensure, toolchain::Source, util::digest};
+use super::{Image, Nvrtc, Source, Toolkit, c_headers::C_HEADERS, nvcc, nvrtc::Extras};
+use crate::{Error, Result, error::ensure, util::digest};
 
 /// The options that both compilers have, and that can't make nvcc run another program.
 const OPTIONS: [&str; 8] = [
@@ -31,14 +31,14 @@ pub struct Project {
     pub folder: PathBuf,
     /// Further folders of headers, which come before CUDA's.
     pub include: Vec<PathBuf>,
-    /// How the names start of headers that only host code needs. One that isn't found is left
-    /// out, as is whatever then doesn't compile. PyTorch's, pybind11's and TVM's always may be.
+    /// Prefixes of the names of headers that only host code needs. If such a header isn't found, it
+    /// is left out, with whatever then doesn't compile. PyTorch's, pybind11's and TVM's need no entry.
     pub omit: Vec<String>,
     /// Any of `-std=c++14`, `17` or `20`, `--use_fast_math`, `--fmad=false`, `--ftz=true`,
     /// `--prec-div=false`, `--prec-sqrt=false`, `-DNAME` and `-DNAME=WORD`.
     pub options: Vec<String>,
-    /// Allows CUDA's headers and nvcc to be installed when they are first needed, and is given a
-    /// sentence before each download.
+    /// If set, CUDA's headers and nvcc are installed when they are first needed, and this is called
+    /// with a notice before each download.
     pub announce: Option<fn(&str)>,
 }
 
@@ -46,7 +46,7 @@ pub struct Project {
 #[derive(Clone)]
 pub(crate) struct Scanned {
     pub project: Project,
-    /// Stands for the options, and for the text of each of the project's headers that may be read.
+    /// A hash of the options, and of each of the project's headers that the source may include.
     pub digest: String,
     has_own_headers: bool,
     /// The included names that aren't in the project's folders.
@@ -60,7 +60,7 @@ impl Project {
         Self { folder: folder.into(), include, omit, options, announce }
     }
 
-    /// Reads every header that `text` may include, whatever its conditions turn out to be.
+    /// Reads every header that `text` may include, in every branch of each `#if`.
     pub(crate) fn scan(mut self, text: &str) -> Result<Scanned> {
         for option in &self.options {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || "_=.:+-".contains(c);
@@ -83,7 +83,7 @@ impl Project {
         }
         let (mut found, mut other_headers) = (IndexSet::<PathBuf>::new(), IndexSet::new());
         let mut follow = |text: &str, beside: &Path, found: &mut IndexSet<_>| {
-            for (name, is_included) in mentions(text) {
+            for (name, is_included) in header_names(text) {
                 let folders =
                     self.include.iter().map(PathBuf::as_path).chain([beside, &self.folder]);
                 let files = folders.filter_map(|folder| folder.join(name).canonicalize().ok());
@@ -106,9 +106,9 @@ impl Project {
     }
 }
 
-/// What each directive has in quotes or angle brackets, and whether it is an `#include`. The others
-/// count because a macro can name a header.
-fn mentions(text: &str) -> impl Iterator<Item = (&str, bool)> {
+/// Each name in quotes or angle brackets in a directive, and whether that is an `#include`. Other
+/// directives count too, since `#define` can name a header. `#include MACRO` gives an empty name.
+fn header_names(text: &str) -> impl Iterator<Item = (&str, bool)> {
     let directives = text.trim_start_matches('\u{feff}').lines();
     directives.filter_map(|line| line.trim_start().strip_prefix('#')).flat_map(|directive| {
         let is_included = directive.trim_start().starts_with("include");
@@ -155,15 +155,15 @@ impl Scanned {
             }
             other => return other,
         };
-        // nvcc includes C's and CUDA's headers unasked.
-        let has_more =
+        // An undefined name is worth a try too: nvcc includes C's and CUDA's headers implicitly.
+        let needs_nvcc =
             self.has_other_headers() || source.text.contains("<<<") || refusal.contains("JIT mode");
-        if !has_more && !refusal.contains("is undefined") {
+        if !needs_nvcc && !refusal.contains("is undefined") {
             return Err(Error::Compile(refusal));
         }
         let toolkit = self.toolkit(nvrtc, true);
         match toolkit.and_then(|toolkit| nvcc::compile(&toolkit, self, source, &flags, cubin)) {
-            Err(Error::Compile(_)) if !has_more => Err(Error::Compile(refusal)),
+            Err(Error::Compile(_)) if !needs_nvcc => Err(Error::Compile(refusal)),
             Err(Error::Unavailable(why)) => {
                 Err(Error::Compile(format!("{refusal}\n\nnvcc may be able to, but {why}")))
             }

@@ -1,4 +1,4 @@
-//! Takes out of preprocessed C++ what a kernel doesn't need, and a compiler refuses or labours over.
+//! Removes from preprocessed C++ what a kernel doesn't need, and that fails or is slow to compile.
 //!
 //! A kernel's file often includes PyTorch for the sake of its host code. Without those headers that
 //! code doesn't compile, and the kernel doesn't need it to.
@@ -26,7 +26,7 @@ pub(super) enum Piece {
 
 /// A declaration at the level of a namespace, as offsets in the text.
 struct Item {
-    /// Its tokens outside brackets, and each bracket that opens.
+    /// Its tokens outside all brackets, including each outermost opening bracket.
     words: Vec<Range<usize>>,
     all: Range<usize>,
     /// A function's braces.
@@ -34,7 +34,8 @@ struct Item {
 }
 
 impl Item {
-    /// Whether it defines a function whose statements device code has no use for.
+    /// Whether it defines a host function whose body can't affect device code, as the body of a
+    /// `constexpr` or `auto` function can.
     fn is_host_function(&self, text: &[u8]) -> bool {
         let gives_value_or_type = |word: &Range<usize>| {
             matches!(&text[word.clone()], b"constexpr" | b"consteval" | b"auto")
@@ -45,9 +46,9 @@ impl Item {
     }
 }
 
-/// Blanks what holds each error, given by its file and line. Of a function that is wrong only in
-/// its body, the declaration stays, so that no call goes to another overload. Gives the first error
-/// of each piece that has gone.
+/// Blanks each declaration that has one of `errors` in it. A function with an error in its body
+/// keeps its signature, so that no call resolves to another overload. Returns each piece that was
+/// removed, with its first error.
 pub(super) fn prune<'a>(text: &mut [u8], errors: &HashSet<Place<'a>>) -> Vec<(Piece, Place<'a>)> {
     let (wrong, mut gone) = (lines_of(text, errors), Vec::new());
     let first_error = |range: &Range<usize>| {
@@ -56,20 +57,20 @@ pub(super) fn prune<'a>(text: &mut [u8], errors: &HashSet<Place<'a>>) -> Vec<(Pi
     };
     let is_wrong = |range: &Range<usize>| first_error(range).is_some();
     let mut items: Vec<_> = items(text).into_iter().filter(|item| is_wrong(&item.all)).collect();
-    // After a function with a wrong head the compiler loses its place, and blames what is right.
-    // Host functions can go on that evidence, but the rest must wait for a round without one.
-    let derails = |item: &Item| {
+    // After an error in a function's signature, the compiler reports spurious errors in what follows.
+    // Host functions are safe to remove anyway, but anything else must wait for the next round.
+    let has_bad_signature = |item: &Item| {
         item.body.as_ref().is_some_and(|body| is_wrong(&(item.all.start..body.start)))
     };
-    if items.iter().any(|item| derails(item) && item.is_host_function(text)) {
+    if items.iter().any(|item| has_bad_signature(item) && item.is_host_function(text)) {
         items.retain(|item| item.is_host_function(text));
-    } else if let Some(first) = items.iter().position(derails) {
+    } else if let Some(first) = items.iter().position(has_bad_signature) {
         items.truncate(first + 1);
     }
     for Item { all, body, .. } in items {
         let Some(error) = first_error(&all) else { continue };
         let is_device = is_device_code(&String::from_utf8_lossy(&text[all.clone()]));
-        // A line that has both the head and the body is blamed on the body first.
+        // If the signature and the body share the line, the body is removed first.
         let body = body.filter(is_wrong);
         let piece = match (is_device, &body) {
             (true, _) => Piece::DeviceCode,
@@ -122,7 +123,7 @@ fn is_device_code(code: &str) -> bool {
     DEVICE_MARKS.iter().any(|mark| code.contains(mark))
 }
 
-/// Leaves the lines and the preprocessor's markers, by which errors and faults are placed.
+/// Overwrites a range with spaces. Newlines and line markers stay, so that line numbers hold.
 fn blank(text: &mut [u8], range: Range<usize>) {
     let mut is_directive = false;
     for at in range {
@@ -133,9 +134,9 @@ fn blank(text: &mut [u8], range: Range<usize>) {
     }
 }
 
-/// Where these lines of the sources lie, by the preprocessor's markers such as `# 12 "a.cu"`.
+/// The offsets in `text` of the `wanted` source lines, found from markers such as `# 12 "a.cu"`.
 fn lines_of<'a>(text: &[u8], wanted: &HashSet<Place<'a>>) -> Vec<(Range<usize>, Place<'a>)> {
-    // By value, since the text's own names don't live as long as the wanted ones.
+    // A map, so that a lookup by a name in `text` gives a name with the longer lifetime.
     let wanted: HashMap<Place<'_>, Place<'a>> = wanted.iter().map(|&one| (one, one)).collect();
     let (mut found, mut start, mut place) = (Vec::new(), 0, ("", 1));
     for line in text.split_inclusive(|&byte| byte == b'\n') {
@@ -152,6 +153,7 @@ fn lines_of<'a>(text: &[u8], wanted: &HashSet<Place<'a>>) -> Vec<(Range<usize>, 
     found
 }
 
+/// Splits the text into declarations, looking inside namespaces and `extern "C"` blocks.
 fn items(text: &[u8]) -> Vec<Item> {
     let (mut items, mut depth, mut at) = (Vec::new(), 0usize, 1);
     let (mut start, mut body, mut words) = (None, None, Vec::<&[u8]>::new());
@@ -172,7 +174,7 @@ fn items(text: &[u8]) -> Vec<Item> {
         let from = *start.get_or_insert(first);
         if depth == 0 {
             let is_type =
-                words.iter().rev().take_while(|&&word| word != b">").any(|word| is_key(word));
+                words.iter().rev().take_while(|&&word| word != b">").any(|word| is_class_key(word));
             if token == b"{" && words.contains(&&b"("[..]) && !is_type {
                 body = Some(first);
             }
@@ -194,7 +196,7 @@ fn items(text: &[u8]) -> Vec<Item> {
 }
 
 /// Whether braces that follow this word hold members or values, and not statements.
-fn is_key(word: &[u8]) -> bool {
+fn is_class_key(word: &[u8]) -> bool {
     matches!(word, b"struct" | b"class" | b"union" | b"enum")
 }
 
@@ -252,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn what_follows_a_wrong_head_is_given_another_round() {
+    fn what_follows_a_bad_signature_waits_for_the_next_round() {
         let left = |head: &str| {
             let mut text =
                 format!("# 1 \"a\"\n{head} f(bad x) {{}}\nstruct S {{}};\nvoid g() {{\n}}\n")

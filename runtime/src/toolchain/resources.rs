@@ -4,13 +4,13 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Resources {
-    /// Registers a thread.
+    /// Registers per thread.
     pub registers: usize,
     /// Bytes of spill stores, in a thread's code.
     pub spill_bytes: usize,
-    /// Local memory a thread: spills, and arrays that couldn't stay in registers.
+    /// Local memory per thread: spills, and arrays that couldn't stay in registers.
     pub stack_bytes: usize,
-    /// Shared memory a block, static and dynamic together.
+    /// Shared memory per block, static and dynamic together.
     pub shared_bytes: usize,
 }
 

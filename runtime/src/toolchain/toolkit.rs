@@ -38,8 +38,8 @@ const LIBRARIES: [(&str, &str); 6] = [
 const WHEEL_ROOT: &str = "nvidia/cu13";
 const INCLUDE_12: [&str; 3] =
     ["nvidia/cuda_runtime/include", "nvidia/cuda_nvcc/include", "nvidia/cuda_cccl/include"];
-/// One header of each wheel.
-const LANDMARKS: [&str; 3] = ["cuda_fp16.h", "crt/host_defines.h", "cub/cub.cuh"];
+/// One header from each wheel, to tell that a set of headers is complete.
+const REQUIRED_HEADERS: [&str; 3] = ["cuda_fp16.h", "crt/host_defines.h", "cub/cub.cuh"];
 
 /// CUDA's headers, with CUB and libcu++, and perhaps the nvcc that belongs to them.
 #[derive(Debug)]
@@ -51,7 +51,7 @@ pub struct Toolkit {
 }
 
 impl Toolkit {
-    /// One of the same major version as `nvrtc`, with nvcc if the caller wants that. It looks where
+    /// Finds one of the same major version as `nvrtc`, with nvcc if `wants_nvcc`. It looks where
     /// NVRTC is looked for, and never downloads.
     pub fn find(nvrtc: &Nvrtc, wants_nvcc: bool) -> Result<Self> {
         let installs = [HEADERS_13, NVCC_13, HEADERS_12].into_iter().filter_map(wheels::folder);
@@ -81,9 +81,9 @@ impl Toolkit {
                 (12, false) => (HEADERS_12, "copy of CUDA's headers"),
                 _ => return Err(missing),
             };
-            let is_whole =
+            let is_installed =
                 |folder: &Path| Self::under(folder).any(|one| one.suits(nvrtc, wants_nvcc));
-            wheels::install(wheels, title, missing, is_whole, announce)?;
+            wheels::install(wheels, title, missing, is_installed, announce)?;
             Self::find(nvrtc, wants_nvcc)
         })
     }
@@ -107,7 +107,7 @@ impl Toolkit {
         self.number / 1000 == nvrtc.major() && (self.nvcc.is_some() || !wants_nvcc)
     }
 
-    /// Those in a toolkit's root, or in a folder of Python packages.
+    /// The toolkits under `root`, which is a toolkit's own folder or one of Python packages.
     fn under(root: &Path) -> impl Iterator<Item = Self> + use<> {
         let whole = [root.into(), root.join(WHEEL_ROOT)].map(|root: PathBuf| {
             let nvcc = Some(root.join("bin/nvcc"));
@@ -124,7 +124,7 @@ impl Toolkit {
         // nvcc is run in another folder.
         let include: Vec<_> = include.iter().filter_map(|one| one.canonicalize().ok()).collect();
         let has = |header: &&str| include.iter().any(|folder| folder.join(header).is_file());
-        LANDMARKS.iter().all(has).then_some(())?;
+        REQUIRED_HEADERS.iter().all(has).then_some(())?;
         let api = fs::read_to_string(include[0].join("cuda_runtime_api.h")).ok()?;
         let number = api.lines().find_map(|line| line.strip_prefix("#define CUDART_VERSION"))?;
         let nvcc = nvcc.and_then(|nvcc| std::path::absolute(nvcc).ok());
@@ -138,7 +138,7 @@ pub(super) fn library_headers() -> impl Iterator<Item = PathBuf> {
     folders.map(|folder| folder.join(WHEEL_ROOT).join("include")).filter(|folder| folder.is_dir())
 }
 
-/// Installs the library that has `header`. Says whether there is one, which wasn't there before.
+/// Installs the library that has `header`, and says whether that installed anything new.
 pub(super) fn install_library(header: &str, announce: impl FnOnce(&str)) -> Result<bool> {
     let Some(&(_, wheel)) = LIBRARIES.iter().find(|(start, _)| header.starts_with(start)) else {
         return Ok(false);

@@ -6,9 +6,9 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::{Error, Result, error::ensure, files::take_turn};
+use crate::{Error, Result, error::ensure, files::lock_file};
 
-/// It is apart from `KDSL_CACHE_DIR`, so that a fresh kernel cache costs no download.
+/// Where wheels go. It is outside `KDSL_CACHE_DIR`, so that a fresh kernel cache costs no download.
 fn root() -> Option<PathBuf> {
     Some(dirs::cache_dir()?.join("kdsl-nvrtc"))
 }
@@ -18,13 +18,13 @@ pub(super) fn folder(wheels: &[&str]) -> Option<PathBuf> {
     Some(root()?.join(wheels[0].replace("==", "-")))
 }
 
-/// Installs the wheels that give `title`, unless their folder `is_whole`. Where that isn't allowed
-/// or fails, the error starts with `missing`.
+/// Installs the wheels, unless `is_installed` accepts their folder. Messages call them `title`.
+/// Where downloading isn't allowed or fails, the error starts with `missing`.
 pub(super) fn install(
     wheels: &[&str],
     title: &str,
     missing: Error,
-    is_whole: impl Fn(&Path) -> bool,
+    is_installed: impl Fn(&Path) -> bool,
     announce: impl FnOnce(&str),
 ) -> Result<()> {
     let (Some(root), Some(folder)) = (root(), folder(wheels)) else { return Err(missing) };
@@ -36,9 +36,9 @@ pub(super) fn install(
     ensure!(cfg!(target_os = "linux"), Unavailable, "{title} has no build for {}", env::consts::OS);
     let failed = |error| Error::file(&format!("install {title} in"), &root, &error);
 
-    let _turn = take_turn(&root.join("lock")).map_err(failed)?;
-    // Another process may have installed it while this one waited for its turn.
-    if is_whole(&folder) {
+    let _lock = lock_file(&root.join("lock")).map_err(failed)?;
+    // Another process may have installed it while this one waited for the lock.
+    if is_installed(&folder) {
         return Ok(());
     }
     announce(&format!(

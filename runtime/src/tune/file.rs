@@ -40,7 +40,7 @@ struct Row {
 }
 
 /// Why a file gave no winners.
-pub(super) enum Unread {
+pub(super) enum ReadError {
     Missing(Error),
     /// Its bytes aren't tuning results.
     Damaged(Error),
@@ -48,15 +48,16 @@ pub(super) enum Unread {
     Inaccessible(Error),
 }
 
-impl From<Unread> for Error {
-    fn from(unread: Unread) -> Self {
-        let (Unread::Missing(error) | Unread::Damaged(error) | Unread::Inaccessible(error)) =
-            unread;
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        let (ReadError::Missing(error)
+        | ReadError::Damaged(error)
+        | ReadError::Inaccessible(error)) = error;
         error
     }
 }
 
-/// Covers all that decides which code runs, and so not the times.
+/// Hashes all that decides which code runs, which leaves out the times.
 pub(super) fn fingerprint(winners: &Winners) -> String {
     let rows = winners.iter().map(|(TuningKey { device, kernel, shape }, winner)| {
         serde_json::json!([device, kernel, shape, winner.version, winner.config]).to_string()
@@ -64,25 +65,25 @@ pub(super) fn fingerprint(winners: &Winners) -> String {
     digest(rows)[..16].into()
 }
 
-pub(super) fn read(path: &Path) -> Result<Winners, Unread> {
+pub(super) fn read(path: &Path) -> Result<Winners, ReadError> {
     #[derive(Deserialize)]
     struct Header {
         #[serde(deserialize_with = "whole_numbers")]
         format: u32,
     }
     let about = |why: String| Error::File(format!("the tuning file {} {why}", path.display()));
-    let damaged = |why: String| Unread::Damaged(about(format!("is damaged: {why}")));
+    let damaged = |why: String| ReadError::Damaged(about(format!("is damaged: {why}")));
 
     let mut bytes = Vec::new();
     let size = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     let size = size.map_err(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory => {
-            Unread::Missing(Error::file("read", path, &error))
+            ReadError::Missing(Error::file("read", path, &error))
         }
-        _ => Unread::Inaccessible(Error::file("read", path, &error)),
+        _ => ReadError::Inaccessible(Error::file("read", path, &error)),
     })?;
     if size as u64 > MAX_BYTES {
-        return Err(Unread::Inaccessible(about(format!(
+        return Err(ReadError::Inaccessible(about(format!(
             "is past the limit of {} MiB",
             MAX_BYTES >> 20
         ))));
@@ -92,7 +93,7 @@ pub(super) fn read(path: &Path) -> Result<Winners, Unread> {
         serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
     if format != FORMAT {
         let why = format!("has format {format}, and this version of kdsl reads format {FORMAT}");
-        return Err(Unread::Inaccessible(about(why)));
+        return Err(ReadError::Inaccessible(about(why)));
     }
     let document: Document =
         serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;

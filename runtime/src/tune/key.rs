@@ -1,4 +1,4 @@
-//! How a [`TuningKey`](super::TuningKey) spells what was tuned.
+//! The `shape` of a [`TuningKey`](super::TuningKey), as text.
 
 use std::fmt::Display;
 
@@ -10,7 +10,7 @@ use kdsl::{DType, Extent, Options, TensorSpec};
 pub struct KeyShape(Vec<String>);
 
 impl KeyShape {
-    /// Adds a dimension, an attribute or a pin.
+    /// Adds a dimension, an attribute or a pinned tunable.
     pub fn setting(&mut self, name: &str, value: impl Display) {
         self.0.push(format!("{name}={value}"));
     }

@@ -1,4 +1,7 @@
-//! Searching tunables for the fastest plan that is right.
+//! Searching tunables for the fastest correct plan.
+//!
+//! Candidates are compiled, checked, and then timed in rounds of growing length, each of which
+//! drops the slowest. The first candidate is the baseline, and is timed in every round.
 
 mod file;
 mod key;
@@ -29,18 +32,18 @@ use crate::{
     check::support::Judge, error::ensure,
 };
 
-/// How many candidates reach the last heat, beside the first one.
+/// How many candidates reach the last round, besides the baseline.
 const FINALISTS: usize = 3;
-/// A candidate this many times slower than the best of its heat is out.
+/// A candidate this many times slower than the best of its round is dropped.
 const HOPELESS: f64 = 1.5;
-/// The first candidate keeps its place unless another is this many times faster.
+/// The baseline wins unless another candidate is this many times faster.
 const WORTH_CHANGING: f64 = 1.01;
 
 /// What became of a candidate.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// It was right, and this is its time in the last heat that it ran in.
+    /// It was right, and this is its time in the last round that it ran in.
     Timed(Timing),
     /// It was dropped untimed, for this reason: a limit, a spill, the same code as another.
     Pruned(String),
@@ -88,8 +91,8 @@ pub struct Tuner {
     compile_limit: Duration,
 }
 
-/// A candidate that is still in the running.
-struct Runner {
+/// A candidate that hasn't been dropped yet.
+struct Survivor {
     index: usize,
     recording: Recording,
     /// One for each scratch copy.
@@ -114,17 +117,17 @@ impl Tuner {
         Self { copies: copies.max(1), ..self }
     }
 
-    /// How long to time each finalist; earlier heats are shorter. The default is 60 ms.
+    /// How long to time each finalist; earlier rounds are shorter. The default is 60 ms.
     pub fn budget(self, budget: Duration) -> Self {
         Self { budget, ..self }
     }
 
-    /// Starts no compile after this long, but the first candidate's. List the likeliest first.
+    /// After this long, starts no compile except the first candidate's. List the likeliest first.
     pub fn compile_limit(self, compile_limit: Duration) -> Self {
         Self { compile_limit, ..self }
     }
 
-    /// Searches `candidates`, of which the first is the incumbent: it runs in every heat, and wins
+    /// Searches `candidates`, of which the first is the baseline: it runs in every round, and wins
     /// a tie.
     ///
     /// `plan(queue, config, inputs, outputs)` is recorded on scratch copies of the tensors, so the
@@ -147,38 +150,38 @@ impl Tuner {
         let record = |index: usize, copy: &Scratch<'_>| {
             let plan =
                 |queue: &Queue| plan(queue, &candidates[index], copy.inputs(), copy.outputs());
-            unpanicked(|| self.queue.record(plan))
+            catch_panic(|| self.queue.record(plan))
         };
 
         let mut outcomes = Outcomes::default();
-        let mut runners =
+        let mut survivors =
             self.compile(candidates, |index| record(index, &scratch[0]), &mut outcomes);
-        let test = |runner: &mut Runner| {
-            runner.graphs.push(Graph::uncaptured(device, runner.recording.clone())?);
+        let test = |survivor: &mut Survivor| {
+            survivor.graphs.push(Graph::uncaptured(device, survivor.recording.clone())?);
             scratch[0].reset()?;
-            runner.graphs[0].launch(&self.queue)?;
+            survivor.graphs[0].launch(&self.queue)?;
             self.queue.synchronize()?;
             check(scratch[0].outputs())?;
             scratch[1..].iter().try_for_each(|copy| {
-                runner.graphs.push(Graph::uncaptured(device, record(runner.index, copy)?)?);
+                survivor.graphs.push(Graph::uncaptured(device, record(survivor.index, copy)?)?);
                 Ok(())
             })
         };
-        for mut runner in mem::take(&mut runners) {
-            match test(&mut runner) {
-                Ok(()) => runners.push(runner),
+        for mut survivor in mem::take(&mut survivors) {
+            match test(&mut survivor) {
+                Ok(()) => survivors.push(survivor),
                 Err(error) => {
                     // A fault on a GPU takes the whole context with it, and so ends the search.
-                    let config = &candidates[runner.index];
+                    let config = &candidates[survivor.index];
                     let blame = |fault| Error::Driver(format!("with {config}: {fault}"));
                     device.synchronize().map_err(blame)?;
-                    outcomes.insert(runner.index, dropped_for(error));
+                    outcomes.insert(survivor.index, dropped_for(error));
                 }
             }
         }
         scratch[0].reset()?;
 
-        let Some((winner, timing)) = self.race(runners, &mut outcomes)? else {
+        let Some((winner, timing)) = self.fastest(survivors, &mut outcomes)? else {
             return Err(no_winner(candidates, outcomes));
         };
         let outcomes = outcomes.into_iter().sorted_by_key(|&(index, _)| index);
@@ -197,7 +200,8 @@ impl Tuner {
         plan: impl Fn(&Queue, &Tunables, &[Tensor]) -> Result<()> + Sync,
     ) -> Result<Tuned> {
         judge.reset(tensors)?;
-        // All are outputs, so that the judge sees them, and those with values are inputs too.
+        // Every tensor is passed as an output, so that the judge sees it. Those with starting values
+        // are passed as inputs too, so that they aren't poisoned.
         let kept = judge.slots.iter().zip(tensors).filter(|pair| pair.0.start.is_some());
         self.run(
             &kept.map(|pair| pair.1.clone()).collect_vec(),
@@ -214,7 +218,7 @@ impl Tuner {
         candidates: &[Tunables],
         record: impl Fn(usize) -> Result<Recording> + Sync,
         outcomes: &mut Outcomes,
-    ) -> Vec<Runner> {
+    ) -> Vec<Survivor> {
         let start = Instant::now();
         let recorded: Vec<_> = (0..candidates.len()).into_par_iter().map(&record).collect();
         let (mut distinct, mut seen) = (Vec::new(), FxHashMap::default());
@@ -239,21 +243,22 @@ impl Tuner {
                 } else {
                     self.build(&recording)
                 };
-                (Runner { index, recording, graphs: Vec::new(), timing: None }, spills)
+                (Survivor { index, recording, graphs: Vec::new(), timing: None }, spills)
             });
         let built: Vec<_> = built.collect();
         let some_fit = built.iter().any(|(_, spills)| matches!(spills, Ok(0)));
-        let mut runners = Vec::new();
-        for (runner, spills) in built.into_iter().sorted_by_key(|(runner, _)| runner.index) {
+        let mut survivors = Vec::new();
+        for (survivor, spills) in built.into_iter().sorted_by_key(|(survivor, _)| survivor.index) {
             match spills {
-                Err(error) => drop(outcomes.insert(runner.index, dropped_for(error))),
-                Ok(bytes @ 1..) if some_fit && runner.index > 0 => {
-                    outcomes.insert(runner.index, Outcome::Pruned(format!("spills {bytes} bytes")));
+                Err(error) => drop(outcomes.insert(survivor.index, dropped_for(error))),
+                Ok(bytes @ 1..) if some_fit && survivor.index > 0 => {
+                    outcomes
+                        .insert(survivor.index, Outcome::Pruned(format!("spills {bytes} bytes")));
                 }
-                Ok(_) => runners.push(runner),
+                Ok(_) => survivors.push(survivor),
             }
         }
-        runners
+        survivors
     }
 
     /// Loads a candidate's kernels, and returns how many bytes they spill.
@@ -268,51 +273,53 @@ impl Tuner {
         spills.sum()
     }
 
-    /// Heats of growing length, each of which keeps the fastest third.
-    fn race(
+    /// Rounds of growing length, each of which keeps the fastest third.
+    fn fastest(
         &self,
-        mut runners: Vec<Runner>,
+        mut survivors: Vec<Survivor>,
         outcomes: &mut Outcomes,
-    ) -> Result<Option<(Runner, Timing)>> {
+    ) -> Result<Option<(Survivor, Timing)>> {
         let median =
-            |runner: &Runner| runner.timing.map_or(f64::INFINITY, |timing| timing.median_us);
+            |survivor: &Survivor| survivor.timing.map_or(f64::INFINITY, |timing| timing.median_us);
         let mut budget = self.budget / 27;
-        while !runners.is_empty() {
-            let is_final = runners.len() <= FINALISTS + 1;
-            self.heat(&mut runners, if is_final { self.budget } else { budget }, outcomes)?;
-            let handicap = |runner: &Runner| if runner.index == 0 { 1.0 } else { WORTH_CHANGING };
-            runners.sort_by(|a, b| (median(a) * handicap(a)).total_cmp(&(median(b) * handicap(b))));
+        while !survivors.is_empty() {
+            let is_final = survivors.len() <= FINALISTS + 1;
+            self.time_round(&mut survivors, if is_final { self.budget } else { budget }, outcomes)?;
+            let handicap =
+                |survivor: &Survivor| if survivor.index == 0 { 1.0 } else { WORTH_CHANGING };
+            survivors
+                .sort_by(|a, b| (median(a) * handicap(a)).total_cmp(&(median(b) * handicap(b))));
             if is_final {
-                let winner = runners.swap_remove(0);
+                let winner = survivors.swap_remove(0);
                 return Ok(winner.timing.map(|timing| (winner, timing)));
             }
             let (places, cutoff) =
-                ((runners.len() / 3).max(FINALISTS), median(&runners[0]) * HOPELESS);
+                ((survivors.len() / 3).max(FINALISTS), median(&survivors[0]) * HOPELESS);
             let mut place = 0..;
-            runners.retain(|runner| {
-                (place.next() < Some(places) && median(runner) <= cutoff) || runner.index == 0
+            survivors.retain(|survivor| {
+                (place.next() < Some(places) && median(survivor) <= cutoff) || survivor.index == 0
             });
             budget = (budget * 3).min(self.budget);
         }
         Ok(None)
     }
 
-    fn heat(
+    fn time_round(
         &self,
-        runners: &mut [Runner],
+        survivors: &mut [Survivor],
         budget: Duration,
         outcomes: &mut Outcomes,
     ) -> Result<()> {
-        let plans = runners
+        let plans = survivors
             .iter()
-            .map(|runner| |queue: &Queue, copy: usize| runner.graphs[copy].launch(queue));
+            .map(|survivor| |queue: &Queue, copy: usize| survivor.graphs[copy].launch(queue));
         let plans: Vec<_> = plans.collect();
         let contenders: Vec<Contender<'_>> = plans.iter().map(|plan| plan as _).collect();
         let timings =
             Timer::new(&self.queue).copies(self.copies).budget(budget).run(&contenders)?;
-        for (runner, timing) in runners.iter_mut().zip(timings) {
-            runner.timing = Some(timing);
-            outcomes.insert(runner.index, Outcome::Timed(timing));
+        for (survivor, timing) in survivors.iter_mut().zip(timings) {
+            survivor.timing = Some(timing);
+            outcomes.insert(survivor.index, Outcome::Timed(timing));
         }
         Ok(())
     }
@@ -322,8 +329,8 @@ fn dropped_for(error: Error) -> Outcome {
     if error.is_limit() { Outcome::Pruned(error.to_string()) } else { Outcome::Failed(error) }
 }
 
-/// A kernel may `assert!` what it needs of its constexprs, and that loses one candidate only.
-fn unpanicked<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+/// A kernel may `assert!` what it needs of its constexprs, which fails only that candidate.
+fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or_default();
@@ -340,6 +347,6 @@ fn no_winner(candidates: &[Tunables], outcomes: Outcomes) -> Error {
         Some((index, Outcome::Pruned(why))) => {
             Error::Limit(format!("no candidate fits the device; for {}: {why}", candidates[index]))
         }
-        _ => unreachable!("a candidate that doesn't race has failed or been pruned"),
+        _ => unreachable!("a candidate that isn't timed has failed or been pruned"),
     }
 }

@@ -25,7 +25,7 @@ impl<'a> Scratch<'a> {
     }
 
     /// Undoes whatever an earlier run did, and poisons each output that isn't also an input, so
-    /// that no candidate passes on the strength of another's result.
+    /// that no candidate passes on another's result.
     pub fn reset(&self) -> Result<()> {
         let pairs = self.originals.into_iter().flatten().zip(&self.copies);
         for (original, copy) in pairs.unique_by(|(_, copy)| copy.storage.address) {

@@ -8,11 +8,11 @@ use std::{
 
 use super::{
     Tunables,
-    file::{self, Unread, Winners},
+    file::{self, ReadError, Winners},
 };
 use crate::{
     Cache, Device, Error, Result, Target,
-    files::{self, take_turn},
+    files::{self, lock_file},
     util::{env_path, lock},
 };
 
@@ -94,17 +94,17 @@ impl TuningStore {
     /// used; the next write moves it aside.
     pub fn open(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        let winners = file::read(&path).unwrap_or_else(|unread| {
-            if !matches!(unread, Unread::Missing(_)) {
-                log::warn!("{}; it is ignored", Error::from(unread));
+        let winners = file::read(&path).unwrap_or_else(|error| {
+            if !matches!(error, ReadError::Missing(_)) {
+                log::warn!("{}; it is ignored", Error::from(error));
             }
             Winners::new()
         });
         Self { path: Some(path), pinned: false, winners: Mutex::new(winners) }
     }
 
-    /// Exactly the winners in this file, which must be sound and is never written. Processes that
-    /// pin one file run the same code, and so add in the same order.
+    /// Exactly the winners in this file, which must be valid and is never written. Processes that
+    /// pin one file run the same code, and so get the same bits.
     pub fn pinned(path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         Ok(Self { winners: Mutex::new(file::read(&path)?), path: Some(path), pinned: true })
@@ -183,13 +183,13 @@ impl TuningStore {
         }
         // This process goes on to use them even if the disk refuses.
         winners.extend(new.clone());
-        let _turn = take_turn(&path.with_added_extension("lock"))
+        let _lock = lock_file(&path.with_added_extension("lock"))
             .map_err(|error| Error::file("write", path, &error))?;
         let mut all = match file::read(path) {
             Ok(on_disk) => on_disk,
-            Err(Unread::Missing(_)) => winners.clone(),
-            Err(Unread::Inaccessible(error)) => return Err(error),
-            Err(Unread::Damaged(error)) => {
+            Err(ReadError::Missing(_)) => winners.clone(),
+            Err(ReadError::Inaccessible(error)) => return Err(error),
+            Err(ReadError::Damaged(error)) => {
                 let kept = set_aside(path).map_err(|error| Error::file("move", path, &error))?;
                 log::warn!("{error}; it is kept as {}", kept.display());
                 winners.clone()

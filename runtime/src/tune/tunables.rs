@@ -19,7 +19,7 @@ pub const MAX_COUNT: usize = 1 << 20;
 /// Tunables by name: those that a caller pins, a candidate of a search, or all that an
 /// operator chose. Their order matters only to how they print.
 ///
-/// A plan passes over a name that its schedule lacks, so one set of pins can serve every target.
+/// A plan ignores a name that its schedule lacks, so one pinned set can serve every target.
 /// It refuses a count of 0 or above 2²⁰. `ops list` shows each operator's names.
 ///
 /// ```

@@ -6,7 +6,6 @@ use kdsl::{Arg, DType, Kernel, MAX_DIM, Role, Target};
 use super::{Workbench, roles::is_workspace};
 use crate::{
     Error, Export, Result, Tensor, TensorRole,
-    error::ensure,
     export::support::{Entry, Point, Recorded, Traces},
 };
 
@@ -24,7 +23,7 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
     /// call's shapes. [`Export::write`] writes it.
     ///
     /// The launcher takes a size for each distinct length among the call's dynamic dimensions, and
-    /// serves any value of it. So dimensions that are to vary apart must differ in the call.
+    /// serves any value of it. So dimensions that vary independently must differ in the call.
     pub fn export(&self, target: Target) -> Result<Export> {
         let lengths = self.dynamic_dims().unique_by(|dim| dim.1).collect_vec();
         let any = vec![(1, MAX_DIM); lengths.len()];
@@ -101,12 +100,11 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
     fn scalar(&self, name: &str) -> Result<usize> {
         let is_scalar = |at: &usize| matches!(self.call.args[*at], Arg::F32(_) | Arg::I32(_));
         let found = (0..N).filter(is_scalar).find(|&at| K::PARAMS[at].name == name);
-        ensure!(found.is_some(), Invalid, "`{}` has no scalar `{name}`", K::NAME);
-        Ok(found.unwrap_or_default())
+        found.ok_or_else(|| Error::Invalid(format!("`{}` has no scalar `{name}`", K::NAME)))
     }
 
-    /// The call's tensors with other `length`s for their dynamic dimensions, the workspace that
-    /// holds its counters and then its scratch, and the bytes of those counters.
+    /// Returns phantoms of the call's tensors with each dynamic dimension mapped through `length`,
+    /// a workspace that holds the counters and then the scratch, and the counters' size in bytes.
     fn phantoms(
         &self,
         roles: &[TensorRole],

@@ -22,10 +22,12 @@ type Reference<'a> = Box<dyn Fn(usize) -> (f64, f64) + Sync + 'a>;
 /// One call of a kernel, and what its outputs should be. Everything runs on scratch copies, so
 /// the caller's tensors are never written.
 ///
-/// Each output has a [`TensorRole`]. The workbench sees for itself that the counter of a
-/// `last_block` is one, and that an output is state if the kernel loads it before storing to it, or
-/// stores only some elements, at indices that it loads or is passed. Any other is poisoned before a
-/// check, unless [`role`](Self::role) says otherwise.
+/// Each output has a [`TensorRole`], which is inferred unless [`role`](Self::role) sets it:
+///
+/// - The counter of a `last_block` is a `Counter`.
+/// - An output is `State` if the kernel loads it before storing to it, or scatters to only some of
+///   its elements.
+/// - Any other is an `Output`, and is poisoned before a check.
 pub struct Workbench<'a, K, const N: usize> {
     queue: Queue,
     call: Call<K, &'a Tensor, N>,
@@ -61,7 +63,7 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
         self
     }
 
-    /// Says what an output is to the kernel.
+    /// Sets an output's role, in place of the inferred one.
     pub fn role(mut self, output: &'a str, role: TensorRole) -> Self {
         self.roles.push((output, role));
         self
@@ -91,7 +93,7 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
         Ok(self.race(&[])?[0])
     }
 
-    /// Checks the kernel, then times it and `rivals` in turns. The kernel's timing comes first.
+    /// Checks the kernel, then times it interleaved with `rivals`. Its own timing comes first.
     pub fn race(&self, rivals: &[Contender<'_>]) -> Result<Vec<Timing>> {
         let judge = self.judge()?;
         let copies = self.run(&judge)?;
@@ -100,7 +102,7 @@ impl<'a, K: Kernel, const N: usize> Workbench<'a, K, N> {
         Timer::new(&self.queue).run(&[&[&own as Contender<'_>], rivals].concat())
     }
 
-    /// What the kernel asks of this card. It needs NVRTC, but no GPU.
+    /// The kernel's resources, traffic and roofline on this card. It needs NVRTC, but no GPU.
     pub fn explain(&self, card: &Card) -> Result<Explanation> {
         let options = self.options(card.target);
         explain(&self.record(options)?, self.queue.require_device()?.cache(), card, None)

@@ -1,4 +1,4 @@
-//! What each of a call's tensors is to its kernel.
+//! Inferring the [`TensorRole`] of each of a call's tensors.
 
 use kdsl::{Kernel, Role};
 
@@ -52,7 +52,8 @@ impl<K: Kernel, const N: usize> Workbench<'_, K, N> {
         Ok(roles)
     }
 
-    /// A permutation and a write into a cache look alike, until they have run on poison.
+    /// A permutation and a write into a KV cache are both scatters. Running the kernel on poisoned
+    /// outputs shows which leaves elements unwritten, and so is state.
     fn find_partly_written(&self, scattered: &[usize], roles: &mut [TensorRole]) -> Result<()> {
         let copies = match self.run(&Judge { slots: self.slots(roles)?, demands: Vec::new() }) {
             // The kernel read what it left unwritten, or has a fault that the next run will show.

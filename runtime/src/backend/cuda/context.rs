@@ -11,7 +11,7 @@ use cudarc::driver::{
     sys::{self, CUdevice_attribute, CUresult},
 };
 
-use super::suspects::Suspects;
+use super::in_flight::InFlight;
 use crate::{
     Error, Result,
     driver::{During, attribute, device_count},
@@ -35,10 +35,10 @@ const FAULTS: [CUresult; 10] = [
 
 pub(super) struct Context {
     pub device: sys::CUdevice,
-    pub suspects: Suspects,
+    pub in_flight: InFlight,
     raw: sys::CUcontext,
     /// Held during a capture, and around every call that would invalidate one.
-    gate: Mutex<()>,
+    capture_lock: Mutex<()>,
 }
 
 // SAFETY: a context may be current on any number of threads.
@@ -58,14 +58,14 @@ impl Context {
         // SAFETY: the driver has just given this device.
         let raw = unsafe { result::primary_ctx::retain(device) };
         let raw = raw.during("cuDevicePrimaryCtxRetain")?;
-        Ok(Self { device, suspects: Suspects::default(), raw, gate: Mutex::new(()) })
+        Ok(Self { device, in_flight: InFlight::default(), raw, capture_lock: Mutex::new(()) })
     }
 
     pub fn attribute(&self, which: CUdevice_attribute) -> Result<usize> {
         attribute(self.device, which)
     }
 
-    /// The outcome of a call at which an earlier kernel's fault may come to light.
+    /// Converts the result of a call that may report an earlier kernel's fault.
     #[inline]
     pub fn check<T>(&self, outcome: Result<T, DriverError>, call: &str) -> Result<T> {
         let is_fault = outcome.as_ref().is_err_and(|error| FAULTS.contains(&error.0));
@@ -74,7 +74,7 @@ impl Context {
 
     #[cold]
     fn blame(&self, error: &Error) -> Error {
-        let kernel = self.suspects.names().unwrap_or("a kernel".into());
+        let kernel = self.in_flight.names().unwrap_or("a kernel".into());
         Error::Driver(format!(
             "{kernel} faulted on the GPU, which does no more work for this process ({error})"
         ))
@@ -85,27 +85,27 @@ impl Context {
     pub fn enter(&self) -> Result<Current<'_>> {
         let previous = result::ctx::get_current().during("cuCtxGetCurrent")?;
         if previous == Some(self.raw) {
-            return Ok(Current { previous: None, _gate: None });
+            return Ok(Current { previous: None, _capture_lock: None });
         }
         // SAFETY: the context is retained for as long as `self` lives.
         unsafe { result::ctx::set_current(self.raw) }.during("cuCtxSetCurrent")?;
-        Ok(Current { previous: Some(previous.unwrap_or(ptr::null_mut())), _gate: None })
+        Ok(Current { previous: Some(previous.unwrap_or(ptr::null_mut())), _capture_lock: None })
     }
 
     /// The same, once no capture of this crate's is under way.
-    pub fn enter_alone(&self) -> Result<Current<'_>> {
-        let gate = lock(&self.gate);
+    pub fn enter_outside_capture(&self) -> Result<Current<'_>> {
+        let capture_lock = lock(&self.capture_lock);
         let mut current = self.enter()?;
-        current._gate = Some(gate);
+        current._capture_lock = Some(capture_lock);
         Ok(current)
     }
 
     /// The same, once every stream has finished.
     pub fn enter_idle(&self) -> Result<Current<'_>> {
-        let current = self.enter_alone()?;
-        let epoch = self.suspects.end_epoch();
+        let current = self.enter_outside_capture()?;
+        let epoch = self.in_flight.end_epoch();
         self.check(result::ctx::synchronize(), "cuCtxSynchronize")?;
-        self.suspects.clear(epoch);
+        self.in_flight.clear(epoch);
         Ok(current)
     }
 }
@@ -119,7 +119,7 @@ impl Drop for Context {
 
 pub(crate) struct Current<'a> {
     previous: Option<sys::CUcontext>,
-    _gate: Option<MutexGuard<'a, ()>>,
+    _capture_lock: Option<MutexGuard<'a, ()>>,
 }
 
 impl Drop for Current<'_> {

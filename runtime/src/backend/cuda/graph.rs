@@ -7,7 +7,7 @@ use cudarc::driver::{
     sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL},
 };
 
-use super::{Cuda, Stream, Suspect, context::Context};
+use super::{Cuda, Launchable, Stream, context::Context};
 use crate::{Error, Result, driver::During, util::lock};
 
 /// An instantiated graph.
@@ -15,7 +15,7 @@ pub(crate) struct GraphExec {
     context: Arc<Context>,
     /// Graph objects are the one part of the driver that isn't thread-safe.
     exec: Mutex<sys::CUgraphExec>,
-    kernels: Vec<Arc<Suspect>>,
+    kernels: Vec<Arc<Launchable>>,
 }
 
 // SAFETY: a graph belongs to the context, not to a thread.
@@ -35,9 +35,9 @@ impl<F: FnMut()> Drop for Cleanup<F> {
 impl Cuda {
     /// Captures `launches` on a stream of their own, so no other thread's work gets in.
     pub fn capture(&self, launches: impl FnOnce(Stream) -> Result<()>) -> Result<GraphExec> {
-        let _current = self.context.enter_alone()?;
+        let _current = self.context.enter_outside_capture()?;
         let stream = result::stream::create(StreamKind::NonBlocking).during("cuStreamCreate")?;
-        let before = self.suspects().end_epoch();
+        let before = self.in_flight().end_epoch();
         // SAFETY: each handle is made here, used while it lives and destroyed once.
         let exec = unsafe {
             let _stream = Cleanup(|| _ = result::stream::destroy(stream));
@@ -53,7 +53,7 @@ impl Cuda {
             )
             .during("cuGraphInstantiate")?
         };
-        let kernels = self.suspects().launched_after(before);
+        let kernels = self.in_flight().launched_after(before);
         Ok(GraphExec { context: self.context.clone(), exec: Mutex::new(exec), kernels })
     }
 
@@ -100,14 +100,14 @@ impl GraphExec {
         // SAFETY: the graph and the stream are live, and the graph's owner holds its tensors.
         let launched = unsafe { graph::launch(*lock(&self.exec), stream.0) };
         self.context.check(launched, "cuGraphLaunch")?;
-        self.kernels.iter().for_each(|kernel| self.context.suspects.launched(kernel));
+        self.kernels.iter().for_each(|kernel| self.context.in_flight.launched(kernel));
         Ok(())
     }
 }
 
 impl Drop for GraphExec {
     fn drop(&mut self) {
-        if let Ok(_current) = self.context.enter_alone() {
+        if let Ok(_current) = self.context.enter_outside_capture() {
             // SAFETY: this is its only owner, and the driver lets a launch in flight finish.
             unsafe { graph::exec_destroy(*lock(&self.exec)) }.ok();
         }

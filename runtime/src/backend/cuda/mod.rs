@@ -5,9 +5,9 @@
 
 mod context;
 mod graph;
+mod in_flight;
 mod module;
 mod params;
-mod suspects;
 mod tensor_map;
 
 use std::{ptr, sync::Arc};
@@ -20,8 +20,8 @@ use kdsl::Target;
 
 use context::{Context, Current};
 pub(crate) use graph::GraphExec;
+pub(crate) use in_flight::{InFlight, Launchable};
 pub(crate) use module::Module;
-pub(crate) use suspects::{Suspect, Suspects};
 
 use super::{Backend, DeviceInfo, Owner, host_vec};
 use crate::{
@@ -29,8 +29,7 @@ use crate::{
     driver::{During, capability},
     error::ensure,
     layout::Runs,
-    toolchain::Image,
-    toolchain::Source,
+    toolchain::{Image, Source},
     util::size,
 };
 
@@ -64,7 +63,9 @@ struct Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // A launch may still be using it. After a fault the wait fails, and nothing is running.
-        if let Ok(_current) = self.context.enter_idle().or_else(|_| self.context.enter_alone()) {
+        if let Ok(_current) =
+            self.context.enter_idle().or_else(|_| self.context.enter_outside_capture())
+        {
             // SAFETY: this is the allocation's only owner.
             unsafe { result::free_sync(self.address) }.ok();
         }
@@ -110,8 +111,8 @@ impl Cuda {
         self.context.enter()
     }
 
-    pub fn suspects(&self) -> &Suspects {
-        &self.context.suspects
+    pub fn in_flight(&self) -> &InFlight {
+        &self.context.in_flight
     }
 
     pub fn load(&self, source: &Source, image: &Image) -> Result<Module> {
@@ -149,13 +150,13 @@ impl Cuda {
 
     pub fn allocate(&self, bytes: usize) -> Result<(Owner, u64)> {
         let address = {
-            let _current = self.context.enter_alone()?;
+            let _current = self.context.enter_outside_capture()?;
             // SAFETY: the bytes are zeroed below, before anyone can read them.
             let address = unsafe { result::malloc_sync(bytes.max(1)) };
             self.context.check(address, &format!("cuMemAlloc of {}", size(bytes)))?
         };
         let allocation = Allocation { context: self.context.clone(), address };
-        let _current = self.context.enter_alone()?;
+        let _current = self.context.enter_outside_capture()?;
         // SAFETY: the allocation has this many bytes.
         unsafe { result::memset_d8_async(address, 0, bytes.max(1), self.stream.0) }
             .during("cuMemsetD8Async")?;

@@ -18,19 +18,18 @@ use cudarc::driver::{
 };
 use smallvec::SmallVec;
 
-use super::tensor_map;
-use super::{Stream, context::Context, params, suspects::Suspect};
+use super::{Stream, context::Context, in_flight::Launchable, params, tensor_map};
 use crate::{
     Error, Grid, Result,
     backend::{Argument, Arguments},
     driver::During,
     error::ensure,
-    toolchain::Image,
-    toolchain::Source,
+    toolchain::{Image, Source},
 };
 
-/// The most that a kernel gets without asking.
+/// The most shared memory that a kernel gets without opting in.
 const DEFAULT_SHARED_BYTES: usize = 48 << 10;
+/// The largest cluster that a kernel gets without opting in.
 const PORTABLE_CLUSTER: u32 = 8;
 
 pub(crate) struct Module {
@@ -38,7 +37,7 @@ pub(crate) struct Module {
     module: sys::CUmodule,
     function: sys::CUfunction,
     entry: String,
-    suspect: Arc<Suspect>,
+    launchable: Arc<Launchable>,
     max_threads: u64,
     static_shared: usize,
     max_dynamic_shared: usize,
@@ -63,7 +62,7 @@ impl Module {
         // PTX must end in a NUL, and a cubin doesn't mind one.
         let image = [&image.bytes[..], &[0]].concat();
         let module = {
-            let _current = context.enter_alone()?;
+            let _current = context.enter_outside_capture()?;
             // SAFETY: the image is NVRTC's checksummed output, or NUL-terminated text.
             unsafe { result::module::load_data(image.as_ptr().cast()) }
                 .during(&format!("loading {} (cuModuleLoadData)", source.file))?
@@ -72,7 +71,7 @@ impl Module {
             context: context.clone(),
             module,
             function: ptr::null_mut(),
-            suspect: context.suspects.enrol(&entry),
+            launchable: context.in_flight.register(&entry),
             entry,
             max_threads: 0,
             static_shared: 0,
@@ -86,7 +85,7 @@ impl Module {
     }
 
     fn find_function(&mut self, name: CString) -> Result<()> {
-        let _current = self.context.enter_alone()?;
+        let _current = self.context.enter_outside_capture()?;
         // SAFETY: the module is loaded. Under lazy loading, this is what loads the function.
         let function = unsafe { result::module::get_function(self.module, name) }
             .during(&format!("finding the kernel `{}`", self.entry))?;
@@ -206,7 +205,7 @@ impl Module {
             sys::cuLaunchKernelEx(&config, self.function, pointers.as_mut_ptr(), ptr::null_mut())
         };
         self.context.check(status.result(), "cuLaunchKernelEx")?;
-        self.context.suspects.launched(&self.suspect);
+        self.context.in_flight.launched(&self.launchable);
         Ok(())
     }
 }
@@ -214,7 +213,9 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // A launch may still be running it. After a fault the wait fails, and nothing is running.
-        if let Ok(_current) = self.context.enter_idle().or_else(|_| self.context.enter_alone()) {
+        if let Ok(_current) =
+            self.context.enter_idle().or_else(|_| self.context.enter_outside_capture())
+        {
             // SAFETY: this is the module's only owner.
             unsafe { result::module::unload(self.module) }.ok();
         }

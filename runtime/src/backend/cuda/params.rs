@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use elf::{ElfBytes, endian::LittleEndian};
 use itertools::Itertools;
 
-/// The format of a record of `.nv.info` whose value is a length, and then as many bytes.
+/// The format of a `.nv.info` record whose value is a length, followed by that many bytes.
 const SIZED: u8 = 4;
 /// `EIATTR_KPARAM_INFO`: one parameter.
 const PARAMETER: u8 = 0x17;
-/// `EIATTR_CBANK_PARAM_SIZE`: the bytes of all together.
+/// `EIATTR_CBANK_PARAM_SIZE`: the size of all the parameters together.
 const TOTAL: u8 = 0x19;
 
 /// The bytes of each parameter of `entry`, or `None` if the image isn't understood.
@@ -28,15 +28,16 @@ pub(super) fn sizes(image: &[u8], entry: &str) -> Option<Vec<usize>> {
 
 /// NVIDIA doesn't publish this format, so the parameters must add up to the total that it states.
 fn in_records(mut bytes: &[u8]) -> Option<Vec<usize>> {
-    let half = |low, high| usize::from(u16::from_le_bytes([low, high]));
+    let u16_le = |low, high| usize::from(u16::from_le_bytes([low, high]));
     let (mut params, mut total) = (BTreeMap::new(), None);
     while let Some((&[format, attribute, low, high], rest)) = bytes.split_first_chunk() {
-        let (value, payload) = (half(low, high), if format == SIZED { half(low, high) } else { 0 });
+        let (value, payload) =
+            (u16_le(low, high), if format == SIZED { u16_le(low, high) } else { 0 });
         let (payload, rest) = rest.split_at_checked(payload)?;
         match (attribute, payload) {
             // An index, the ordinal, the offset, flags, and the size above two more flags.
             (PARAMETER, &[_, _, _, _, a, b, c, d, _, _, e, f]) => {
-                params.insert(half(a, b), (half(c, d), half(e, f) >> 2));
+                params.insert(u16_le(a, b), (u16_le(c, d), u16_le(e, f) >> 2));
             }
             (TOTAL, []) => total = Some(value),
             _ => {}

@@ -23,7 +23,7 @@ const DATA_TYPES: [sys::CUtensorMapDataType; 10] = [
     CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
 ];
 
-/// A context is current. `name` is the tensor's.
+/// A context must be current. `name` is the tensor's, for errors.
 pub(super) fn encode(map: &MapArgs, name: &str) -> Result<[u8; 128]> {
     let swizzle = match map.swizzle {
         32 => CU_TENSOR_MAP_SWIZZLE_32B,
@@ -49,6 +49,7 @@ pub(super) fn encode(map: &MapArgs, name: &str) -> Result<[u8; 128]> {
             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         );
         if status == sys::CUresult::CUDA_ERROR_INVALID_VALUE {
+            // The simulator's error says which limit was broken.
             map.simulated(name)?;
         }
         status.result().during("cuTensorMapEncodeTiled")?;
