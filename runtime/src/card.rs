@@ -153,6 +153,13 @@ mod tests {
     }
 
     #[test]
+    fn a_card_is_named_in_any_case_or_the_names_are_listed() {
+        assert_eq!("H100".parse::<Card>().unwrap().name, "h100");
+        let error = "v100".parse::<Card>().unwrap_err().to_string();
+        assert!(error.starts_with("unknown card `v100`; the cards are a100, "), "{error}");
+    }
+
+    #[test]
     fn clusters_are_placed_whole() {
         let h100 = Card::for_target(Target::Cuda(90));
         assert_eq!([1, 2, 8].map(|cluster| h100.capacity(1, cluster)), [132, 132, 120]);

@@ -104,7 +104,7 @@ impl Device {
                 let target = target.map_or_else(String::new, |target| target.to_string());
                 let devices = if kind == DeviceKind::Cpu { "`cuda` or `sim`" } else { "`cpu`" };
                 return Err(Error::Invalid(format!(
-                    "the device `{kind}` can't run code for {target}; that takes {devices}"
+                    "the device `{kind}` can't run code for {target}; use {devices}"
                 )));
             }
         };

@@ -123,3 +123,32 @@ impl Grid {
 fn product(shape: [u32; 3]) -> u64 {
     shape.into_iter().map(u64::from).fold(1, u64::saturating_mul)
 }
+
+#[cfg(test)]
+mod tests {
+    use kdsl::Isa;
+
+    use super::*;
+
+    #[test]
+    fn each_limit_is_a_refusal() {
+        let (gpu, cpu) = (Target::Cuda(90), Target::Cpu(Isa::Generic));
+        let largest = Grid::new_3d([16, 65_535, 65_535], [16, 1, 64]).cluster([16, 1, 1]);
+        largest.shared_bytes(gpu.max_shared_bytes()).check(gpu).unwrap();
+        for (grid, target, cause) in [
+            (Grid::new(1 << 31, 1), gpu, "blocks is past the limit"),
+            (Grid::new_3d([1, 65_536, 1], [1; 3]), gpu, "blocks is past the limit"),
+            (Grid::new_3d([1; 3], [1, 1, 65]), gpu, "threads is past the limit"),
+            (Grid::new_3d([1; 3], [32, 33, 1]), gpu, "threads is past the limit"),
+            (Grid::new(17, 1).cluster([17, 1, 1]), gpu, "limit of 16"),
+            (Grid::new(3, 1).cluster([2, 1, 1]), gpu, "doesn't divide"),
+            (Grid::new(1, 1).dependent(true), Target::Cuda(80), "need sm_90"),
+            (Grid::new_3d([1, 2, 1], [1; 3]), cpu, "blocks is past the limit"),
+            (Grid::new(1, 2), cpu, "threads is past the limit"),
+            (Grid::new(1, 1).cooperative(true), cpu, "no cooperative launch"),
+        ] {
+            let error = grid.check(target).unwrap_err().to_string();
+            assert!(error.contains(cause), "{grid:?}: {error}");
+        }
+    }
+}

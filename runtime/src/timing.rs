@@ -207,3 +207,15 @@ impl<'a> Batch<'a> {
         Ok(total / self.runs as f64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cold_copies_fill_the_cache_three_times_up_to_a_limit() {
+        let device = Device::cpu().unwrap();
+        let sizes = [usize::MAX, device.info().cache_bytes, 1];
+        assert_eq!(sizes.map(|bytes| device.cold_copies(bytes)), [Some(1), Some(3), None]);
+    }
+}

@@ -33,3 +33,27 @@ pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
 pub(crate) fn size(bytes: usize) -> String {
     ByteSize(bytes as u64).to_string()
 }
+
+/// For fuzzing a parser: seeded copies of a valid input, each with up to three small edits.
+#[cfg(test)]
+pub(crate) fn mutants(valid: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    use rand::{Rng, SeedableRng};
+
+    let mut rng = rand_pcg::Pcg64Mcg::seed_from_u64(0);
+    (0..2000).map(move |_| {
+        let mut bytes = valid.to_vec();
+        for _ in 0..rng.random_range(1..=3) {
+            let at = rng.random_range(0..=bytes.len());
+            let end = bytes.len().min(at + rng.random_range(0..4));
+            let piece = &valid[rng.random_range(0..valid.len())..];
+            match rng.random_range(0..10) {
+                0 => bytes.truncate(at),
+                1..=3 => drop(bytes.splice(at..end, [rng.random::<u8>()])),
+                _ => {
+                    drop(bytes.splice(at..end, piece.iter().copied().take(rng.random_range(0..8))))
+                }
+            }
+        }
+        bytes
+    })
+}

@@ -67,3 +67,19 @@ pub(super) fn write(path: &Path, key: &str, image: &Image) -> io::Result<u64> {
     file.persist(path)?;
     Ok(bytes.len() as u64)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::mutants;
+
+    #[test]
+    fn any_change_to_an_entry_or_its_key_is_detected() {
+        let valid = format!("{}\nlog\ncode", header("key", b"log\n", b"code")).into_bytes();
+        let image = Image { bytes: b"code".into(), log: "log\n".into() };
+        assert_eq!((decode(&valid, "key"), decode(&valid, "other")), (Some(image), None));
+        for mutant in mutants(&valid) {
+            assert_eq!(decode(&mutant, "key").is_some(), mutant == valid, "{mutant:?}");
+        }
+    }
+}

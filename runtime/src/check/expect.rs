@@ -106,8 +106,8 @@ impl<'a> Expect<'a> {
     }
 
     /// As [`bounded`](Self::bounded), and also ‖got − want‖ ≤ ‖spread‖ over the finite elements,
-    /// where `spread` is each element's typical error. An elementwise bound must allow for the worst
-    /// of millions of elements, so alone it would pass a small systematic error in all of them.
+    /// where `spread` is each element's typical error. An elementwise bound must allow for the
+    /// worst of millions of elements, so alone it would pass a small error in all of them.
     pub fn in_norm(
         output: &'static str,
         want: Vec<f64>,
@@ -227,4 +227,18 @@ fn each(
         got.dtype()
     );
     Err(Failure::wrong(message, f64::INFINITY))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Device;
+
+    #[test]
+    fn a_check_in_norm_needs_a_spread_for_every_element() {
+        let y = Device::cpu().unwrap().upload(&[2], &[1f32, 2.5]).unwrap();
+        let expect = Expect::in_norm("y", vec![1.0, 2.0], vec![1.0; 2], vec![0.1]);
+        let error = expect.judge(|_| Some(&y)).unwrap_err().to_string();
+        assert!(error.ends_with("the reference has 1 spreads"), "{error}");
+    }
 }

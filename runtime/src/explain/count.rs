@@ -130,7 +130,8 @@ fn run(
     counted.collect()
 }
 
-/// Allocates a copy of a storage; of a phantom, zeros. Zeros are never written, so they take no memory.
+/// Copies a storage into the simulator; a phantom becomes zeros. Runs of zeros are never written,
+/// so they take no memory.
 fn mirror(memory: &mut Memory, name: &str, storage: &Storage) -> Result<u64> {
     let copy = memory.allocate_zeroed(name, padding(storage) + storage.bytes)?;
     let Some(device) = &storage.device else { return Ok(copy) };

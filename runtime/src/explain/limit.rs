@@ -41,7 +41,7 @@ pub(super) fn likeliest(plan: &Explanation) -> String {
     } else if let Some(waves) = main.waves.filter(|waves| (1.0 + 1e-9..TAIL_WAVES).contains(waves))
     {
         format!(
-            "a tail: `{entry}` makes {waves:.2} waves, so its last blocks run on a nearly idle \
+            "a partial last wave: `{entry}` makes {waves:.2} waves, so its last blocks run on a nearly idle \
              card; fit more blocks on a multiprocessor, or make fewer"
         )
     } else if counters.shared_bank_conflicts * 4 > counters.warp_instructions {

@@ -118,7 +118,11 @@ impl Entry {
         let least = Point { sizes: ranges.iter().map(|range| range.0).collect(), scalars };
         let samples = match is_point {
             true => {
-                ensure!(!self.shapes.contains_key(&least.sizes), Invalid, "one size has two plans");
+                ensure!(
+                    !self.shapes.contains_key(&least.sizes),
+                    Invalid,
+                    "the export already has a plan for this size"
+                );
                 vec![(least.sizes.clone(), record(&least)?)]
             }
             false => probe::samples(ranges, &least.scalars, record)?,
@@ -189,7 +193,7 @@ impl Entry {
         ensure!(
             has(|role| role != TensorRole::Output) && has(|role| role != TensorRole::Input),
             Invalid,
-            "an export has inputs and outputs"
+            "an export needs at least one tensor that it reads, and one that it writes"
         );
         let shapes = recorded.tensors.iter().map(|port| port.2.shape().to_vec()).collect_vec();
         let signature = |ports: &[Port], shapes: &[Vec<usize>]| {
@@ -234,11 +238,27 @@ fn first_use(recording: &Recording, role: TensorRole, tensor: &Tensor) -> (Tenso
 
 fn inconsistent_shapes() -> Error {
     Error::Invalid(
-        "the tensors differ from size to size by more than multiples of the sizes".into(),
+        "an export's tensors must be the same at every size, with dimensions that are a constant \
+         times some of the sizes"
+            .into(),
     )
 }
 
 /// Whether a range has no upper end, other than the limit on any dimension.
 pub(super) fn is_open(range: (usize, usize)) -> bool {
     range.0 < range.1 && range.1 >= MAX_DIM
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_sizes_or_too_large_a_one_are_refused() {
+        let error = Entry::new(&["a", "b", "c", "d", "e"], &[]).map(drop).unwrap_err();
+        assert_eq!(error.to_string(), "an export takes at most 4 sizes");
+        let mut entry = Entry::new(&["a"], &[]).unwrap();
+        let error = entry.add(&[(1, 1 << 31)], &|_| panic!("nothing is recorded")).unwrap_err();
+        assert_eq!(error.to_string(), "a size of 2147483648 is past the limit of 2147483647");
+    }
 }

@@ -60,7 +60,7 @@ impl Writer<'_> {
             .collect_vec();
         let symbolic = |launch: usize, read: Read| {
             let values = all.iter().map(|(at, launches)| (&***at, read(launches[launch].args())));
-            let what = format!("an argument of `{}` changes unevenly", all[0].1[launch].entry());
+            let what = format!("an argument of `{}` doesn't scale", all[0].1[launch].entry());
             Term::fit(&values.collect_vec()).ok_or_else(|| refusal(&what))
         };
         // A kernel is never launched with an empty tensor.

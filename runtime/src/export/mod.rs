@@ -123,8 +123,10 @@ impl Export {
     fn options(&self) -> Result<Options> {
         let cases = self.entries().flat_map(|(_, entry)| &entry.cases);
         cases.map(|case| case.options).all_equal_value().map_err(|differing| {
-            let cause =
-                differing.map_or("there is nothing to export", |_| "an export has one target");
+            let cause = differing.map_or(
+                "there is nothing to export",
+                |_| "an export's plans must all have one target",
+            );
             Error::Invalid(cause.into())
         })
     }

@@ -64,7 +64,7 @@ pub(super) fn scalars(
         moved.scalars[index] = match *value {
             Arg::F32(value) => Arg::F32(if value == 0.375 { 0.625 } else { 0.375 }),
             Arg::I32(value) => Arg::I32(if value == 3 { 5 } else { 3 }),
-            _ => return Err(Error::Invalid(format!("`{name}` is no scalar"))),
+            _ => return Err(Error::Invalid(format!("`{name}` is not a scalar"))),
         };
         let other = record(&moved)?;
         let kernels =

@@ -43,7 +43,7 @@ impl Floor {
                 ("peak_f32", vector_bytes / 4)
             }
             _ => {
-                return Err(Error::Invalid(format!("there is no floor of arithmetic for {dtype}")));
+                return Err(Error::Invalid(format!("there is no arithmetic floor for {dtype}")));
             }
         };
         let (kernel, threads, chains) = if target.is_cuda() {

@@ -22,7 +22,7 @@ pub(crate) struct ToolkitLibrary {
     variable: &'static str,
     /// How a message names it.
     title: &'static str,
-    /// The command that installed_wheels it, given CUDA's major version and that version's wheel of NVRTC.
+    /// The command that installs it, given CUDA's major version and its wheel of NVRTC.
     remedy: fn(i32, &str) -> String,
 }
 

@@ -32,7 +32,8 @@ pub struct Project {
     /// Further folders of headers, which come before CUDA's.
     pub include: Vec<PathBuf>,
     /// Prefixes of the names of headers that only host code needs. If such a header isn't found, it
-    /// is left out, with whatever then doesn't compile. PyTorch's, pybind11's and TVM's need no entry.
+    /// is left out, with whatever then doesn't compile. The headers of PyTorch, pybind11 and TVM
+    /// are always treated this way.
     pub omit: Vec<String>,
     /// Any of `-std=c++14`, `17` or `20`, `--use_fast_math`, `--fmad=false`, `--ftz=true`,
     /// `--prec-div=false`, `--prec-sqrt=false`, `-DNAME` and `-DNAME=WORD`.
@@ -190,5 +191,27 @@ impl Scanned {
             headers: if toolkit.is_some() { &C_HEADERS } else { &[] },
         };
         nvrtc.compile_with(source, &flags, cubin, extras)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::mutants;
+
+    #[test]
+    fn header_names_come_from_directives_alone() {
+        let text = "\u{feff}#include <a.h> // not \"b.h\"
+            #  include \"c/é.h\"
+            #define NEXT \"d.h\"
+            #include NEXT
+            char *name = \"e.h\";";
+        let names: Vec<_> = header_names(text).collect();
+        assert_eq!(names, [("a.h", true), ("c/é.h", true), ("d.h", false), ("", true)]);
+        for mutant in mutants(text.as_bytes()) {
+            let text = String::from_utf8_lossy(&mutant);
+            let is_a_name = |(name, _): (&str, _)| !name.contains(['"', '<', '>', '\n']);
+            assert!(header_names(&text).all(is_a_name), "{text}");
+        }
     }
 }

@@ -57,7 +57,7 @@ pub(super) fn prune<'a>(text: &mut [u8], errors: &HashSet<Place<'a>>) -> Vec<(Pi
     };
     let is_wrong = |range: &Range<usize>| first_error(range).is_some();
     let mut items: Vec<_> = items(text).into_iter().filter(|item| is_wrong(&item.all)).collect();
-    // After an error in a function's signature, the compiler reports spurious errors in what follows.
+    // After an error in a function's signature, the compiler reports spurious errors further on.
     // Host functions are safe to remove anyway, but anything else must wait for the next round.
     let has_bad_signature = |item: &Item| {
         item.body.as_ref().is_some_and(|body| is_wrong(&(item.all.start..body.start)))
@@ -235,6 +235,29 @@ fn token_len(text: &[u8], at: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::util::mutants;
+
+    #[test]
+    fn pruning_damaged_text_only_blanks_it_and_keeps_its_lines() {
+        let source = br#"# 1 "a.cu"
+namespace n { extern "C" {
+template <class T> __attribute__((global)) void k(T x = {}) { f('}', "\"", R"x()")x", 1'0); }
+template __attribute__((global)) void k<int>(int);
+# 4 "a.cu" 2
+struct S { int a[2]; } s;
+void run() {
+    k<char><<<1, 1>>>(0); }
+} }
+"#;
+        for mutant in mutants(source) {
+            let mut text = mutant.clone();
+            drop_instantiations(&mut text);
+            prune(&mut text, &[("a.cu", 2), ("a.cu", 4), ("a.cu", 6)].into());
+            let is_allowed =
+                |(&old, &new): (&u8, &u8)| old == new || old != b'\n' && b" ;".contains(&new);
+            assert!(mutant.iter().zip(&text).all(is_allowed), "{}", mutant.escape_ascii());
+        }
+    }
 
     #[test]
     fn nothing_is_left_to_instantiate_a_kernel() {

@@ -37,3 +37,28 @@ impl Resources {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::mutants;
+
+    #[test]
+    fn a_damaged_log_gives_only_numbers_that_it_has() {
+        let log = "ptxas info : Compiling entry function 'k2' for 'sm_90'
+            0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
+            ptxas info : Used 9 registers
+            ptxas info : Compiling entry function 'k' for 'sm_90'
+            24 bytes stack frame, 16 bytes spill stores, 8 bytes spill loads
+            ptxas info : Used 40 registers, used 1 barriers, 512 bytes smem";
+        let k = Resources { registers: 40, spill_bytes: 16, stack_bytes: 24, shared_bytes: 512 };
+        let k2 = Resources { registers: 9, ..Resources::default() };
+        assert_eq!(["k", "k2", "k3"].map(|k| Resources::parse(log, k)), [Some(k), Some(k2), None]);
+        for mutant in mutants(log.as_bytes()) {
+            let log = String::from_utf8_lossy(&mutant);
+            if let Some(Resources { registers, .. }) = Resources::parse(&log, "k") {
+                assert!(log.contains(&format!("{registers} registers")), "{log}");
+            }
+        }
+    }
+}

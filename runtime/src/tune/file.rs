@@ -65,15 +65,11 @@ pub(super) fn fingerprint(winners: &Winners) -> String {
     digest(rows)[..16].into()
 }
 
-pub(super) fn read(path: &Path) -> Result<Winners, ReadError> {
-    #[derive(Deserialize)]
-    struct Header {
-        #[serde(deserialize_with = "whole_numbers")]
-        format: u32,
-    }
-    let about = |why: String| Error::File(format!("the tuning file {} {why}", path.display()));
-    let damaged = |why: String| ReadError::Damaged(about(format!("is damaged: {why}")));
+fn about(path: &Path, why: &str) -> Error {
+    Error::File(format!("the tuning file {} {why}", path.display()))
+}
 
+pub(super) fn read(path: &Path) -> Result<Winners, ReadError> {
     let mut bytes = Vec::new();
     let size = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     let size = size.map_err(|error| match error.kind() {
@@ -83,17 +79,25 @@ pub(super) fn read(path: &Path) -> Result<Winners, ReadError> {
         _ => ReadError::Inaccessible(Error::file("read", path, &error)),
     })?;
     if size as u64 > MAX_BYTES {
-        return Err(ReadError::Inaccessible(about(format!(
-            "is past the limit of {} MiB",
-            MAX_BYTES >> 20
-        ))));
+        let why = format!("is past the limit of {} MiB", MAX_BYTES >> 20);
+        return Err(ReadError::Inaccessible(about(path, &why)));
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    decode(&bytes, path)
+}
+
+fn decode(bytes: &[u8], path: &Path) -> Result<Winners, ReadError> {
+    #[derive(Deserialize)]
+    struct Header {
+        #[serde(deserialize_with = "whole_numbers")]
+        format: u32,
+    }
+    let damaged = |why: String| ReadError::Damaged(about(path, &format!("is damaged: {why}")));
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let Header { format } =
         serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
     if format != FORMAT {
         let why = format!("has format {format}, and this version of kdsl reads format {FORMAT}");
-        return Err(ReadError::Inaccessible(about(why)));
+        return Err(ReadError::Inaccessible(about(path, &why)));
     }
     let document: Document =
         serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
@@ -121,4 +125,25 @@ pub(super) fn encode(winners: &Winners) -> Vec<u8> {
         winners: rows.collect(),
     };
     (serde_json::to_string_pretty(&document).expect("its keys are strings") + "\n").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::mutants;
+
+    #[test]
+    fn a_damaged_file_never_gives_other_winners() {
+        let key = TuningKey { device: "a, sm_90".into(), kernel: "k".into(), shape: "m=1".into() };
+        let config = Tunables::new().with("block", 128).with("schedule", "split-k");
+        let winners = Winners::from([(key, Winner::new(config, "v", 1.5))]);
+        let path = Path::new("tuning.json");
+        assert_eq!(decode(&encode(&winners), path).map_err(Error::from).unwrap(), winners);
+        for mutant in mutants(&encode(&winners)) {
+            match decode(&mutant, path).map_err(Error::from) {
+                Ok(read) => assert_eq!(fingerprint(&read), fingerprint(&winners)),
+                Err(error) => assert!(error.to_string().contains("tuning.json"), "{error}"),
+            }
+        }
+    }
 }

@@ -200,8 +200,8 @@ impl Tuner {
         plan: impl Fn(&Queue, &Tunables, &[Tensor]) -> Result<()> + Sync,
     ) -> Result<Tuned> {
         judge.reset(tensors)?;
-        // Every tensor is passed as an output, so that the judge sees it. Those with starting values
-        // are passed as inputs too, so that they aren't poisoned.
+        // Every tensor is passed as an output, so that the judge sees it. Those with starting
+        // values are passed as inputs too, so that they aren't poisoned.
         let kept = judge.slots.iter().zip(tensors).filter(|pair| pair.0.start.is_some());
         self.run(
             &kept.map(|pair| pair.1.clone()).collect_vec(),

@@ -129,7 +129,7 @@ impl TuningStore {
     ) -> Option<Tunables> {
         let winner = {
             let winners = lock(&self.winners);
-            // Ranks that pin one file must run one code, whatever their threads or their card's name.
+            // Ranks that pin one file must run the same code, whatever their threads or GPU's name.
             let alike = || winners.iter().find(|(other, _)| self.pinned && other.is_like(key));
             winners.get(key).or_else(|| Some(alike()?.1))?.clone()
         };

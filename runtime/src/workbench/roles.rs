@@ -24,7 +24,11 @@ impl<K: Kernel, const N: usize> Workbench<'_, K, N> {
     ) -> Result<Vec<TensorRole>> {
         for &(name, role) in &self.roles {
             self.check_output(name)?;
-            ensure!(role != TensorRole::Input, Invalid, "`{name}` is an `Out`, and so is no input");
+            ensure!(
+                role != TensorRole::Input,
+                Invalid,
+                "`{name}` is an `Out`, so it can't be an input"
+            );
         }
         let recording = self.queue.record(|queue| queue.launch(self.call.clone()))?;
         let program = recording.launches().find_map(|launch| launch.program());

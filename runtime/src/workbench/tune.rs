@@ -84,3 +84,33 @@ fn keys<K: Kernel, const N: usize>(
 fn older_spelling(spec: TensorSpec) -> String {
     format!("{spec}/{}@{}", spec.strides().iter().format(","), spec.align())
 }
+
+#[cfg(test)]
+mod tests {
+    use kdsl::prelude::*;
+
+    use super::candidates;
+    use crate::Tensor;
+
+    #[kernel]
+    fn large_space(
+        y: Out<1>,
+        #[tune(1, 2, 3, 4, 5, 6, 7)] a: usize,
+        #[tune(1, 2, 3, 4, 5, 6, 7)] b: usize,
+        #[tune(1, 2, 3, 4, 5, 6, 7)] c: usize,
+        #[tune(1, 2, 3, 4, 5, 6, 7)] d: usize,
+        #[tune(1, 2, 3, 4, 5, 6, 7)] e: usize,
+        #[tune(1, 2, 3, 4, 5, 6, 7)] f: usize,
+    ) {
+        let i = y.axis(0).blocks(a * b * c * d * e * f);
+        y.store((i,), y.load((i,)));
+    }
+
+    #[test]
+    fn too_many_candidates_are_refused() {
+        let y = Tensor::phantom(DType::F32, &[8]).unwrap();
+        let call = LargeSpace { a: 1, b: 1, c: 1, d: 1, e: 1, f: 1 }.bind(&y);
+        let error = candidates(&call).unwrap_err().to_string();
+        assert_eq!(error, "a space of 117649 candidates is past the limit of 100000");
+    }
+}

@@ -74,7 +74,7 @@ fn declared_size(param: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Handwritten, Language, Nvrtc, Target, toolchain::Artifact};
+    use crate::{Handwritten, Language, Nvrtc, Target, toolchain::Artifact, util::mutants};
 
     #[test]
     fn cubins_and_ptx_give_the_same_sizes() {
@@ -88,6 +88,27 @@ mod tests {
             let image = artifact.compile(&code.0).unwrap().bytes;
             assert_eq!(sizes(&image, "k"), Some(vec![4, 8, 2, 12, 8]), "{artifact:?}");
             assert_eq!((sizes(&image, "k2"), sizes(&image, "k3")), (Some(vec![1]), None));
+        }
+    }
+
+    #[test]
+    fn damaged_records_and_ptx_never_give_more_parameters_than_they_list() {
+        // The ordinal, the offset and the size.
+        let param = |[at, offset, size]: [u8; 3]| {
+            [SIZED, PARAMETER, 12, 0, 0, 0, 0, 0, at, 0, offset, 0, 0, 0, size << 2, 0]
+        };
+        let records = [&[3, TOTAL, 16, 0][..], &param([1, 8, 8]), &param([0, 0, 4])].concat();
+        assert_eq!(in_records(&records), Some(vec![4, 8]));
+        assert!((0..records.len()).all(|end| in_records(&records[..end]).is_none()));
+        for mutant in mutants(&records) {
+            assert!(in_records(&mutant).is_none_or(|sizes| 16 * sizes.len() <= mutant.len()));
+        }
+
+        let ptx = b".entry k(.param .u64 a, /* b */ .param .align 4 .b8 c[12]) {}";
+        assert_eq!(sizes(ptx, "k"), Some(vec![8, 12]));
+        for mutant in mutants(ptx) {
+            let listed = mutant.split(|&byte| byte == b',').count();
+            assert!(sizes(&mutant, "k").is_none_or(|sizes| sizes.len() <= listed));
         }
     }
 
