@@ -18,7 +18,7 @@ pub struct CaseFile {
     pub tunable_space: IndexMap<String, Vec<String>>,
     /// The cases, in order.
     pub cases: Vec<Case>,
-    /// One message for each key that means nothing, up to 100.
+    /// One message for each unknown key, up to 100.
     pub warnings: Vec<String>,
 }
 
@@ -47,7 +47,7 @@ pub struct Case {
     pub inputs: IndexMap<String, CaseTensor>,
     /// The outputs by their plain names.
     pub outputs: IndexMap<String, CaseTensor>,
-    /// What to report a rate of.
+    /// Amounts of work, for a benchmark to report as rates.
     pub metrics: Vec<Metric>,
 }
 

@@ -5,6 +5,7 @@
 //! product = factor (("*" | "/") factor)*
 //! factor  = "-" factor | "(" sum ")" | number | 'text' | [name "."] name | name "(" sum,* ")"
 //! ```
+
 use kdsl::DType;
 
 use crate::Error;
@@ -179,7 +180,7 @@ fn call(function: &str, arguments: &[Value]) -> Result<f64, Error> {
             .map(|dtype| dtype.size() as f64)
             .ok_or_else(|| Error::new(format!("`{name}` is not a dtype"))),
         _ => Err(Error::new(format!(
-            "`{function}` can't be called so; the functions are numel(shape), dim(shape, number) \
+            "`{function}` is unknown or has the wrong arguments; the functions are numel(shape), dim(shape, number) \
              and dtypeBytes(dtype)"
         ))),
     }

@@ -19,7 +19,7 @@ const MAX_WARNINGS: usize = 100;
 const MAX_PATH: usize = 200;
 
 pub(crate) fn parse(text: &str) -> Result<Json, Error> {
-    // One of these comes before every value.
+    // A comma or an opening bracket precedes every value, so this bounds them without parsing.
     if text.bytes().filter(|byte| b"[{,".contains(byte)).count() > MAX_VALUES {
         return Err(Error::new(format!("the file is past the limit of {MAX_VALUES} values")));
     }
@@ -49,7 +49,7 @@ pub(crate) fn decode<T: DeserializeOwned>(
     place: impl Display,
     warnings: &mut Vec<String>,
 ) -> Result<T, Error> {
-    // serde would take a list as the fields in order.
+    // serde would also accept an array, as a struct's fields in order.
     if !json.is_object() {
         return Err(Error::new("expected an object, in braces"));
     }

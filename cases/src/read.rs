@@ -20,7 +20,7 @@ use crate::{
 /// The version of the format that this crate reads.
 const FORMAT: u64 = 1;
 
-/// The longest name or value. Every point of a sweep, and every case of a file, copies some.
+/// The longest name or value. They are copied for each case, so their length multiplies.
 const MAX_WORD: usize = 200;
 
 /// The most parameters or tunables that a case or a file may set.
@@ -120,7 +120,7 @@ fn parse_file(origin: &str, text: &str) -> Result<CaseFile, Error> {
     if raw.cases.is_empty() {
         return Err(Error::new("`cases` is empty"));
     }
-    let op = raw.op.map(|op| word(&op.into()).map_err(|error| error.within("`op`"))).transpose()?;
+    let op = op_name(raw.op)?;
     let shared = settings("attrs", &raw.attrs, str::to_owned, word)?;
     if shared.len() * raw.cases.len() > MAX_VALUES {
         let message = format!("copied to each case, it is past the limit of {MAX_VALUES} values");
@@ -165,7 +165,7 @@ impl RawCase {
             inputs: settings("inputs", &self.inputs, tensor_name, RawTensor::finish)?,
             outputs: settings("outputs", &self.outputs, tensor_name, RawTensor::finish)?,
             metrics: Vec::new(),
-            op: self.op.or(op.map(str::to_owned)),
+            op: op_name(self.op)?.or(op.map(str::to_owned)),
             preset: self.preset,
             notes: self.provenance.notes,
             primary: self.bench.primary,
@@ -173,6 +173,10 @@ impl RawCase {
         case.metrics = metrics(self.bench.metrics, &case, &self.vars)?;
         Ok(case)
     }
+}
+
+fn op_name(op: Option<String>) -> Result<Option<String>, Error> {
+    op.map(|op| word(&op.into()).map_err(|error| error.within("`op`"))).transpose()
 }
 
 fn metrics(written: Vec<RawMetric>, case: &Case, vars: &Object) -> Result<Vec<Metric>, Error> {

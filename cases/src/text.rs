@@ -7,7 +7,7 @@ use crate::Error;
 /// The largest text file that is read.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark, up to 32 MiB.
+/// Reads up to 32 MiB of UTF-8, or of UTF-16 that has a byte-order mark.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     read_text_up_to(path, MAX_FILE_BYTES)
 }

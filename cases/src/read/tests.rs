@@ -91,6 +91,7 @@ fn limits_are_refusals() {
     for (text, limit) in [
         (one(json!({ "sweep": { "m": "1..1000", "k": "1..1000" } })), "100000 cases"),
         (one(json!({ "name": "n".repeat(201) })), "200 bytes"),
+        (one(json!({ "op": "n".repeat(201) })), "200 bytes"),
         (one(json!({ "attrs": keys(65) })), "64 keys"),
         (
             one(json!({ "inputs": { "x": { "shape": vec![1; 33], "dtype": "f32" } } })),
