@@ -7,7 +7,7 @@ from typing import NoReturn
 
 
 class PeerError(Exception):
-    """Something that the user can put right, said in full by the message."""
+    """A problem that the user can fix. It is printed without a traceback."""
 
 
 def positive(word: str) -> int:

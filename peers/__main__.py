@@ -11,7 +11,7 @@ from peers.libraries import LIBRARIES
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
-    """This script's options, and the words that are for `ops check`."""
+    """This script's options, and the remaining arguments, which go to `ops check`."""
     parser = argparse.ArgumentParser(
         prog="python3 -m peers",
         usage="%(prog)s (TARGET... [NAME=VALUE...] | --like FILE) [--library NAME]...",
@@ -39,7 +39,7 @@ def main() -> int:
         machine, chosen = cases.parse(printed, "what `ops check` printed")
     if machine.kind not in ("cpu", "cuda"):
         raise PeerError(f"only cpu and cuda can be timed, and not {machine.kind}")
-    names = options.library or [n for n, of in LIBRARIES.items() if of.usual_on == machine.kind]
+    names = options.library or [n for n, of in LIBRARIES.items() if of.default_on == machine.kind]
     if unfit := [name for name in names if machine.kind not in LIBRARIES[name].devices]:
         raise PeerError(f"{', '.join(unfit)} can't be timed on {machine.kind}")
 

@@ -58,6 +58,7 @@ def measure(case: Case, machine: Machine, libraries: Sequence[str]) -> dict[str,
 
 
 def _fault(contender: Contender, case: Case, wanted: arrays.Arrays) -> str | None:
+    """What is wrong with a library's outputs, if anything."""
     outputs = contender.outputs()
     for name in wanted.keys() & case.tensors.keys():
         error = arrays.relative_error(outputs[name], wanted[name])

@@ -55,7 +55,7 @@ def find_ops(path: Path | None) -> Path:
 
 
 def run_ops(ops: Path, arguments: Sequence[str | Path]) -> bytes:
-    """What `ops` prints. It says what went wrong itself, and a failed check still has its cases."""
+    """The stdout of `ops`. Exit status 1 is accepted, since a failed check still prints results."""
     done = subprocess.run([ops, *arguments], stdout=subprocess.PIPE, check=False)
     if done.returncode not in (0, 1):
         raise PeerError(f"`ops {arguments[0]}` failed")
@@ -64,7 +64,7 @@ def run_ops(ops: Path, arguments: Sequence[str | Path]) -> bytes:
 
 @contextlib.contextmanager
 def results_of(ops: Path, arguments: Sequence[str | Path]) -> Iterator[list[dict[str, Any]]]:
-    """The `results` of a command that must succeed. A key that the block misses is bad input."""
+    """The `results` of a command that must succeed. A lookup that fails in `with` is bad input."""
     done = subprocess.run([ops, *arguments, "--json"], stdout=subprocess.PIPE, check=False)
     if done.returncode != 0:
         raise PeerError(f"`ops {arguments[0]}` failed")

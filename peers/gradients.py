@@ -5,6 +5,7 @@ differentiation can show that both have the wrong formula.
 """
 
 import argparse
+import math
 from pathlib import Path
 
 from peers import PeerError, cases, packages, run
@@ -79,8 +80,14 @@ def model_errors(ops: Path, case: cases.Case, device: str) -> dict[str, float]:
         want = step.parameters[name].grad.flatten()
         kind = next((k for k in ("act_", "hyper_") if k in name and "phi" not in name), name)
         squares[kind] = squares.get(kind, 0) + torch.stack([part - want, want]).square().sum(1)
-    share, worst = max((float((of[0] / of[1]).sqrt()), name) for name, of in squares.items())
-    return shares | {f"the worst gradient ({worst})": share}
+    by_kind = {kind: float((of[0] / of[1]).sqrt()) for kind, of in squares.items()}
+    name = worst(by_kind)
+    return shares | {f"the worst gradient ({name})": by_kind[name]}
+
+
+def worst(errors: dict[str, float]) -> str:
+    """The name of the largest error, or of one that is NaN, which `max` alone may skip."""
+    return max(errors, key=lambda name: math.inf if math.isnan(errors[name]) else errors[name])
 
 
 def selections(words: list[str]) -> list[list[str]]:

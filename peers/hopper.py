@@ -6,7 +6,7 @@ from pathlib import Path
 
 from peers import packages, run
 
-# A matmul's type, the columns and the depth of its tile, and the type of its sums.
+# Each matmul's operand type, its tile's N and K, and its accumulator's type.
 MATMULS = [("fp16", 256, 64, "fp32"), ("fp8e4nv", 128, 128, "fp32"), ("i8", 256, 128, "int32")]
 
 
@@ -30,7 +30,7 @@ def main() -> int:
         work.append((f"matmul-{dtype}", kernels.matmul, types, tile, 3))
     folder.mkdir(parents=True, exist_ok=True)
     for name, kernel, types, tile, stages in work:
-        # Specialised, it has two warpgroups of consumers for the one that it is given.
+        # Warp specialisation turns the one warpgroup that is asked for into two consumers.
         for suffix, warps in [("", 8), ("-specialised", 4)]:
             constants = tile | {"specialise": warps == 4}
             signature = types | dict.fromkeys(constants, "constexpr")

@@ -1,6 +1,5 @@
 """Finds a real model's files, and downloads them if it is named as on the Hugging Face hub."""
 
-import os
 from pathlib import Path
 
 from peers import PeerError, packages
@@ -28,7 +27,7 @@ def folder(model: str) -> Path:
             name,
             allow_patterns=["*.json", "*.safetensors", "*.jinja", "merges.txt", "tokenizer.model"],
             ignore_patterns=["*/*"],
-            local_files_only=os.environ.get("KDSL_OFFLINE") == "1",
+            local_files_only=packages.is_offline(),
         )
     except (OSError, ValueError) as cause:
         raise PeerError(f"{name} can't be downloaded: {cause}") from cause

@@ -88,7 +88,7 @@ def generate(
 def error(ops: Path, path: Path, model: Module, prompts: list[list[int]], device: str) -> float:
     """The largest error of any logit, as a share of the standard deviation of its row.
 
-    transformers is fed the tokens that `ops` chose, so that a near tie can't part the two.
+    transformers is fed the tokens that `ops` chose, so that a near tie can't make the two diverge.
     """
     import torch
 

@@ -41,10 +41,15 @@ def staged(kept: Path) -> Iterator[Path]:
         (Path(folder) / kept.name).replace(kept)
 
 
+def is_offline() -> bool:
+    """Whether `KDSL_OFFLINE` forbids downloads. As for `ops`, any value but 0 does."""
+    return os.environ.get("KDSL_OFFLINE", "") not in ("", "0")
+
+
 def require_network(what: str) -> None:
     """Says that `what` is being fetched, unless downloads are forbidden."""
-    if os.environ.get("KDSL_OFFLINE") == "1":
-        raise PeerError(f"KDSL_OFFLINE=1 forbids downloading {what}")
+    if is_offline():
+        raise PeerError(f"KDSL_OFFLINE forbids downloading {what}")
     print(f"installing {what} into {cache_folder()}", file=sys.stderr)
 
 

@@ -49,7 +49,7 @@ def in_kdsl(ops: Path, file: Path, data: Path, chunks: int) -> Score:
 
 
 def judge(ours: Score, theirs: Score) -> tuple[bool, str]:
-    """Whether the two agree, and what that rests on."""
+    """Whether the two agree, and the reason to print."""
     if ours.tokens != theirs.tokens:
         return False, "they scored different numbers of tokens"
     share = ours.perplexity / theirs.perplexity - 1

@@ -154,7 +154,7 @@ OPTIONAL = {
     "zero_expert_num",
 }
 
-# Words of the reason for which `ops` must refuse a family, whatever its config says.
+# The families that `ops` must refuse whatever their config says, each with part of the message.
 REFUSED = {
     "diffusion_gemma_text": "learned scale",
     "doge": "product keys",

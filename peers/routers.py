@@ -169,7 +169,7 @@ def refusal(ops: Path, path: Path, config: Config) -> str:
 
 
 def judge(ops: Path, path: Path, model_type: str) -> tuple[str, str]:
-    """A verdict on one default config, and what it rests on."""
+    """A verdict on one default config, and the reason to print."""
     default = small_config(model_type, {})
     part = part_with_experts(default)
     if part.model_type in REFUSED:

@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import os
+import random
 import subprocess
 import sys
 import unittest
@@ -12,7 +14,7 @@ from unittest import mock
 
 import numpy as np
 
-from peers import PeerError, bench, cases, perplexity, quants, triton_sim
+from peers import PeerError, bench, cases, gradients, packages, perplexity, quants, triton_sim
 from peers.serve.race import race
 
 
@@ -83,6 +85,25 @@ class Peers(unittest.TestCase):
             self.assertIn(message, done.stdout + done.stderr)
             self.assertNotIn("Traceback", done.stderr)
 
+    def test_a_damaged_file_is_cases_or_bad_input(self) -> None:
+        """Each mutant has one piece of the file in the place of another."""
+        draw, pieces, read = random.Random(0), SAVED.split(), 0
+        for _ in range(2000):
+            mutant = pieces.copy()
+            mutant[draw.randrange(len(pieces))] = draw.choice(pieces)
+            try:
+                cases.parse(" ".join(mutant).encode(), "the mutant")
+                read += 1
+            except PeerError as error:
+                self.assertIn("the mutant", str(error))
+        self.assertIn(read, range(100, 1900))
+
+    def test_offline_means_what_it_does_for_ops(self) -> None:
+        """Any value but 0 forbids downloads."""
+        for value, is_offline in {"": False, "0": False, "1": True, "true": True}.items():
+            with mock.patch.dict(os.environ, KDSL_OFFLINE=value):
+                self.assertEqual(packages.is_offline(), is_offline, value)
+
     def test_decodes_the_known_q4_k_block(self) -> None:
         """The same block as in the f64 reference's tests."""
         block = (37 * np.arange(144) + 11).astype(np.uint8)
@@ -113,6 +134,11 @@ class WholeModels(unittest.TestCase):
         phases = race(lambda: {"prefill": 20, "decode": 6}, mock.Mock(side_effect=rounds), 3)
         found = [(phase.configuration, phase.ratios) for phase in phases.values()]
         self.assertEqual(found, [("a", [2, 2, 2]), ("b", [1.5, 1.5, 1.5])])
+
+    def test_a_gradient_that_is_nan_is_the_worst(self) -> None:
+        """It may come after a finite one."""
+        self.assertEqual(gradients.worst({"a": 0.1, "b": float("nan"), "c": 0.2}), "b")
+        self.assertEqual(gradients.worst({"a": 0.1, "c": 0.2}), "c")
 
     def test_perplexity_must_be_close_and_over_the_same_tokens(self) -> None:
         """A perplexity that is too low is as wrong as one that is too high."""

@@ -11,7 +11,7 @@ Sampler = Callable[[int], float]
 SAMPLE_SECONDS = 0.002
 BUDGET_SECONDS = 0.4
 FEWEST_ROUNDS, MOST_ROUNDS = 9, 101
-# A call that takes this long is timed only a few times, and needs no call before it.
+# A call that takes this long is timed only a few times, and needs no warm-up.
 SLOW_SECONDS, SLOW_ROUNDS = 0.5, 3
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from peers import PeerError, cases, hub, packages, run
+from peers import PeerError, cases, hub, packages, positive, run
 from peers.perplexity import language_reference
 
 LOSS_TOLERANCE = 0.002
@@ -36,11 +36,8 @@ def train_in_torch(options: argparse.Namespace, out: Path) -> dict[str, Any]:
 
     folder, count = hub.folder(options.model), options.batch * options.seq
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    tokens = torch.tensor(
-        tokenizer(options.data.read_text("utf-8-sig"), add_special_tokens=False, verbose=False)[
-            "input_ids"
-        ]
-    )
+    text = options.data.read_text("utf-8-sig")
+    tokens = torch.tensor(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
     # Evaluation mode leaves dropout out.
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
     optimiser = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0.01, fused=True)
@@ -93,9 +90,9 @@ def main() -> int:
     )
     parser.add_argument("--model", default="openai-community/gpt2", help="a folder or a hub name")
     parser.add_argument("--data", type=Path, metavar="FILE", help="a text")
-    parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--batch", type=int, default=2)
-    parser.add_argument("--seq", type=int, default=256)
+    parser.add_argument("--steps", type=positive, default=10)
+    parser.add_argument("--batch", type=positive, default=2)
+    parser.add_argument("--seq", type=positive, default=256)
     parser.add_argument("--ops", type=Path, metavar="PATH", help="the ops binary")
     parser.add_argument("--torch-into", type=Path, help=argparse.SUPPRESS)
     options, others = parser.parse_known_args()
@@ -106,51 +103,32 @@ def main() -> int:
 
     folder = hub.folder(options.model)
     with tempfile.TemporaryDirectory() as scratch:
-        text, outs = (
-            Path(scratch) / "text.txt",
-            [Path(scratch) / name for name in ("kdsl", "torch")],
-        )
+        text, our_model, their_model = (Path(scratch) / n for n in ("text.txt", "kdsl", "torch"))
         text.write_bytes(language_reference())
         shared: list[str | Path] = ["--data", options.data or text, "--steps", str(options.steps)]
         sizes = [f"batch={options.batch}", f"seq={options.seq}"]
-        document, our_bytes = measured(
-            [
-                cases.find_ops(options.ops),
-                "train",
-                folder,
-                *shared,
-                *sizes,
-                *others,
-                "--out",
-                outs[0],
-                "--json",
-            ]
-        )
-        own: list[str | Path] = [
-            sys.executable,
-            "-m",
-            "peers.train",
-            "--model",
-            folder,
-            "--torch-into",
-            outs[1],
-        ]
-        theirs, their_bytes = measured([*own, *shared, *(f"--{size}" for size in sizes)])
-        apart = weight_error(folder, *outs)
+        in_kdsl: list[str | Path] = [cases.find_ops(options.ops), "train", folder, *shared, *sizes]
+        document, our_bytes = measured([*in_kdsl, *others, "--out", our_model, "--json"])
+        # This script again, in a process of its own so that its peak memory can be measured.
+        in_torch: list[str | Path] = [sys.executable, "-m", "peers.train", "--model", folder]
+        in_torch += ["--torch-into", their_model, *shared, *(f"--{size}" for size in sizes)]
+        theirs, their_bytes = measured(in_torch)
+        apart = weight_error(folder, our_model, their_model)
 
     ours = document["results"][0]
     errors = [abs(a / b - 1) for a, b in zip(ours["losses"], theirs["losses"], strict=True)]
     for step, (a, b) in enumerate(zip(ours["losses"], theirs["losses"], strict=True), 1):
         print(f"step {step}: kdsl {a:.5f}, PyTorch {b:.5f}")
     print(f"The losses differ by at most {max(errors):.4%}; the limit is {LOSS_TOLERANCE:.1%}.")
-    print(f"transformers loads the result, which is {apart:.2%} of its own update from its own.")
+    print(f"transformers loads the result. The weights differ by {apart:.2%} of PyTorch's update.")
+    agrees = all(error <= LOSS_TOLERANCE for error in errors)
     if document["device"]["kind"] != "cpu":
-        return int(max(errors) > LOSS_TOLERANCE)
+        return int(not agrees)
     seconds, share = ours["timings"]["kdsl"]["median_us"] / 1e6, our_bytes / their_bytes
     print(f"A step takes {seconds:.2f} s, and {theirs['seconds']:.2f} s in eager PyTorch.")
     print(f"Peak memory is {our_bytes / 1e9:.2f} GB against {their_bytes / 1e9:.2f} GB.")
     print(f"That is {share:.2f} of it; the limit is {MEMORY_LIMIT}.")
-    return int(max(errors) > LOSS_TOLERANCE or share > MEMORY_LIMIT)
+    return int(not agrees or share > MEMORY_LIMIT)
 
 
 if __name__ == "__main__":

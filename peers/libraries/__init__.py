@@ -23,19 +23,21 @@ class Contender:
 
 @dataclass(frozen=True)
 class Library:
-    """A library, which serves the operators whose modules define its `hook`."""
+    """A library, which can time the operators whose modules define the function `hook`."""
 
     module: str
     hook: str
     packages: tuple[str, ...]
     devices: tuple[str, ...]
-    usual_on: str
+    # The device on which it runs without being named in `--library`.
+    default_on: str
 
     def serves(self, case: Case) -> bool:
         """Whether it has this case. Needs NumPy."""
         operator = operator_module(case.op)
         if operator is None or not hasattr(operator, self.hook):
             return False
+        # No library has kdsl's fused prologues and epilogues (`x` means none), or a `saved` tensor.
         formulas = {case.params.get(name, "x") for name in ("prologue", "epilogue")}
         if formulas != {"x"} or "saved" in case.tensors:
             return False

@@ -52,20 +52,14 @@ def _build(library: Path) -> None:
     cmake = packages.cmake()
     with tempfile.TemporaryDirectory() as folder:
         source = _fetch_source(Path(folder))
+        settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DGGML_SOURCE={source}"]
         for arguments in (
-            [
-                "-S",
-                str(SHIM),
-                "-B",
-                folder,
-                "-DCMAKE_BUILD_TYPE=Release",
-                f"-DGGML_SOURCE={source}",
-            ],
+            ["-S", str(SHIM), "-B", folder, *settings],
             ["--build", folder, "--target", "shim", "--parallel", str(os.cpu_count())],
         ):
             subprocess.run([cmake, *arguments], stdout=sys.stderr, check=True)
-        library.parent.mkdir(parents=True, exist_ok=True)
-        Path(shutil.copy(Path(folder) / "libshim.so", f"{library}.part")).replace(library)
+        with packages.staged(library) as staged:
+            shutil.copy(Path(folder) / "libshim.so", staged)
 
 
 @functools.cache

@@ -71,7 +71,7 @@ def _step(run: Callable[[], Tensors], machine: Machine) -> Contender:
 
 
 def _replayed(call: Callable[[Tensors], Tensors], tensors: Tensors) -> tuple[timing.Sampler, bool]:
-    """Captures calls on copies of the inputs, and says whether they total three times L2."""
+    """Captures calls that rotate through copies of the inputs, and says whether L2 stays cold."""
     size = sum(tensor.nbytes for tensor in tensors.values())
     wanted = math.ceil(3 * torch.cuda.get_device_properties().L2_cache_size / size)
     cold = wanted <= MOST_COPIES

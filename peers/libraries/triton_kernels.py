@@ -32,7 +32,7 @@ def router(
     tokens: tl.constexpr,
     step: tl.constexpr,
 ) -> None:
-    """Multiplies on the ordinary units, since `tl.dot` would be TF32."""
+    """Multiplies without tensor cores, since `tl.dot` would be TF32."""
     expert = tl.program_id(0) % n
     token = tl.program_id(0) // n * tokens + tl.arange(0, tokens)
     sums = tl.zeros((tokens, step), tl.float32)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Most processors have no 16-bit arithmetic, so PyTorch is at its fastest there in f32.
 F32_ON_CPU = True
-# Keeps f16 gradients normal. Taking it off again is left to the optimiser, and isn't timed.
+# Keeps f16 gradients from underflowing. Unscaling is left to the optimiser, and isn't timed.
 LOSS_SCALE = 1024.0
 
 IDENTITY = ([0.0, 1.0, 0.0, 0.0, 0.0, 0.0], [0.0] * 4)
@@ -41,14 +41,14 @@ def inputs(case: Case) -> Arrays:
 
 
 def usual_heads(width: int, preferred: int) -> int:
-    """As `ops` chooses them where `heads` is 0."""
+    """The number of heads that `ops` chooses where `heads` is 0."""
     if width % preferred == 0 and width <= preferred * 128:
         return preferred
     return width // max(channels for channels in range(1, 65) if width % channels == 0)
 
 
 def heads(case: Case) -> int:
-    """Those of self-attention."""
+    """The number of attention heads."""
     return int(case.params["heads"]) or usual_heads(int(case.params["width"]), 12)
 
 

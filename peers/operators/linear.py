@@ -41,7 +41,7 @@ def serves(hook: str, case: Case) -> bool:
 
 
 def in_blas(t: Arrays) -> None:
-    """One sgemm or sgemv, on the weight as it lies."""
+    """One sgemm or sgemv, with no repacking of the weight."""
     np.matmul(t["x"], t["weight"].T, out=t["y"])
     if "bias" in t:
         t["y"] += t["bias"]

@@ -31,7 +31,7 @@ ENCODER_NAMES = {
 
 
 class Model:
-    """A rung's sizes and switches, with those of 0 as `ops` chooses them."""
+    """A rung's sizes and switches. A size of 0 gets the default that `ops` gives it."""
 
     def __init__(self, case: Case) -> None:
         given = case.params
@@ -181,7 +181,8 @@ def in_torch(case: Case, t: "Tensors") -> "Tensors":
 class Run:
     """A rung that is ready to be called. On a GPU it runs under autocast, and scales an f16 loss.
 
-    One layer is compiled for all, and the head apart. The whole would take many times as long.
+    `torch.compile` gets one layer, which all the layers share, and the head. Compiling the whole
+    model would take many times as long.
     """
 
     def __init__(self, case: Case, t: "Tensors", compiled: bool) -> None:
@@ -221,10 +222,10 @@ class Run:
             own = {
                 name.removeprefix(prefix): of for name, of in t.items() if name.startswith(prefix)
             }
-            is_redone = model.rung in ("kan-checkpoint", "kan-step")
+            is_recomputed = model.rung in ("kan-checkpoint", "kan-step")
             x = (
                 checkpoint(self.layer, x, own, use_reentrant=False)
-                if is_redone
+                if is_recomputed
                 else self.layer(x, own)
             )
         return self.head(x, t)

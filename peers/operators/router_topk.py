@@ -25,7 +25,7 @@ def _score(kind: str, logits: Array) -> Array:
 
 
 def expected(case: Case, t: Arrays) -> Arrays:
-    """The formula in NumPy. The weights stand for the ids, which a near tie may change."""
+    """The formula in NumPy. The ids aren't compared, since a near tie may change them."""
     p, logits = case.params, router.expected(case, t)["logits"]
     scores = _score(p["score"], logits)
     keys = (scores + t.get("score_bias", 0)).reshape(len(scores), p["groups"], -1)

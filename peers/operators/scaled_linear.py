@@ -33,7 +33,7 @@ def expected(case: Case, t: Arrays) -> Arrays:
 
 
 def in_torch(case: Case, t: "Tensors") -> "Tensors":
-    """On a GPU this is cuBLASLt's, which like kdsl moves its sums into f32."""
+    """On a GPU this is cuBLASLt's, which like kdsl promotes its partial sums to f32."""
     import torch
 
     dtype = {"f32": torch.float32, "f16": torch.float16}.get(case.params["y_dtype"], torch.bfloat16)

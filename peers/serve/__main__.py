@@ -10,7 +10,7 @@ from peers.llama_cpp import files
 from peers.serve import PHASES, PROMPT, TOKENS, Speeds, llama_bench
 from peers.serve.race import Comparison, race
 
-# The least ratios to llama.cpp, by a word in the model's name. Any other race must not be lost.
+# The default of --target against llama.cpp, by a word in the model's name. Otherwise it is 1.
 TARGETS = {"granite": 1.5, "smollm2": 1.3}
 
 
