@@ -26,7 +26,7 @@ fn header(key: &str, log: &[u8], code: &[u8]) -> String {
     format!("{MAGIC} {} {}", log.len(), digest([key.as_bytes(), log, code]))
 }
 
-/// Reads an entry that is whole, and that only this user or root could have written. Eviction goes
+/// Reads an entry that is intact, and that only this user or root could have written. Eviction goes
 /// by modification time, so `touch` marks it as used.
 pub(super) fn read(path: &Path, key: &str, touch: bool) -> io::Result<Image> {
     let refuse = |why| io::Error::new(ErrorKind::InvalidData, why);
@@ -66,4 +66,20 @@ pub(super) fn write(path: &Path, key: &str, image: &Image) -> io::Result<u64> {
     file.write_all(&bytes)?;
     file.persist(path)?;
     Ok(bytes.len() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::mutants;
+
+    #[test]
+    fn any_change_to_an_entry_or_its_key_is_detected() {
+        let valid = format!("{}\nlog\ncode", header("key", b"log\n", b"code")).into_bytes();
+        let image = Image { bytes: b"code".into(), log: "log\n".into() };
+        assert_eq!((decode(&valid, "key"), decode(&valid, "other")), (Some(image), None));
+        for mutant in mutants(&valid) {
+            assert_eq!(decode(&mutant, "key").is_some(), mutant == valid, "{mutant:?}");
+        }
+    }
 }
