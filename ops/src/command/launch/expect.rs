@@ -1,13 +1,18 @@
-//! Holding a launch's tensors to those that its manifest expects.
+//! Compares a launch's tensors with those that its manifest expects.
 
 use crate::harness::{Failure, HostTensor};
 use anyhow::ensure;
+use either::Either::{Left, Right};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kdsl::DType;
+use kdsl_runtime::support::decode;
 
 use super::{Tensors, find};
 use crate::command::{files::TensorFile, manifest::Expect};
+
+/// Floats are widened this many bytes at a time, so that no whole tensor is held in f64.
+const DECODED_BYTES: usize = 1 << 16;
 
 /// The expected tensors, each of which has a tensor of its name and shape to be compared with.
 pub fn read(expect: &Expect, tensors: &Tensors) -> anyhow::Result<IndexMap<String, HostTensor>> {
@@ -32,21 +37,21 @@ enum Number {
 
 impl Number {
     fn all(tensor: &HostTensor) -> impl Iterator<Item = Self> {
-        let dtype = tensor.layout().dtype;
-        tensor.bytes().chunks_exact(dtype.size()).map(move |bytes| {
+        let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
+        if dtype.is_float() {
+            let pieces = bytes.chunks(DECODED_BYTES);
+            return Left(pieces.flat_map(move |piece| decode(dtype, piece)).map(Self::Real));
+        }
+        Right(bytes.chunks_exact(dtype.size()).map(move |bytes| {
             let bits = bytes.iter().rev().fold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
             let spare = 64 - 8 * dtype.size();
             match dtype {
-                DType::F16 => Self::Real(half::f16::from_bits(bits as u16).into()),
-                DType::BF16 => Self::Real(half::bf16::from_bits(bits as u16).into()),
-                DType::F32 => Self::Real(f32::from_bits(bits as u32).into()),
-                DType::F64 => Self::Real(f64::from_bits(bits)),
                 DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
                     Self::Whole(((bits << spare) as i64 >> spare).into())
                 }
                 _ => Self::Whole(bits.into()),
             }
-        })
+        }))
     }
 
     fn real(self) -> f64 {
@@ -56,7 +61,7 @@ impl Number {
         }
     }
 
-    /// Its error over its bound. A NaN or an infinity matches only its like.
+    /// Its error divided by the tolerance. A NaN matches only a NaN, and an infinity only itself.
     fn judge(self, wanted: Self, expect: &Expect) -> f64 {
         let (got, want) = (self.real(), wanted.real());
         let error = match (self, wanted) {
@@ -78,7 +83,7 @@ impl std::fmt::Display for Number {
     }
 }
 
-/// The worst error over its bound, if that is at most 1.
+/// The largest error divided by its tolerance. It fails if that is more than 1.
 pub fn compare(
     expect: &Expect,
     expected: &IndexMap<String, HostTensor>,
@@ -108,4 +113,25 @@ pub fn compare(
         }
     }
     if messages.is_empty() { Ok(worst) } else { Err(Failure::wrong(messages.join("\n"), worst)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::harness::Layout;
+
+    #[test]
+    fn fp8_is_compared_by_value_and_not_by_its_bits() {
+        let expect = Expect { file: "".into(), rtol: 0.0, atol: 16.0 };
+        for (dtype, bytes, error) in [
+            (DType::E4M3, [0x7d, 0x7e], 448.0 - 416.0),
+            (DType::E4M3, [0x00, 0x80], 0.0),
+            (DType::E5M2, [0x3c, 0xbc], 2.0),
+            (DType::I8, [0x01, 0xff], 2.0),
+        ] {
+            let tensor = HostTensor::new(Layout { dtype, shape: vec![2] }, bytes.into());
+            let (got, wanted) = Number::all(&tensor).collect_tuple().unwrap();
+            assert_eq!(got.judge(wanted, &expect), error / expect.atol, "{dtype} {bytes:?}");
+        }
+    }
 }
