@@ -112,15 +112,28 @@ pub fn figure(value: f64) -> String {
     }
 }
 
-/// Text from a file, with the characters that would drive a terminal spelt out.
+/// Escapes every control character, so that text from a file can't drive the terminal.
 pub fn printable(text: &str) -> String {
-    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(spell).collect()
+    escape_controls(text, &[])
 }
 
-/// The same for a message, whose line breaks stay.
+/// The same for a message of several lines. It drops a final line break.
 pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).join("\n")
+}
+
+/// The same for any piece of a model's output, whose line breaks and tabs all stay.
+#[cfg(feature = "models")]
+pub fn printable_output(text: &str) -> String {
+    escape_controls(text, &['\n', '\t'])
+}
+
+fn escape_controls(text: &str, kept: &[char]) -> String {
+    let escape = |c: char| match c.is_control() && !kept.contains(&c) {
+        true => c.escape_default().to_string(),
+        false => c.into(),
+    };
+    text.chars().map(escape).collect()
 }
 
 #[cfg(test)]
@@ -139,5 +152,12 @@ mod tests {
                     c\n\
                     geometric mean  2.00×\n";
         assert_eq!(table.to_string(), want);
+    }
+
+    #[test]
+    #[cfg(feature = "models")]
+    fn streamed_text_keeps_its_line_breaks_and_tabs() {
+        let tokens = ["if x:", "\n", "\t", "y\x1b[2J", "\n\n"];
+        assert_eq!(tokens.map(printable_output).concat(), "if x:\n\ty\\u{1b}[2J\n\n");
     }
 }

@@ -17,7 +17,7 @@ use crate::{
         console, interrupt,
         options::{Place, Variant},
         results::{self, Document, MetricRecord, Record},
-        table::printable_lines,
+        table::printable_output,
     },
     files,
     harness::{HostTensor, Layout},
@@ -219,7 +219,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             .then(|| counts[at] as f64 / run.times[at].as_secs_f64())
     });
     if !args.json {
-        let rest = sequences.iter().skip(1).map(|sequence| printable_lines(&sequence.text));
+        let rest = sequences.iter().skip(1).map(|sequence| printable_output(&sequence.text));
         console::print(format!("\n{}", rest.map(|text| text + "\n").join("")))?;
     }
     let speeds =
@@ -295,7 +295,7 @@ fn decode(
             let text = sequence
                 .extend(engine.drawn(at, first + steps.start..first + steps.end)?, stops)?;
             if at == 0 && !args.json {
-                console::print(printable_lines(text))?;
+                console::print(printable_output(text))?;
             }
         }
         if args.logits.is_some() {
