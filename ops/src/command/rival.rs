@@ -85,10 +85,14 @@ fn fill(value: &mut Value, key: &str, numbers: &[(&str, f64)]) -> anyhow::Result
 
 /// Replaces each expression in braces by its value, as in `gemv<{m}, {k / 8}>`.
 fn fill_entry(entry: &str, numbers: &[(&str, f64)]) -> anyhow::Result<String> {
-    let Some((before, rest)) = entry.split_once('{') else { return Ok(entry.into()) };
-    let (expression, after) = rest.split_once('}').context("a `{` has no `}`")?;
-    let number = kdsl_cases::arithmetic(expression, numbers)?.ceil() as u64;
-    Ok(format!("{before}{number}{}", fill_entry(after, numbers)?))
+    let (mut filled, mut rest) = (String::new(), entry);
+    while let Some((before, opened)) = rest.split_once('{') {
+        let (expression, after) = opened.split_once('}').context("a `{` has no `}`")?;
+        let number = kdsl_cases::arithmetic(expression, numbers)?.ceil() as u64;
+        filled += &format!("{before}{number}");
+        rest = after;
+    }
+    Ok(filled + rest)
 }
 
 impl Rival for Yours {
@@ -169,5 +173,19 @@ impl Plan for Launch {
         };
         // SAFETY: the user asks for this kernel to be run on these tensors, and vouches for it.
         unsafe { self.manifest.launch(queue, find) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_has_any_number_of_expressions() {
+        let fill = |entry: &str| fill_entry(entry, &[("k", 20.0)]).map_err(|e| e.to_string());
+        assert_eq!(fill("gemv<float, {k}, {k / 8}>").unwrap(), "gemv<float, 20, 3>");
+        assert_eq!(fill(&"{1}".repeat(100_000)).unwrap(), "1".repeat(100_000));
+        assert!(fill("gemv<{k>").unwrap_err().contains("has no `}`"));
+        assert!(fill("gemv<{m}>").unwrap_err().contains("there is no `m`"));
     }
 }
