@@ -64,6 +64,22 @@ fn the_simulator_names_the_line_of_a_fault() {
 }
 
 #[test]
+fn on_the_simulator_each_rival_has_a_row() {
+    let shell = shell("mine.cu", json!("n"), |manifest| manifest["grid"][0] = 2.into());
+    let text = shell.ops(&format!("{BENCH} --device sim")).exits(1).stdout;
+    let statuses = |kernel: &str| {
+        let rows = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let status = |row: Vec<&str>| {
+            let at = row.iter().take(2).position(|&cell| cell == kernel)?;
+            Some(row[at + 1].to_owned())
+        };
+        rows.filter_map(status).collect::<Vec<_>>()
+    };
+    assert_eq!(statuses("kdsl"), ["ok", "ok"], "{text}");
+    assert_eq!(statuses("rival"), ["failed", "ok"], "{text}");
+}
+
+#[test]
 fn a_bad_manifest_is_refused() {
     for (key, value, words) in [
         ("grid", json!(["tokens"]), "there is no `tokens`; the names are m, k, n"),

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::{ladder, serve};
 use crate::command::{
@@ -56,25 +57,73 @@ pub fn contenders<'a>(records: &[&'a Record]) -> Vec<&'a str> {
 }
 
 fn table(records: &[&Record]) -> Table {
-    let each = || records.iter();
-    let mut table = Table::default();
-    table.text(
-        "case",
-        each().map(|r| Some(format!("{}{}", r.case, if r.primary { " *" } else { "" }))),
-    );
-    let is_timed = each().any(|record| !record.timings.is_empty());
-    if !is_timed || each().any(|record| record.status != Status::Ok) {
+    if records.iter().all(|record| record.timings.is_empty()) {
+        return untimed_table(records);
+    }
+    let (each, mut table) = (|| records.iter(), Table::default());
+    table.text("case", each().map(|record| Some(case(record))));
+    if each().any(|record| record.status != Status::Ok) {
         table.text("status", each().map(|record| Some(record.status.name().into())));
     }
-    if is_timed {
-        add_timings(&mut table, records);
-    } else {
-        table.figures("error/bound", each().map(|record| record.error_over_bound));
-        for (key, heading) in COUNTERS {
-            table.counts(heading, each().map(|r| r.counters.as_ref()?.get(key)?.as_u64()));
-        }
+    add_timings(&mut table, records);
+    table.text("config", each().map(|record| Some(config(record))));
+    table
+}
+
+fn case(record: &Record) -> String {
+    format!("{}{}", record.case, if record.primary { " *" } else { "" })
+}
+
+fn config(record: &Record) -> String {
+    record.config() + if record.tuned { " (tuned)" } else { "" }
+}
+
+/// One kernel's check of one case.
+struct Checked<'a> {
+    case: Option<String>,
+    /// Named only where a case has rivals.
+    kernel: Option<&'a str>,
+    status: Status,
+    error_over_bound: Option<f64>,
+    counters: Option<&'a Value>,
+    config: String,
+}
+
+/// The row of kdsl, and on the simulator one for each rival.
+fn checked(record: &Record) -> Vec<Checked<'_>> {
+    let rivals = record.rivals.iter().filter(|_| record.counters.is_some());
+    let rivals = rivals.map(|(name, rival)| Checked {
+        case: None,
+        kernel: Some(name.as_str()),
+        status: rival.status,
+        error_over_bound: rival.error_over_bound,
+        counters: rival.counters.as_ref(),
+        config: rival.config(),
+    });
+    let rivals = rivals.collect_vec();
+    let ours = Checked {
+        case: Some(case(record)),
+        kernel: (!rivals.is_empty()).then_some(KDSL),
+        // Rivals run only once kdsl has passed, though a wrong one then fails the case.
+        status: if rivals.is_empty() { record.status } else { Status::Ok },
+        error_over_bound: record.error_over_bound,
+        counters: record.counters.as_ref(),
+        config: config(record),
+    };
+    std::iter::once(ours).chain(rivals).collect()
+}
+
+fn untimed_table(records: &[&Record]) -> Table {
+    let rows = records.iter().flat_map(|record| checked(record)).collect_vec();
+    let (each, mut table) = (|| rows.iter(), Table::default());
+    table.text("case", each().map(|row| row.case.clone()));
+    table.text("kernel", each().map(|row| row.kernel.map(String::from)));
+    table.text("status", each().map(|row| Some(row.status.name().into())));
+    table.figures("error/bound", each().map(|row| row.error_over_bound));
+    for (key, heading) in COUNTERS {
+        table.counts(heading, each().map(|row| row.counters?.get(key)?.as_u64()));
     }
-    table.text("config", each().map(|r| Some(r.config() + if r.tuned { " (tuned)" } else { "" })));
+    table.text("config", each().map(|row| Some(row.config.clone())));
     table
 }
 

@@ -259,11 +259,7 @@ impl Record {
 
     /// The tunables, as `name=value`s.
     pub fn config(&self) -> String {
-        let chosen = self.tunables.iter().filter_map(|name| match self.params.get(name)? {
-            Value::String(word) => Some(format!("{name}={word}")),
-            number => Some(format!("{name}={number}")),
-        });
-        itertools::join(chosen, " ")
+        spell(self.tunables.iter().filter_map(|name| self.params.get_key_value(name)))
     }
 
     /// Whether two results of one case can be compared: nothing that both state differs.
@@ -274,6 +270,21 @@ impl Record {
             && self.cache.as_ref().zip(other.cache.as_ref()).is_none_or(|(a, b)| a == b)
             && self.dependent.zip(other.dependent).is_none_or(|(a, b)| a == b)
     }
+}
+
+impl RivalRecord {
+    /// Its tunables, as `name=value`s.
+    pub fn config(&self) -> String {
+        spell(self.params.iter())
+    }
+}
+
+fn spell<'a>(tunables: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
+    let words = tunables.map(|(name, value)| match value {
+        Value::String(word) => format!("{name}={word}"),
+        number => format!("{name}={number}"),
+    });
+    itertools::join(words, " ")
 }
 
 impl Status {
