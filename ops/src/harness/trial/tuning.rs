@@ -103,22 +103,25 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
         Ok(author.plan(job, &pins)?.map(|plan| Chosen { plan, is_tuned: false }))
     }
 
-    /// The winners of these cases, as the pins of an operator that is made of them.
-    pub fn winners(&self, parts: &[Job]) -> Tunables {
+    /// The winners of the cases that an operator is made of, as that operator's pins: `block` of
+    /// the third case is `2.block`. With no stored tuning, `parts` is not called.
+    pub fn winners(&self, parts: impl FnOnce() -> Result<Vec<Job>>) -> Result<Tunables> {
         let mut pins = Tunables::new();
-        for (position, part) in parts.iter().enumerate() {
-            let winner = self.winner(part, Author::Kdsl(self.options.target)).unwrap_or_default();
-            winner
-                .iter()
-                .for_each(|(name, value)| pins.set(&format!("{position}.{name}"), value.clone()));
+        if self.keys.is_empty() {
+            return Ok(pins);
         }
-        pins
+        for (position, part) in parts()?.iter().enumerate() {
+            let winner = self.winner(part, Author::Kdsl(self.options.target)).unwrap_or_default();
+            for (name, value) in winner.iter() {
+                pins.set(&format!("{position}.{name}"), value.clone());
+            }
+        }
+        Ok(pins)
     }
 
     fn winners_of_parts(&self, job: &Job, author: Author) -> Option<Tunables> {
-        let is_own = matches!(author, Author::Kdsl(_)) && !self.keys.is_empty();
-        let parts = is_own.then(|| job.operator.parts(&job.problem))?.ok()?;
-        Some(self.winners(&parts)).filter(|pins| !pins.is_empty())
+        let Author::Kdsl(_) = author else { return None };
+        self.winners(|| job.operator.parts(&job.problem)).ok().filter(|pins| !pins.is_empty())
     }
 
     /// The winner for this mode and the case's own pins, else the plain one for the shape.

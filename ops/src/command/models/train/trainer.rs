@@ -34,8 +34,8 @@ impl Trainer {
     /// With parameters of zero. It refuses a model that is past the memory before it allocates any.
     pub fn new(model: &Transformer, pass: Pass, queue: Queue, tuning: &Tuning) -> Result<Self> {
         let (tape, mut workspace) = (model.record(pass)?, Workspace::default());
-        let program = tape
-            .plan(&Choices::new(queue.target(), &tuning.winners(&tape.parts()?)), &mut workspace)?;
+        let pins = tuning.winners(|| tape.parts())?;
+        let program = tape.plan(&Choices::new(queue.target(), &pins), &mut workspace)?;
         let device = queue.device().expect("a trainer has a device").clone();
         let flat = ["parameters", "gradients", "m", "v"];
         device.check_memory(
