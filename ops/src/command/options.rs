@@ -10,7 +10,7 @@ use crate::{
 use anyhow::{bail, ensure};
 use kdsl::{Options, Target};
 use kdsl_cases::Preset;
-use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, TuningStore, host_isa};
+use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, Queue, TuningStore, host_isa};
 
 /// What CUDA is compiled for when no card says.
 pub const DEFAULT_GPU: Target = Target::Cuda(90);
@@ -241,7 +241,17 @@ impl Variant {
         Options::from(target).dependent(self.dependent)
     }
 
-    /// The stored winners for a device, or for an architecture whether or not it is here.
+    /// A queue of `device` that launches this variant.
+    pub fn queue(&self, device: &Device) -> Queue {
+        device.queue().dependent(self.options(device.target()).dependent)
+    }
+
+    /// The stored winners for this device.
+    pub fn tuning_on(&self, device: &Device) -> anyhow::Result<Tuning> {
+        self.tuning(device.target(), Some(device))
+    }
+
+    /// The stored winners for `device`, or with none for any device of this architecture.
     pub fn tuning(&self, target: Target, device: Option<&Device>) -> anyhow::Result<Tuning> {
         let store = if self.no_tuned { TuningStore::default() } else { TuningStore::from_env()? };
         // A processor's winners depend on its name and threads, and a GPU's serve its architecture.

@@ -24,6 +24,9 @@ Examples:
   ops run linear --in x.safetensors --in weight=model.gguf:blk.0.ffn_up.weight --out y.safetensors
   ops run linear --in x.safetensors --in 'weight=models/mixtral:layers.3.experts.down_proj[5]' --out y.safetensors";
 
+/// How many of a file's unused tensors a warning names.
+const SHOWN: usize = 8;
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -87,9 +90,9 @@ fn execute(job: &Job, inputs: &IndexMap<&str, Stored>, args: &Args) -> anyhow::R
     check_host_memory(copies * job.problem.bytes() + outputs)?;
     let read = |&name: &&'static str| inputs[name].read().map(|tensor| (name, tensor));
     let inputs: HostTensors = job.problem.inputs.keys().map(read).try_collect()?;
-    let tuning = args.variant.tuning(device.target(), Some(&device))?;
+    let tuning = args.variant.tuning_on(&device)?;
     let plan = pins::choose(&tuning, job, device.target())?.plan;
-    let queue = device.queue().dependent(args.variant.options(device.target()).dependent);
+    let queue = args.variant.queue(&device);
     let tensors = Tensors::upload(&device, &job.problem, &inputs)?.prepared(&queue, &*plan)?;
     plan.launch(&queue, &tensors)?;
 
@@ -137,10 +140,10 @@ impl Sources {
             }
             if !unused.is_empty() {
                 let more =
-                    unused.len().checked_sub(9).map(|more| format!(" and {} more", more + 1));
+                    (unused.len() > SHOWN).then(|| format!(" and {} more", unused.len() - SHOWN));
                 log::warn!(
                     "{path}: not used: {}{}",
-                    unused.iter().take(8).format(", "),
+                    unused.iter().take(SHOWN).format(", "),
                     more.unwrap_or_default()
                 );
             }

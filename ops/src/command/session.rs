@@ -24,7 +24,7 @@ use crate::command::{
     console, interrupt,
     options::{Cases, Place, Variant},
     pins, report,
-    results::{Document, Record, Status},
+    results::{self, Document, Record, Status},
     table::printable,
 };
 
@@ -52,7 +52,7 @@ impl Args {
     ) -> anyhow::Result<Vec<Job>> {
         #[cfg(feature = "models")]
         if cases.are_served() {
-            return cases.filtered(super::models::bench::jobs(cases, self)?);
+            return cases.filtered(super::models::cases::jobs(cases, self)?);
         }
         Ok(select(&cases.selection()?)?)
     }
@@ -86,7 +86,7 @@ impl Session {
     pub fn open(args: &Args) -> anyhow::Result<Self> {
         let device = args.place.open()?;
         Ok(Self {
-            tuning: args.variant.tuning(device.target(), Some(&device))?,
+            tuning: args.variant.tuning_on(&device)?,
             is_dependent: args.variant.options(device.target()).dependent,
             device,
             yours: None,
@@ -159,14 +159,16 @@ impl Session {
         let none_ready = ready.iter().all(Result::is_err);
         for (job, ready) in jobs.iter().zip(&ready) {
             let Err(error) = ready else { continue };
-            match error {
+            let ends_the_command = match error {
+                // This message is about the machine, and so names no case.
                 Error::Unavailable(_) if none_ready => return Err(error.clone().into()),
-                Error::Invalid(_) if none_ready || !job.pinned.is_empty() => {}
-                Error::OutOfMemory(_) if none_ready => {}
-                _ if is_unfit(error) && none_ready => {}
-                _ => continue,
+                Error::Invalid(_) => none_ready || !job.pinned.is_empty(),
+                Error::OutOfMemory(_) => none_ready,
+                _ => none_ready && is_unfit(error),
+            };
+            if ends_the_command {
+                return Err(error.clone()).context(job.name.clone());
             }
-            return Err(error.clone()).context(job.name.clone());
         }
         Ok(ready)
     }
@@ -266,11 +268,10 @@ fn unpanicked<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<
 /// the bound and, on the simulator, the counters.
 pub fn verify(trial: &Trial, plan: &dyn Plan, record: &mut Record) -> Result<Tensors, Failure> {
     let tensors = trial.tensors.prepared(&trial.queue, plan)?;
-    let take_counters = || trial.queue.device().and_then(Device::take_counters);
+    let take_counters = || trial.queue.device().and_then(results::take_counters);
     take_counters();
     let ran = trial.run(plan, &tensors);
-    record.counters = take_counters()
-        .map(|(launches, counted)| crate::command::results::counters(launches, &counted));
+    record.counters = take_counters();
     let judged = ran.map_err(Failure::from).and_then(|()| {
         record.error_over_bound = Some(trial.judge(&tensors)?);
         trial.check_dependent(plan, &tensors)

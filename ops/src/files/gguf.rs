@@ -196,7 +196,7 @@ impl<R: Read + Seek> Header<R> {
 
     fn text(&mut self, most: u64) -> anyhow::Result<String> {
         let length = self.u64()?;
-        ensure!(length <= most, "a name in it is past the limit of {most} bytes");
+        ensure!(length <= most, "a string in its header is past the limit of {most} bytes");
         let mut bytes = vec![0; length as usize];
         self.reader.read_exact(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())

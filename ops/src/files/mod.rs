@@ -22,6 +22,10 @@ pub use self::{
     shard::Stored,
 };
 
+/// What a clone made without Git LFS has in place of a large file starts with this.
+const LFS_START: &str = "version ";
+const LFS_ADVICE: &str = "it is a Git LFS pointer; fetch the file with `git lfs pull`";
+
 /// A checkpoint: one safetensors or GGUF file, or the shards of either.
 pub struct TensorFile {
     path: PathBuf,

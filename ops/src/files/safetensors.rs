@@ -8,7 +8,10 @@ use itertools::Itertools;
 use kdsl_runtime::support;
 use safetensors::tensor::{Metadata, TensorView};
 
-use super::shard::{Entries, Entry};
+use super::{
+    LFS_ADVICE, LFS_START,
+    shard::{Entries, Entry},
+};
 
 /// The format's own limit on its header.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -17,8 +20,11 @@ const FP8: &str = "F8_";
 pub(super) fn entries(mut reader: impl Read) -> anyhow::Result<Entries> {
     let mut start = [0; 8];
     let length = reader.read_exact(&mut start).map_or(u64::MAX, |()| u64::from_le_bytes(start));
-    ensure!(&start != b"version ", "it is a Git LFS pointer; fetch the file with `git lfs pull`");
-    ensure!(length <= MAX_HEADER_BYTES, "it is neither safetensors nor GGUF");
+    ensure!(start != LFS_START.as_bytes(), LFS_ADVICE);
+    ensure!(
+        length <= MAX_HEADER_BYTES,
+        "it is neither safetensors nor GGUF, or its header is past the limit of 100 MB"
+    );
     let header: Metadata = serde_json::from_reader(reader.take(length))
         .context("its safetensors header is damaged or truncated")?;
     let tensors = header.tensors().into_iter().sorted_by(|a, b| a.0.cmp(&b.0));

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::gguf::Split;
+use super::{LFS_ADVICE, LFS_START, gguf::Split};
 
 /// A model with half a million tensors has an index of 60 MB.
 const MAX_INDEX_BYTES: u64 = 256 << 20;
@@ -63,10 +63,7 @@ pub(super) fn read_index(path: &Path) -> anyhow::Result<IndexMap<String, PathBuf
 }
 
 fn parse_index(text: &str, folder: &Path) -> anyhow::Result<IndexMap<String, PathBuf>> {
-    ensure!(
-        !text.starts_with("version "),
-        "it is a Git LFS pointer; fetch the file with `git lfs pull`"
-    );
+    ensure!(!text.starts_with(LFS_START), LFS_ADVICE);
     let mut index: Value = serde_json::from_str(text).context("it is not JSON")?;
     let Some(Value::Object(weights)) = index.get_mut("weight_map").map(Value::take) else {
         bail!("it has no `weight_map` from tensors to their shards");

@@ -81,14 +81,8 @@ impl HostTensor {
     /// Takes `bytes`, which must be as many as the layout has.
     #[doc(hidden)]
     pub fn new(layout: Layout, bytes: Vec<u8>) -> Self {
-        Self::shared(layout, Arc::new(bytes))
-    }
-
-    /// The same, for bytes such as a mapped file's.
-    #[doc(hidden)]
-    pub fn shared(layout: Layout, storage: Bytes) -> Self {
-        assert_eq!((*storage).as_ref().len(), layout.bytes(), "the size of a {layout}");
-        Self { layout, storage }
+        assert_eq!(bytes.len(), layout.bytes(), "the size of a {layout}");
+        Self { layout, storage: Arc::new(bytes) }
     }
 
     /// A copy of a device's tensor.

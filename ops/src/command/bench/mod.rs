@@ -67,12 +67,9 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
     if args.cases.are_served() {
         anyhow::ensure!(args.rival.is_none(), "--rival is for one operator; a model takes --swap");
         args.html.iter().try_for_each(|page| files::check_output(page, args.cases.paths()))?;
-        return args.finish(&super::models::bench::run(
-            &args.cases,
-            &args.session,
-            &args.swap,
-            args.clock.budget(),
-        )?);
+        let budget = args.clock.budget();
+        let document = super::models::bench::run(&args.cases, &args.session, &args.swap, budget)?;
+        return args.finish(&document);
     }
     anyhow::ensure!(args.swap.is_empty(), "--swap is for `serve`");
     let jobs = args.cases.jobs()?;
@@ -120,8 +117,10 @@ pub fn race<'a>(
     let mut passed = vec![(KDSL, ours)];
     for (name, plan) in rivals {
         let mut own = Record::default();
-        match plan.map_err(|e| e.clone().into()).and_then(|p| verify(trial, p, &mut own).map(|_| p))
-        {
+        let verified = plan
+            .map_err(|error| Failure::from(error.clone()))
+            .and_then(|plan| verify(trial, plan, &mut own).map(|_| plan));
+        match verified {
             Ok(plan) => passed.push((name, plan)),
             Err(failure) => own.fail(&failure),
         }

@@ -13,8 +13,11 @@ use crate::{
     harness::{Job, Plan, Tensors},
 };
 
-/// Each launch, timed alone and warm, over at least this many `rounds`. Those of one kernel on tensors
-/// of one layout, as a model's layers make them, are timed once and counted.
+/// The usual number of samples of each launch.
+pub const ROUNDS: usize = 5;
+
+/// Times each launch alone and with a warm cache, for at least `rounds` samples. Launches of one kernel
+/// on tensors of one layout, as in a model's layers, are timed once and counted.
 pub fn shares(
     job: &Job,
     queue: &Queue,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use kdsl_runtime::{Floor, Queue, Timer};
 
-use super::shares::shares;
+use super::shares::{ROUNDS, shares};
 use crate::{
     Result,
     command::{
@@ -76,6 +76,7 @@ pub fn time(
         record.timings.insert((*name).into(), timing);
     }
     (record.cache, record.allocations) = (Some("warm".into()), allocations);
-    record.launches = shares(job, queue, (plan, tensors), budget, if is_slow { 1 } else { 5 })?;
+    record.launches =
+        shares(job, queue, (plan, tensors), budget, if is_slow { 1 } else { ROUNDS })?;
     Ok(true)
 }

@@ -10,7 +10,11 @@ use itertools::Itertools;
 use kdsl::{DType, Target};
 use kdsl_runtime::{Contender, Floor, Queue, Timer, Verdict};
 
-use super::{note_rival, shares::shares, steps};
+use super::{
+    note_rival,
+    shares::{ROUNDS, shares},
+    steps,
+};
 use crate::command::{
     allocator,
     results::{self, ARITHMETIC, COPY, EMPTY, KDSL, Record},
@@ -116,7 +120,7 @@ pub fn time(
     }
     record.cache = Some(if cold_copies.is_some() { "cold" } else { "warm" }.into());
     record.allocations = allocator::count_during(|| entrants[0].launch(queue, 0))?;
-    record.launches = shares(job, queue, ours, budget, 5)?;
+    record.launches = shares(job, queue, ours, budget, ROUNDS)?;
     record.add_rates();
     Ok(())
 }

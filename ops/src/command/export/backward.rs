@@ -17,7 +17,7 @@ pub fn for_training(job: &Job, backward: &dyn Operator) -> anyhow::Result<Option
         .tensors
         .iter()
         .filter(|port| port.is_input() && !port.is_optional() && !port.is_of_formula())
-        .filter(|port| port.exists(|name| job.problem.params.get(name).copied()));
+        .filter(|port| job.problem.allows(port));
     let own = &job.operator.signature().tensors;
     let lacking = needed.filter(|port| {
         !job.problem.has(port.name()) && own.iter().any(|of| of.name() == port.name())

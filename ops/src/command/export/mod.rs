@@ -2,26 +2,20 @@
 
 mod backward;
 mod launcher;
+mod planner;
+mod sizes;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use indexmap::IndexMap;
-use itertools::Itertools;
-use kdsl::{Options, Target};
+use kdsl::Target;
 use kdsl_runtime::{Cache, Device, DeviceKind, Error, Export, support::export_paths};
-use rayon::prelude::*;
 
-use self::launcher::{Launcher, Parameters};
+use self::planner::Planner;
 use super::{
     console, files,
-    options::{self, Cases, DEFAULT_GPU, Language, Place, Variant, is_setting},
-    pins,
+    options::{self, Cases, DEFAULT_GPU, Language, Place, Variant},
 };
-use crate::harness::{Author, Job, Operator, Tuning, Value, unknown};
-
-/// What a size with no upper end is planned for, unless `--typical` says.
-const TYPICAL: usize = 64;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -159,163 +153,4 @@ fn write<'a>(
         console::print(format!("Wrote {files} files for {target} to {}.\n", dir.display()))?;
     }
     Ok(())
-}
-
-/// The name and the least value of a word such as `rows=1..`.
-fn open_size(word: &str) -> Option<(&str, usize)> {
-    let (name, range) = word.split_once('=').filter(|_| is_setting(word))?;
-    Some((name, range.trim().strip_suffix("..")?.parse().ok()?))
-}
-
-impl Args {
-    /// The cases to plan, those to check, and what the launcher takes.
-    fn cases(&self) -> anyhow::Result<(Vec<Job>, Vec<Job>, Parameters)> {
-        let open: IndexMap<_, _> =
-            self.cases.words.iter().filter_map(|word| open_size(word)).collect();
-        let mut typical = IndexMap::new();
-        for word in &self.typical {
-            let given = word
-                .split_once('=')
-                .filter(|given| open.contains_key(given.0) && !given.1.contains([',', '.']));
-            typical.extend([given.with_context(|| {
-                format!("--typical {word} should give one value to a size such as rows=1..")
-            })?]);
-        }
-        let jobs_with = |values: &dyn Fn(&str, usize) -> String| {
-            let close = |word: &String| {
-                open_size(word)
-                    .map_or(word.clone(), |(name, least)| format!("{name}={}", values(name, least)))
-            };
-            let mut cases = self.cases.clone();
-            cases.words = cases.words.iter().map(close).collect();
-            cases.jobs()
-        };
-        let jobs = jobs_with(&|name, least| {
-            typical.get(name).map_or(least.max(TYPICAL).to_string(), |&text| text.into())
-        })?;
-        // The least, an odd one and an aligned one meet each kernel but those for 64-bit offsets.
-        let some = |_: &str, least: usize| {
-            [least, least.max(37) | 1, least.max(48).next_multiple_of(16)].iter().join(",")
-        };
-        let checks = if open.is_empty() { jobs.clone() } else { jobs_with(&some)? };
-        let parameters = parameters(&jobs, &open, &self.scalars)?;
-        Ok((jobs, checks, parameters))
-    }
-}
-
-/// The sizes in which the cases differ or that are `open`, and the scalars that are arguments.
-fn parameters(
-    jobs: &[Job],
-    open: &IndexMap<&str, usize>,
-    asked: &[String],
-) -> anyhow::Result<Parameters> {
-    let names = jobs.iter().map(|job| job.operator.signature().name);
-    ensure!(names.dedup().count() == 1, "export one operator at a time");
-    let tensors = jobs.iter().map(|job| job.problem.layouts().map(|l| l.0).collect_vec());
-    ensure!(tensors.dedup().count() == 1, "these cases differ in their optional tensors");
-    let (signature, mut parameters) = (jobs[0].operator.signature(), Parameters::default());
-    let scalars =
-        || signature.params.iter().filter(|param| param.is_scalar()).map(|param| param.name());
-    if let Some(name) = asked.iter().find(|name| !scalars().contains(&&***name)) {
-        bail!(unknown("scalar", name, scalars()));
-    }
-    check_open(jobs[0].operator, open.keys().copied())?;
-    for param in &signature.params {
-        let name = param.name();
-        let differs = !jobs.iter().map(|job| job.problem.params[name]).all_equal();
-        if param.is_scalar() && (param.is_dynamic() || asked.iter().any(|asked| asked == name)) {
-            parameters.scalars.push(name);
-        } else if differs || open.contains_key(name) {
-            ensure!(
-                matches!(jobs[0].problem.params[name], Value::Size(_)),
-                "these cases differ in `{name}`; an export varies only in sizes, so give it one value"
-            );
-            parameters.sizes.insert(name, open.get(name).copied());
-        }
-    }
-    Ok(parameters)
-}
-
-fn check_open<'a>(
-    operator: &dyn Operator,
-    mut sizes: impl Iterator<Item = &'a str>,
-) -> anyhow::Result<()> {
-    let signature = operator.signature();
-    match sizes.find(|name| {
-        !signature.param(name).is_some_and(|param| param.is_dynamic() && !param.is_scalar())
-    }) {
-        Some(name) => bail!(
-            "{} is planned for its `{name}`, so give that an upper end, as in {name}=1..32",
-            signature.name
-        ),
-        None => Ok(()),
-    }
-}
-
-struct Planner {
-    tuning: Tuning,
-    options: Options,
-}
-
-impl Planner {
-    /// Plans each case, and says how many of them stored tuning served.
-    fn launcher(
-        &self,
-        jobs: Vec<Job>,
-        checks: Vec<Job>,
-        parameters: Parameters,
-    ) -> anyhow::Result<(Launcher, usize)> {
-        let target = self.options.target;
-        // Finding the pin to blame traces, which one case of a long range can afford.
-        let choose = |(at, job): (usize, &Job)| match self.tuning.choose(job, Author::Kdsl(target))
-        {
-            Ok(Some(choice)) if at > 0 => Ok(choice),
-            _ => pins::choose(&self.tuning, job, target).with_context(|| job.name.clone()),
-        };
-        let choices: Vec<_> =
-            jobs.par_iter().enumerate().map(choose).collect::<anyhow::Result<_>>()?;
-        let tuned = choices.iter().filter(|choice| choice.is_tuned).count();
-        Ok((
-            Launcher {
-                jobs,
-                plans: choices.into_iter().map(|choice| choice.plan).collect(),
-                checks,
-                parameters,
-            },
-            tuned,
-        ))
-    }
-
-    /// Gives `export` its backward pass, and returns the launchers that this adds.
-    fn add_backward(
-        &self,
-        export: &mut Export,
-        forward: &Launcher,
-        operator: &'static dyn Operator,
-    ) -> anyhow::Result<Vec<Launcher>> {
-        let mut parameters = forward.parameters.clone();
-        check_open(
-            operator,
-            parameters.sizes.iter().filter(|size| size.1.is_some()).map(|size| *size.0),
-        )?;
-        let derive = |derived: &dyn Fn(&Job) -> anyhow::Result<Option<Job>>, parameters| {
-            // An empty batch has nothing to learn from.
-            let [jobs, checks] = [&forward.jobs, &forward.checks].map(|jobs| {
-                let full = jobs
-                    .iter()
-                    .filter(|job| job.problem.layouts().all(|(_, of)| of.elements() > 0));
-                full.filter_map(|job| derived(job).transpose()).collect::<anyhow::Result<Vec<_>>>()
-            });
-            let jobs = Some(jobs?).filter(|jobs| !jobs.is_empty());
-            jobs.map(|jobs| anyhow::Ok(self.launcher(jobs, checks?, parameters)?.0)).transpose()
-        };
-        let train = derive(&|job| backward::for_training(job, operator), parameters.clone())?;
-        parameters.scalars.retain(|name| operator.signature().param(name).is_some());
-        parameters.sizes.retain(|name, _| operator.signature().param(name).is_some());
-        let grad = derive(&|job| backward::for_gradients(job, operator).map(Some), parameters)?;
-        let grad = grad.context("every case is empty")?;
-        let entry = |launcher: &Launcher| launcher.entry(self.options, &[]);
-        export.set_backward(train.as_ref().map(entry).transpose()?, entry(&grad)?);
-        Ok(train.into_iter().chain([grad]).collect())
-    }
 }

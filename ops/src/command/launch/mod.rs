@@ -97,8 +97,7 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
             }
         }
     }
-    record.counters =
-        device.take_counters().map(|(launches, counts)| results::counters(launches, &counts));
+    record.counters = results::take_counters(&device);
 
     let document = Document::on(&device, vec![record]);
     if args.json { console::print_json(&document) } else { console::print(summary(&document)) }?;

@@ -1,15 +1,13 @@
-//! The target `serve`: `ops bench` times a whole model, and `check` and `tune` take its operators' cases.
+//! `ops bench serve`: times a whole model's prefill and decode steps.
 
-use std::{
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use itertools::Itertools;
 use kdsl_runtime::{Contender, Device, Floor, Graph, Queue, Timer};
 use serde_json::json;
 
+use super::cases::{self, Case, GREEDY};
 use crate::{
     command::{
         allocator, catalogue, console, interrupt,
@@ -18,88 +16,16 @@ use crate::{
         results::{self, Document, KDSL, MetricRecord, READ, Record, RivalRecord, Share, Timing},
         session::{self, verify},
     },
-    harness::{Inputs, Job, Trial, unknown},
-    serve::{Checkpoint, Engine, Room, Sampling, Swap},
+    harness::{Inputs, MetricKind, Trial, unknown},
+    serve::{Engine, Room, Swap},
 };
 
-const GREEDY: Sampling = Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, seed: 0 };
 /// The fewest times that a prefill and a run of steps are timed.
 const ROUNDS: usize = 3;
-/// The steps of a timed batch. Contenders take turns by these.
+/// The decode steps of one timed sample. Contenders alternate from sample to sample.
 const STEPS: usize = 8;
-
-/// One point of the sweep.
-struct Case {
-    name: String,
-    room: Room,
-    prompt: usize,
-    tokens: usize,
-    layers: Option<usize>,
-}
-
-fn cases(cases: &Cases) -> anyhow::Result<(&Path, Vec<Case>)> {
-    let model = cases
-        .model
-        .model
-        .as_deref()
-        .context("`serve` needs --model, with a folder, a name on the hub or a GGUF file")?;
-    let words = cases.words.iter().filter(|&word| word != "serve").cloned().collect_vec();
-    let settings = super::settings(&words, &["batch", "prompt", "tokens", "layers", "dtype"])?;
-    let case = |point: Vec<(&str, &str)>| {
-        let text = |name| point.iter().find(|setting| setting.0 == name).map(|setting| setting.1);
-        let count = |name| {
-            let parse =
-                |text: &str| text.parse().ok().filter(|count| (1..=1 << 20).contains(count));
-            text(name)
-                .map(|text| {
-                    parse(text).with_context(|| {
-                        format!(
-                            "`{name}` is `{text}`, but should be a whole number from 1 to 1048576"
-                        )
-                    })
-                })
-                .transpose()
-        };
-        let (batch, prompt, tokens) = (
-            count("batch")?.unwrap_or(1),
-            count("prompt")?.unwrap_or(256),
-            count("tokens")?.unwrap_or(64),
-        );
-        let room = Room {
-            batch,
-            tokens: prompt + tokens,
-            dtype: text("dtype").map(super::dtype).transpose()?,
-        };
-        let others = ["layers", "dtype"]
-            .into_iter()
-            .filter_map(|name| Some(format!(",{name}={}", text(name)?)))
-            .join("");
-        let model = std::path::absolute(model)?
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        let name = format!("serve/{model},batch={batch},prompt={prompt},tokens={tokens}{others}");
-        anyhow::Ok(Case { name, room, prompt, tokens, layers: count("layers")? })
-    };
-    Ok((model, settings.points()?.into_iter().map(case).try_collect()?))
-}
-
-fn open(model: &Path, case: &Case) -> anyhow::Result<Checkpoint> {
-    let mut checkpoint = Checkpoint::open(model, true)?;
-    case.layers.map_or(Ok(()), |layers| checkpoint.cut(layers)).map(|()| checkpoint)
-}
-
-/// The distinct cases of the operators that the model runs.
-pub fn jobs(given: &Cases, session: &session::Args) -> anyhow::Result<Vec<Job>> {
-    let ((model, cases), device, mut jobs) = (cases(given)?, session.place.open()?, Vec::new());
-    for case in &cases {
-        let mut engine = super::sketch(&open(model, case)?, &device, case.room, &session.variant)?;
-        engine.rehearse(GREEDY)?;
-        jobs.extend(engine.plans.jobs().cloned());
-    }
-    Ok(jobs.into_iter().unique_by(|job| job.name.clone()).collect())
-}
+/// Steps that differ by less than this share are within the noise, however steady each is.
+const LEAST_DIFFERENCE: f64 = 0.02;
 
 fn swap(text: &str) -> anyhow::Result<Swap> {
     let (name, rival) = text
@@ -122,21 +48,21 @@ pub fn run(
     swaps: &[String],
     budget: Duration,
 ) -> anyhow::Result<Document> {
-    let ((model, cases), device) = (cases(given)?, session.place.open()?);
+    let ((model, cases), device) = (cases::parse(given)?, session.place.open()?);
     let swaps: Vec<_> = swaps.iter().map(|text| swap(text)).try_collect()?;
     ensure!(
         swaps.iter().map(|swap| swap.rival.name()).all_unique(),
         "two --swap name the same rival; time them in two runs"
     );
     for case in &cases {
-        super::sketch(&open(model, case)?, &device, case.room, &session.variant)
+        super::sketch(&case.open(model)?, &device, case.room, &session.variant)
             .with_context(|| case.name.clone())?;
     }
     interrupt::catch()?;
     let mut records = Vec::new();
     for case in cases.iter().take_while(|_| !interrupt::is_requested()) {
         let mut engine =
-            super::load(&open(model, case)?, &device, case.room, &session.variant, Some(GREEDY))?;
+            super::load(&case.open(model)?, &device, case.room, &session.variant, Some(GREEDY))?;
         records.push(measure(&mut engine, case, &swaps, budget, session.seed)?);
     }
     let document = Document::on(&device, records);
@@ -207,26 +133,20 @@ fn measure(
     engine.begin(&prompts)?;
     device.take_counters();
     record.allocations = allocator::count_during(|| steps[0].1.launch(&queue))?;
-    record.counters =
-        device.take_counters().map(|(launches, counters)| results::counters(launches, &counters));
+    record.counters = results::take_counters(device);
     ensure!(
         engine.logits().to_f64()?.iter().all(|logit| logit.is_finite()),
         "{}: the logits are not finite",
         case.name
     );
     let bytes = engine.bytes_a_step(prompt + tokens / 2);
-    let amounts = [
-        ("decode", "tokens", batch as f64),
-        ("prefill", "tokens", (batch * prompt) as f64),
-        ("bandwidth", "bandwidth", bytes),
-    ];
-    let metric = |(name, kind, amount): (&str, &str, f64)| {
-        (
-            name.into(),
-            MetricRecord { r#type: Some(kind.into()), amount: Some(amount), per_second: None },
-        )
-    };
-    record.metrics.extend(amounts.map(metric));
+    for (name, kind, amount) in [
+        ("decode", MetricKind::Tokens, batch as f64),
+        ("prefill", MetricKind::Tokens, (batch * prompt) as f64),
+        ("bandwidth", MetricKind::Bandwidth, bytes),
+    ] {
+        record.metrics.insert(name.into(), MetricRecord::new(kind, amount));
+    }
     if device.is_sim() {
         record.allocations = None;
         return Ok(record);
@@ -239,7 +159,7 @@ fn measure(
         .timings
         .extend(names.zip(samples).map(|(name, samples)| (name.into(), Timing::of(samples))));
     for (name, rival) in &mut record.rivals {
-        rival.verdict = record.timings[KDSL].against(&record.timings[name], 0.02);
+        rival.verdict = record.timings[KDSL].against(&record.timings[name], LEAST_DIFFERENCE);
     }
     record.add_rates();
     record.metrics["prefill"].per_second =

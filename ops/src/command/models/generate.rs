@@ -1,6 +1,7 @@
 //! `ops generate`: a model continues some prompts.
 
 use std::{
+    fmt,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -8,7 +9,7 @@ use std::{
 use anyhow::{anyhow, ensure};
 use itertools::Itertools;
 use kdsl::DType;
-use kdsl_runtime::support::check_host_memory;
+use kdsl_runtime::{Device, support::check_host_memory};
 use serde_json::json;
 use tokenizers::DecodeStream;
 
@@ -20,7 +21,7 @@ use crate::{
         table::printable_output,
     },
     files,
-    harness::{HostTensor, Layout},
+    harness::{HostTensor, Layout, MetricKind},
     serve::{Checkpoint, Engine, Room, Sampling, Vocabulary},
 };
 
@@ -170,12 +171,14 @@ impl Args {
     }
 }
 
-/// What a run took, and what it drew from.
+/// The steps made so far, their times and their logits.
 #[derive(Default)]
 struct Run {
     steps: usize,
-    /// Up to the first token, and after it.
-    times: [Duration; 2],
+    /// The time to the first token.
+    prefill: Duration,
+    /// The time of all later steps.
+    decode: Duration,
     /// Each step's logits, as f32.
     logits: Vec<Vec<u8>>,
 }
@@ -210,45 +213,59 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let layout = Layout { dtype: DType::F32, shape: vec![batch, run.steps, vocab] };
         files::save(path, [("logits", &HostTensor::new(layout, rows.copied().collect()))])?;
     }
-    let counts = [
-        sequences.iter().map(|sequence| sequence.prompt.len()).sum(),
-        batch * run.steps.saturating_sub(1),
+    let prompted = sequences.iter().map(|sequence| sequence.prompt.len()).sum();
+    let is_timed = run.steps > 0 && !device.is_sim();
+    let phases = [
+        Phase::new("prefill", prompted, is_timed.then_some(run.prefill)),
+        Phase::new("decode", batch * run.steps.saturating_sub(1), is_timed.then_some(run.decode)),
     ];
-    let rates = [0, 1].map(|at| {
-        (counts[at] > 0 && run.steps > 0 && !device.is_sim())
-            .then(|| counts[at] as f64 / run.times[at].as_secs_f64())
-    });
     if !args.json {
         let rest = sequences.iter().skip(1).map(|sequence| printable_output(&sequence.text));
         console::print(format!("\n{}", rest.map(|text| text + "\n").join("")))?;
     }
-    let speeds =
-        ["prefill", "decode"].iter().zip(counts).zip(rates).map(|((name, count), rate)| {
-            format!(
-                "{name}: {count} tokens{}",
-                rate.map_or(String::new(), |rate| format!(" at {rate:.1} a second"))
-            )
-        });
-    log::info!("{}; on {device}", speeds.collect_vec().join("; "));
-    if !args.json {
-        return Ok(());
+    log::info!("{}; on {device}", phases.iter().join("; "));
+    if args.json {
+        console::print_json(&document(&device, engine.logits().dtype(), &sequences, &phases))?;
     }
-    let counters =
-        device.take_counters().map(|(launches, counters)| results::counters(launches, &counters));
+    Ok(())
+}
+
+/// The prefill or the decode steps, with their speed.
+struct Phase {
+    name: &'static str,
+    tokens: usize,
+    per_second: Option<f64>,
+}
+
+impl Phase {
+    fn new(name: &'static str, tokens: usize, time: Option<Duration>) -> Self {
+        let per_second = time.filter(|_| tokens > 0).map(|time| tokens as f64 / time.as_secs_f64());
+        Self { name, tokens, per_second }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} tokens", self.name, self.tokens)?;
+        self.per_second.map_or(Ok(()), |rate| write!(f, " at {rate:.1} a second"))
+    }
+}
+
+/// A result for each sequence. The speeds and the counters are the whole batch's.
+fn document(device: &Device, dtype: DType, sequences: &[Sequence], phases: &[Phase]) -> Document {
+    let counters = results::take_counters(device);
     let record = |(at, sequence): (usize, &Sequence)| {
-        let metric = |at: usize| MetricRecord {
-            r#type: Some("tokens".into()),
-            amount: Some(counts[at] as f64),
-            per_second: rates[at],
-        };
         let mut record = Record {
             case: format!("generate/{at}"),
             op: "generate".into(),
             counters: counters.clone(),
             ..Record::default()
         };
-        record.metrics.extend([("prefill".into(), metric(0)), ("decode".into(), metric(1))]);
-        record.params.insert("dtype".into(), engine.logits().dtype().name().into());
+        for &Phase { name, tokens, per_second } in phases {
+            let metric = MetricRecord::new(MetricKind::Tokens, tokens as f64);
+            record.metrics.insert(name.into(), MetricRecord { per_second, ..metric });
+        }
+        record.params.insert("dtype".into(), dtype.name().into());
         let text = sequence.stream.as_ref().map(|_| &sequence.text);
         let extra = [
             ("prompt", json!(sequence.prompt)),
@@ -258,7 +275,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         record.extra.extend(extra.map(|(key, value)| (key.into(), value)));
         record
     };
-    console::print_json(&Document::on(&device, sequences.iter().enumerate().map(record).collect()))
+    Document::on(device, sequences.iter().enumerate().map(record).collect())
 }
 
 /// Steps until every sequence has stopped, and prints the first one's text as it comes.
@@ -280,16 +297,17 @@ fn decode(
         && !sequences.iter().all(|of| of.has_stopped)
         && !interrupt::is_requested()
     {
-        let steps = run.steps..(args.max_tokens as usize).min(if run.steps == 0 {
-            1
-        } else {
-            run.steps + ahead
-        });
+        // The first step goes alone, so that the time to the first token is known.
+        let end = if run.steps == 0 { 1 } else { run.steps + ahead };
+        let steps = run.steps..end.min(args.max_tokens as usize);
         // On the simulator, only the last step is counted.
         device.take_counters();
         steps.clone().try_for_each(|_| step.launch(&queue))?;
         queue.synchronize()?;
-        run.times[usize::from(run.steps > 0)] += start.elapsed();
+        match run.steps {
+            0 => run.prefill = start.elapsed(),
+            _ => run.decode += start.elapsed(),
+        }
         for (at, sequence) in sequences.iter_mut().enumerate() {
             let first = sequence.prompt.len();
             let text = sequence

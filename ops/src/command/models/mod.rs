@@ -1,6 +1,7 @@
 //! The commands that run a whole model.
 
 pub mod bench;
+pub mod cases;
 pub mod generate;
 pub mod perplexity;
 pub mod train;
@@ -15,7 +16,10 @@ use crate::{
     serve::{Checkpoint, Engine, Room, Sampling, Weights},
 };
 
-/// `NAME=VALUE` arguments, of which a command knows these `names`.
+/// The largest text file that is read. A larger corpus is given to `train` as tokens.
+const MAX_TEXT_BYTES: u64 = 1 << 28;
+
+/// Parses `NAME=VALUE` arguments, and refuses any name but these.
 fn settings(words: &[String], names: &[&str]) -> anyhow::Result<Settings> {
     let settings = Settings::parse(words.iter().map(String::as_str))?;
     if let Some((name, _)) = settings.values().find(|setting| !names.contains(&setting.0)) {
@@ -33,7 +37,7 @@ fn dtype(text: &str) -> anyhow::Result<DType> {
 /// The one setting of a command that has no sweeps.
 fn only_dtype(words: &[String]) -> anyhow::Result<Option<DType>> {
     let settings = settings(words, &["dtype"])?;
-    ensure!(settings.sweep().is_none(), "`dtype` takes one value here");
+    settings.check_no_sweep()?;
     settings.values().next().map(|(_, text)| dtype(text)).transpose()
 }
 
@@ -62,7 +66,7 @@ fn sketch(
 ) -> anyhow::Result<Engine> {
     let weights = Weights::find(checkpoint, device)?;
     room.check(&weights, device)?;
-    Engine::new(weights, device, room, variant.tuning(device.target(), Some(device))?)
+    Engine::new(weights, device, room, variant.tuning_on(device)?)
 }
 
 /// An engine with its weights. With `sampling`, its kernels are compiled while those are read.
@@ -84,5 +88,5 @@ fn load(
         compiler.join().expect("compiling doesn't panic")?;
         anyhow::Ok(weights)
     })?;
-    Engine::new(weights, device, room, variant.tuning(device.target(), Some(device))?)
+    Engine::new(weights, device, room, variant.tuning_on(device)?)
 }

@@ -45,7 +45,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let (dtype, context) = (super::only_dtype(&args.settings)?, args.context as usize);
-    let text = kdsl_cases::read_text_up_to(&args.data, 1 << 28)?;
+    let text = kdsl_cases::read_text_up_to(&args.data, super::MAX_TEXT_BYTES)?;
     let checkpoint = Checkpoint::open(&args.model, false)?;
     let vocabulary = checkpoint.vocabulary()?;
     let tokens = super::checked(

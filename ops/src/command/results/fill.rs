@@ -2,7 +2,7 @@
 
 use crate::{
     Error, Tunables,
-    harness::{Failure, Job},
+    harness::{Failure, Job, MetricKind},
 };
 use kdsl_runtime::{Counters, Device};
 use serde_json::{Map, Value, json};
@@ -43,13 +43,10 @@ impl Record {
                 TensorRecord { dtype: layout.dtype.to_string(), shape: layout.shape.clone() },
             )
         });
-        let metrics = job.metrics.iter().map(|work| {
-            let r#type = Some(work.kind.name().into());
-            (
-                work.name.clone(),
-                MetricRecord { r#type, amount: Some(work.amount), per_second: None },
-            )
-        });
+        let metrics = job
+            .metrics
+            .iter()
+            .map(|work| (work.name.clone(), MetricRecord::new(work.kind, work.amount)));
         let mut record = Self {
             case: job.name.clone(),
             op: job.operator.signature().name.into(),
@@ -66,7 +63,7 @@ impl Record {
     /// Replaces the tunables.
     pub fn chose(&mut self, tunables: &Tunables, is_tuned: bool) {
         self.params.retain(|name, _| !self.tunables.contains(name));
-        self.params.extend(object(tunables));
+        self.params.extend(self::tunables(tunables));
         self.tunables = tunables.iter().map(|(name, _)| name.into()).collect();
         self.tuned = is_tuned;
     }
@@ -106,6 +103,13 @@ impl Record {
     }
 }
 
+impl MetricRecord {
+    /// An amount of work that has not been timed yet.
+    pub fn new(kind: MetricKind, amount: f64) -> Self {
+        Self { r#type: Some(kind.name().into()), amount: Some(amount), per_second: None }
+    }
+}
+
 impl From<kdsl_runtime::Timing> for Timing {
     fn from(timing: kdsl_runtime::Timing) -> Self {
         let [median_us, p10_us, p90_us] =
@@ -115,8 +119,13 @@ impl From<kdsl_runtime::Timing> for Timing {
 }
 
 /// Tunables, as JSON.
-pub fn object(tunables: &Tunables) -> Map<String, Value> {
+pub fn tunables(tunables: &Tunables) -> Map<String, Value> {
     tunables.iter().map(|(name, value)| (name.into(), json!(value))).collect()
+}
+
+/// What the simulator has counted since the last call, as JSON. Other devices count nothing.
+pub fn take_counters(device: &Device) -> Option<Value> {
+    device.take_counters().map(|(launches, counted)| counters(launches, &counted))
 }
 
 /// The simulator's counts over this many launches, as JSON.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 
 pub use self::{
-    fill::{counters, object},
+    fill::{counters, take_counters, tunables},
     ratios::{Limit, NOISY, Ratio, SpeedUp, is_handwritten},
 };
 

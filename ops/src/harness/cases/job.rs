@@ -9,8 +9,8 @@ use kdsl_runtime::{Launch, Queue, Recording};
 
 use super::{Problem, Request, Settings};
 use crate::harness::{
-    Error, MAX_COUNT, MetricKind, Op, Operator, Plan, Planned, Port, Result, Tensors, Tunables,
-    Value, erased::erase,
+    Error, MAX_COUNT, MetricKind, Op, Operator, Plan, Planned, Result, Tensors, Tunables, Value,
+    erased::erase,
 };
 
 /// A named problem, with how to generate its inputs and what to report.
@@ -140,9 +140,8 @@ fn describe(operator: &dyn Operator, problem: &Problem, pinned: &Tunables) -> St
             (_, value) => Some(format!("{}={value}", param.name)),
         }
     });
-    let exists = |port: &&Port| port.exists(|name| problem.params.get(name).copied());
-    let unusual = signature.tensors.iter().filter(|port| port.is_optional).filter(exists);
-    let switches = unusual
+    let optional = signature.tensors.iter().filter(|port| port.is_optional && problem.allows(port));
+    let switches = optional
         .filter(|port| port.is_usual != problem.has(port.name))
         .map(|port| format!("{}={}", if port.is_usual { "without" } else { "with" }, port.name));
     let pins = pinned.iter().map(|(name, value)| format!("{name}={value}"));

@@ -5,7 +5,7 @@ use std::fmt;
 use indexmap::IndexMap;
 use kdsl::DType;
 
-use crate::harness::{Params, TensorRole, Value};
+use crate::harness::{Params, Port, TensorRole, Value};
 
 /// A row-major tensor's dtype and shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +90,11 @@ impl Problem {
     /// The layout of an input or an output, if it is in use.
     pub fn layout(&self, name: &str) -> Option<&Layout> {
         self.inputs.get(name).or(self.outputs.get(name))
+    }
+
+    /// Whether these parameters let this tensor exist, in use or not.
+    pub(crate) fn allows(&self, port: &Port) -> bool {
+        port.exists(|name| self.params.get(name).copied())
     }
 
     /// Whether an optional tensor is in use.

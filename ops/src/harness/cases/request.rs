@@ -7,7 +7,7 @@ use kdsl_runtime::Tensor;
 
 use super::{Job, Layout, Layouts, Problem};
 use crate::harness::{
-    Declared, Error, FLOATS, Operator, Param, Params, Port, Result, TensorRole, Tunables, Value,
+    Declared, Error, FLOATS, Operator, Param, Params, Port, Result, Tunables, Value,
     declare::{check_broadcast, size},
     unknown,
 };
@@ -34,9 +34,8 @@ impl Request {
     /// Asks for `problem` again, by its parameters and its choice of tensors, so that
     /// [`set`](Self::set) can change its shape.
     pub fn like(operator: &'static dyn Operator, problem: &Problem) -> Self {
-        let exists = |port: &&Port| port.exists(|name| problem.params.get(name).copied());
-        let optional =
-            operator.signature().tensors.iter().filter(|port| port.is_optional).filter(exists);
+        let ports = operator.signature().tensors.iter();
+        let optional = ports.filter(|port| port.is_optional && problem.allows(port));
         let wanted = optional.map(|port| (port.name, problem.has(port.name))).collect();
         let mut params = problem.params.clone();
         for param in operator.signature().params.iter().filter(|param| param.follows) {
@@ -123,12 +122,12 @@ impl Request {
 
     /// Gives an input. Once one is given, an optional input is used exactly when it is given.
     pub fn input(&mut self, name: &str, layout: Layout) -> Result<()> {
-        self.give(false, name, layout)
+        self.give("input", Port::is_input, name, layout)
     }
 
     /// Gives an output, likewise.
     pub fn output(&mut self, name: &str, layout: Layout) -> Result<()> {
-        self.give(true, name, layout)
+        self.give("output", Port::is_output, name, layout)
     }
 
     /// Works out the rest, and checks that it all fits. An `inferred` parameter that wasn't set takes
@@ -173,7 +172,7 @@ impl Request {
         for port in &ports {
             match self.given.get(port.name) {
                 Some(layout) => inference.learn(port, layout)?,
-                None if port.is_input() && self.lists(false) => {
+                None if port.is_input() && self.gives_any(Port::is_input) => {
                     let message = format!("{} needs the tensor `{}`", signature.name, port.name);
                     return Err(Error::Invalid(format!("{message} [{}]", port.dims.join(", "))));
                 }
@@ -194,15 +193,15 @@ impl Request {
         self.operator.signature().param(name)
     }
 
-    fn give(&mut self, is_output: bool, name: &str, layout: Layout) -> Result<()> {
-        let ports = self
-            .operator
-            .signature()
-            .tensors
-            .iter()
-            .filter(|p| if is_output { p.is_output() } else { p.is_input() });
-        let name = self.find(ports, if is_output { "output" } else { "input" }, name)?;
-        self.given.insert(name, layout);
+    fn give(
+        &mut self,
+        what: &str,
+        is_kind: fn(&Port) -> bool,
+        name: &str,
+        layout: Layout,
+    ) -> Result<()> {
+        let ports = self.operator.signature().tensors.iter().filter(|port| is_kind(port));
+        self.given.insert(self.find(ports, what, name)?, layout);
         Ok(())
     }
 
@@ -219,27 +218,27 @@ impl Request {
         found.ok_or_else(|| unknown(&format!("{} {what}", signature.name), name, names))
     }
 
-    /// Whether any output, or any input, was given.
-    fn lists(&self, outputs: bool) -> bool {
+    /// Whether any tensor of this kind was given.
+    fn gives_any(&self, is_kind: impl Fn(&Port) -> bool) -> bool {
         let mut ports = self.operator.signature().tensors.iter();
-        ports.any(|port| {
-            (port.role == TensorRole::Output) == outputs && self.given.contains_key(port.name)
-        })
+        ports.any(|port| is_kind(port) && self.given.contains_key(port.name))
     }
 
-    fn has(&self, port: &Port) -> bool {
+    /// Whether the parameters so far let this tensor exist.
+    fn allows(&self, port: &Port) -> bool {
         port.exists(|name| {
             let default = || self.param(name).and_then(|param| param.parse(param.default?).ok());
             self.params.get(name).copied().or_else(default)
         })
     }
 
+    /// Whether the problem has this tensor.
     fn uses(&self, port: &Port) -> bool {
-        let by_default = match self.lists(!port.is_input()) {
+        let by_default = match self.gives_any(|other| other.is_input() == port.is_input()) {
             true => self.given.contains_key(port.name) || !port.is_optional,
             false => port.is_usual,
         };
-        self.has(port) && self.wanted.get(port.name).copied().unwrap_or(by_default)
+        self.allows(port) && self.wanted.get(port.name).copied().unwrap_or(by_default)
     }
 }
 

@@ -55,14 +55,17 @@ impl Settings {
         self.0.get(switch).into_iter().flatten().flat_map(|names| names.split('+')).collect()
     }
 
-    /// Takes out the settings that `leaves` picks, by name and values.
-    pub fn split_off(&mut self, leaves: impl Fn(&str, &[String]) -> bool) -> Self {
-        Self(self.0.extract_if(.., |name, values| leaves(name, values)).collect())
-    }
-
     /// The first name that has several values.
     pub fn sweep(&self) -> Option<&str> {
         self.0.iter().find(|(_, values)| values.len() > 1).map(|(name, _)| name.as_str())
+    }
+
+    /// Refuses a name that has several values.
+    pub(crate) fn check_no_sweep(&self) -> Result<()> {
+        match self.sweep() {
+            Some(name) => Err(Error::Invalid(format!("`{name}` takes one value here"))),
+            None => Ok(()),
+        }
     }
 
     /// Each name with its first value.
@@ -83,8 +86,10 @@ impl Settings {
 
     /// Takes out the sweeps of the operator's own tunables, and refuses a value that none can have.
     pub(crate) fn split_off_space(&mut self, operator: &dyn Operator) -> Result<Self> {
-        let space =
-            self.split_off(|name, values| values.len() > 1 && operator.signature().tunes(name));
+        let is_space = |name: &String, values: &mut Vec<String>| {
+            values.len() > 1 && operator.signature().tunes(name)
+        };
+        let space = Self(self.0.extract_if(.., is_space).collect());
         for (name, values) in &space.0 {
             values
                 .iter()

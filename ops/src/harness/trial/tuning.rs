@@ -10,9 +10,7 @@ use kdsl_runtime::{
 };
 
 use super::Trial;
-use crate::harness::{
-    Error, Job, Op, Plan, Planned, Request, Result, Rival, Settings, Tensors, Tunables,
-};
+use crate::harness::{Job, Op, Plan, Planned, Request, Result, Rival, Settings, Tensors, Tunables};
 
 /// Whose kernels to plan.
 #[derive(Clone, Copy)]
@@ -166,7 +164,7 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
         for candidate in &tuned.trials {
             if let Outcome::Failed(error) = &candidate.outcome {
                 log::warn!(
-                    "{}: {} {} is out: {error}",
+                    "{}: {} {} was rejected: {error}",
                     job.name,
                     author.kernel(job),
                     candidate.config
@@ -193,9 +191,7 @@ impl Request {
         queue: &Queue,
     ) -> Result<Option<Tunables>> {
         let settings = Settings::parse(settings)?;
-        if let Some(name) = settings.sweep() {
-            return Err(Error::Invalid(format!("`{name}` takes one value here")));
-        }
+        settings.check_no_sweep()?;
         settings.values().try_for_each(|(name, text)| self.set(name, text))?;
         let job = Job::new(self.operator(), self.resolve()?, Tunables::new());
         let tuning = Tuning::new(store, queue.options(), queue.device());

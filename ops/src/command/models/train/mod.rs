@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use kdsl::DType;
 use serde_json::{Map, Value, json};
 
@@ -20,7 +20,7 @@ use crate::{
         options::{Place, Variant},
         results::{Document, KDSL, MetricRecord, Record, Timing},
     },
-    harness::{Param, Parameter},
+    harness::{MetricKind, Param, Parameter},
     operators::adamw,
     serve::Vocabulary,
     training::{Corpus, Goal, Pass},
@@ -32,9 +32,6 @@ Examples:
   ops train tuned --data tokens.bin batch=8 seq=1024 lr=3e-5 checkpoint=true
 
 Ctrl-C ends it early, and still saves the steps so far.";
-
-/// The largest text file. A larger corpus comes as tokens.
-const MAX_TEXT_BYTES: u64 = 1 << 28;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,9 +77,7 @@ impl Settings {
             words,
             &["batch", "seq", "lr", "weight_decay", "clip", "dtype", "checkpoint"],
         )?;
-        if let Some(name) = given.sweep() {
-            bail!("`{name}` takes one value here");
-        }
+        given.check_no_sweep()?;
         fn get<T: Parameter>(
             given: &crate::harness::Settings,
             name: &'static str,
@@ -113,7 +108,7 @@ fn read_corpus(path: &Path, model: &Gpt2) -> anyhow::Result<Corpus> {
             File::open(path).with_context(|| format!("can't read {name}"))?,
         )?);
     }
-    let text = kdsl_cases::read_text_up_to(path, MAX_TEXT_BYTES)?;
+    let text = kdsl_cases::read_text_up_to(path, super::MAX_TEXT_BYTES)?;
     let vocabulary = Vocabulary::from_file(&model.folder.join("tokenizer.json"))
         .context("the model has no vocabulary to use, and so takes only a .bin of tokens")?;
     // As Python reads a text, so that it has the same tokens wherever it was saved.
@@ -140,8 +135,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .weight_decay(settings.weight_decay)
         .clip(settings.clip);
     let goal = Goal::Step { optimiser, has_scaler: dtype == DType::F16 };
-    let queue = device.queue().dependent(args.variant.options(device.target()).dependent);
-    let tuning = args.variant.tuning(device.target(), Some(&device))?;
+    let (queue, tuning) = (args.variant.queue(&device), args.variant.tuning_on(&device)?);
     let trainer = Trainer::new(
         &model,
         Pass { batch, seq, dtype, fuse: true, checkpoint, goal },
@@ -190,11 +184,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             log::warn!("{skipped} of the steps were skipped, since their gradients were not finite")
         }
     }
-    let amount = Some((batch * seq) as f64);
-    record.metrics.insert(
-        "tokens".into(),
-        MetricRecord { r#type: Some("tokens".into()), amount, per_second: None },
-    );
+    let tokens = MetricRecord::new(MetricKind::Tokens, (batch * seq) as f64);
+    record.metrics.insert("tokens".into(), tokens);
     if !device.is_sim() && !times.is_empty() {
         record.timings.insert(KDSL.into(), Timing::of(times));
         record.add_rates();
