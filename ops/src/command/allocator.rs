@@ -1,5 +1,4 @@
-//! The system's allocator, watched: a benchmark can say that a steady call allocates nothing, and
-//! running out of memory ends in a message and not a crash.
+//! A wrapper of the system's allocator that counts allocations and notes failed ones.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -15,8 +14,8 @@ static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static COUNT: AtomicU64 = AtomicU64::new(0);
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
-/// The system's allocator, watched. As a program's `#[global_allocator]` it lets `bench` count a
-/// launch's allocations, and turns running out of memory into a message.
+/// A wrapper of the system's allocator. As a program's `#[global_allocator]` it lets `bench` count
+/// a launch's allocations, and turns running out of memory into a message.
 pub struct Allocator;
 
 fn note(allocation: *mut u8) -> *mut u8 {
@@ -55,7 +54,7 @@ unsafe impl GlobalAlloc for Allocator {
 /// Gives the system back what has been freed. glibc keeps it otherwise, and reading a vocabulary
 /// frees as much as a small model's weights take.
 #[cfg(feature = "models")]
-pub fn release() {
+pub fn release_freed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it touches only memory that is free.
     unsafe {
@@ -63,9 +62,9 @@ pub fn release() {
     };
 }
 
-/// Tensors are refused before they are allocated, but what else a case needs is only estimated, and
-/// Rust aborts when that fails. This turns such an abort into exit 2.
-pub fn refuse_politely() -> io::Result<()> {
+/// Turns the abort that follows a failed allocation into a message and exit 2. Tensors that are too
+/// large are refused beforehand, but a case's other memory is only estimated.
+pub fn exit_when_out_of_memory() -> io::Result<()> {
     let limit = ByteSize(host_memory() as u64);
     let message = format!("error: out of memory; the limit here is {limit}\n");
     let refuse = move || {
@@ -74,7 +73,7 @@ pub fn refuse_politely() -> io::Result<()> {
             low_level::exit(2);
         }
     };
-    // SAFETY: the handler allocates nothing, and stderr is unbuffered behind a re-entrant lock.
+    // SAFETY: the handler allocates nothing, and stderr is unbuffered behind a re-timed_plan lock.
     unsafe { low_level::register(SIGABRT, refuse) }.map(drop)
 }
 

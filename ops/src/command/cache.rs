@@ -82,7 +82,7 @@ fn warm(
         };
         compile().with_context(|| job.name.clone()).inspect(|_| bar.inc(1))
     });
-    // All together, in case a later one has evicted an earlier one.
+    // Once more for all cases together, in case a later kernel has evicted an earlier one.
     cache.warm(&recordings.collect::<anyhow::Result<Vec<_>>>()?)?;
     log::info!("The cache serves these {} cases on {target}.", jobs.len());
     Ok(())

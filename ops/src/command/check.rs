@@ -22,7 +22,7 @@ pub struct Args {
     cases: Cases,
     #[command(flatten)]
     session: session::Args,
-    /// Run each case this many times, and demand the same bits each time
+    /// Run each case this many times, and require bit-identical results
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     repeat: u32,
 }
@@ -38,7 +38,7 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
         trial.repeat(&*ready.ours.plan, &tensors, args.repeat)
     })?;
     let fell_back =
-        args.session.place.device == DeviceKind::Auto && !session.device.target().is_cuda();
+        args.session.device.kind == DeviceKind::Auto && !session.device.target().is_cuda();
     if fell_back && any_judged.into_inner() {
         log::info!("That checked the C. To check the CUDA too, with no GPU, add `--device sim`.");
     }

@@ -1,11 +1,13 @@
 //! `ops doctor` and `ops setup`: what this machine has, and getting what it lacks.
 
-use crate::Result;
 use bytesize::ByteSize;
 use itertools::Itertools;
 use kdsl_runtime::{Cache, Cc, Cublas, Device, Nvrtc, Toolkit, TuningStore};
 
-use crate::command::{cache, console, tuning};
+use crate::{
+    Result,
+    command::{cache, console, tuning},
+};
 
 pub const EXAMPLES: &str = "\
 Examples:

@@ -1,15 +1,17 @@
 //! `ops emit`: the source that a launch would compile.
 
-use crate::harness::{Chosen, Job, Plan};
 use anyhow::ensure;
 use itertools::Itertools;
 use kdsl::Target;
 use kdsl_runtime::{Cache, Queue, Recording};
 
-use crate::command::{
-    console,
-    options::{self, DEFAULT_GPU, Language, OneCase, Variant},
-    pins,
+use crate::{
+    command::{
+        console,
+        options::{self, DEFAULT_GPU, Language, OneCase, Variant},
+        pins,
+    },
+    harness::{Chosen, Job, Plan},
 };
 
 pub const EXAMPLES: &str = "\

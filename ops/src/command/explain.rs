@@ -1,19 +1,19 @@
-//! `ops explain`: what a plan asks of a GPU, worked out with none.
+//! `ops explain`: a plan's registers, occupancy, traffic and roofline, with no GPU.
 
-use crate::{
-    Error,
-    harness::{Inputs, MetricKind, Tensors},
-};
 use anyhow::ensure;
 use itertools::Itertools;
 use kdsl::Target;
 use kdsl_runtime::{Card, Device, Explanation, Tensor, explain};
 use serde_json::json;
 
-use crate::command::{
-    console, emit,
-    options::{self, DEFAULT_GPU, OneCase, Variant},
-    results::{self, Document, Record},
+use crate::{
+    Error,
+    command::{
+        console, emit,
+        options::{self, DEFAULT_GPU, OneCase, Variant},
+        results::{self, Document, Record},
+    },
+    harness::{Inputs, MetricKind, Tensors},
 };
 
 pub const EXAMPLES: &str = "\
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
     let job = args.case.job()?;
     // One-off preparation is no part of a call's cost.
     let (choice, recording) = emit::record(&job, target, &args.variant, |job, plan, queue| {
-        // Indices decide what is touched, so they get values. The rest may stay zeros.
+        // Index tensors decide which addresses are touched, so they get values. The rest stay zeros.
         let indices =
             Inputs::new(0).generate_where(job, |of| !of.dtype.is_float() && of.dtype.size() > 1)?;
         let given = |name: &str, phantom: &Tensor| {

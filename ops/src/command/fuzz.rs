@@ -3,12 +3,14 @@
 
 use std::fs;
 
-use crate::harness::{Job, Selection, Settings};
 use itertools::{Itertools, iproduct};
 use kdsl_runtime::{Device, Target};
 use serde_json::{Value, json};
 
-use crate::command::{files::TensorFile, report, results::Document, rival::Yours};
+use crate::{
+    command::{files::TensorFile, report, results::Document, rival::UserKernel},
+    harness::{Job, Selection, Settings},
+};
 
 const MARKUP: &str = "</title><script>\x1b[2J\"'$(id)/../é";
 
@@ -81,13 +83,17 @@ fn manifests() {
         "format": 1, "source": "mine.cu", "entry": "mine", "defines": { "K": "k" },
         "grid": ["n / 2", 1], "block": [32], "cluster": [1], "shared_bytes": "4 * k",
         "outputs": { "scratch": { "shape": [4, 2], "dtype": "f32" } },
-        "args": [{ "tensor": "x" }, { "weights": "weight" }, { "i32": "n" }, { "f32": "1 / k" }],
+        "args": [{ "tensor": "x" }, { "weights": "weight" }, { "i32": "n" }, { "f32": "1 / k" },
+                 { "struct": [{ "u8": 1 }, { "bool": "m" }] },
+                 { "tensor_map": { "tensor": "x", "box": [1, "k"], "swizzle": 32 } }],
+        "arch": "sm_90a", "suppress": [["mine.cu:1", "mine.cu:2"]],
+        "expect": { "file": "y.safetensors", "rtol": 1e-5, "atol": 0 },
     });
     let jobs = jobs("router", "m=1 k=8 n=4").unwrap();
     let device = Device::sim(Target::Cuda(90)).unwrap();
     assert_mixed(mutations(&manifest).into_iter().map(|manifest| {
         write("mine.json", &manifest.to_string());
-        Yours::read(&dir.path().join("mine.json"), &jobs, &device).is_ok()
+        UserKernel::read(&dir.path().join("mine.json"), &jobs, &device).is_ok()
     }));
 }
 

@@ -1,4 +1,4 @@
-//! Ctrl-C: the first lets the case at hand end and the results so far print; a second ends at once.
+//! Ctrl-C: the first lets the current case finish and prints the results so far; a second exits at once.
 
 use std::sync::{
     Arc, LazyLock,

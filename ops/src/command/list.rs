@@ -1,10 +1,12 @@
 //! `ops list`: the operators and the suites.
 
-use crate::harness::Operator;
 use itertools::Itertools;
 use kdsl_cases::CaseFile;
 
-use crate::command::{catalogue, console, table::Table};
+use crate::{
+    command::{catalogue, console, table::Table},
+    harness::Operator,
+};
 
 pub const EXAMPLES: &str = "\
 Examples:

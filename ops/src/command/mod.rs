@@ -52,23 +52,24 @@ static CATALOGUE: OnceLock<Catalogue> = OnceLock::new();
 
 const EXAMPLES: &str = "\
 Examples:
-  ops bench router                       64 decode shapes against a handwritten kernel
+  ops bench router                       time 64 decode shapes against handwritten kernels
   ops bench router k=5120 n=160          a new router shape
-  ops check router m=1,7 --device sim    prove the CUDA with no GPU
+  ops check router m=1,7 --device sim    check the CUDA with no GPU
   ops emit router m=4 k=6144 n=128       read the CUDA
   ops new my-norm                        write an operator of your own";
 
 const ENVIRONMENT: &str = "\
-Exit status: 0 if all passed; 1 if a check failed or a case couldn't run; 2 for bad usage or input.
+Exit status: 0 if all passed; 1 if a check failed or a case couldn't run; 2 for bad usage or input;
+130 after Ctrl-C.
 
 Environment:
   KDSL_CACHE_DIR        the kernel cache and tuning results
   KDSL_CACHE_LIMIT_MB   the kernel cache's size limit
-  KDSL_TUNING           a tuning file to pin
+  KDSL_TUNING           a read-only tuning file to use in place of the stored one
   KDSL_NVRTC            NVRTC's folder
   KDSL_CUBLAS           cuBLAS's folder
   KDSL_OFFLINE=1        forbids downloads
-  KDSL_SIM_STEPS        how many steps sim lets a block run
+  KDSL_SIM_STEPS        the steps after which sim times a block out
   CC                    the C compiler for cpu";
 
 /// Checks, times, tunes and runs kernels written in kdsl.
@@ -111,7 +112,7 @@ enum Action {
     /// Check, then time against the handwritten rivals and the libraries present
     #[command(after_help = bench::EXAMPLES)]
     Bench(bench::Args),
-    /// Search the tunables, and store the winners
+    /// Search for the fastest tunables, and store them
     #[command(after_help = tune::EXAMPLES)]
     Tune(tune::Args),
     /// Show, export or merge stored tuning
@@ -120,7 +121,7 @@ enum Action {
     /// Show the config, registers, occupancy, traffic and roofline; needs no GPU
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
-    /// Run any .cu or .ptx kernel from a manifest; on sim, with every check
+    /// Run any .cu or .ptx kernel from a manifest; sim checks it for races and bad accesses
     #[command(after_help = launch::EXAMPLES)]
     Launch(launch::Args),
     /// Write kernels, a C launcher and a PyTorch op for a project that doesn't use kdsl
@@ -161,7 +162,7 @@ impl Command {
         Self(crate::catalogue())
     }
 
-    /// Adds an operator, and its backward pass if it names one. Each replaces any of its name.
+    /// Adds an operator, and its backward pass if it names one. Each replaces any operator of the same name.
     pub fn operator<O: Op>(mut self) -> Self {
         for operator in
             std::iter::once(O::erased()).chain(O::signature().backward.map(|named| named()))
@@ -172,7 +173,7 @@ impl Command {
         self
     }
 
-    /// Does what the process's arguments say, and gives its exit status. A process runs one.
+    /// Does what the process's arguments say, and gives its exit status. Call it once in a process.
     pub fn run(self) -> ExitCode {
         CATALOGUE.get_or_init(|| self.0);
         main()
@@ -188,19 +189,19 @@ fn selection() -> Selection {
     Selection { catalogue: catalogue().clone(), ..Selection::default() }
 }
 
-/// The grammar, whose examples name the built-in operators only where those are present.
-fn grammar() -> clap::Command {
+/// The argument parser. Its examples name the built-in operators only where those are present.
+fn parser() -> clap::Command {
     let Some(name) = catalogue().names().next().filter(|_| !catalogue().has_built_in_suites) else {
         return Cli::command().after_help(format!("{EXAMPLES}\n\n{ENVIRONMENT}"));
     };
     let examples = format!("Examples:\n  list\n  check {name} --device sim\n  bench {name}");
-    let grammar = Cli::command().name(name).after_help(format!("{examples}\n\n{ENVIRONMENT}"));
-    grammar.mut_subcommands(|action| action.after_help(None))
+    let parser = Cli::command().name(name).after_help(format!("{examples}\n\n{ENVIRONMENT}"));
+    parser.mut_subcommands(|action| action.after_help(None))
 }
 
 fn main() -> ExitCode {
     console::start();
-    let cli = Cli::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|error| error.exit());
+    let cli = Cli::from_arg_matches(&parser().get_matches()).unwrap_or_else(|error| error.exit());
     match dispatch(cli.command) {
         _ if interrupt::is_requested() => ExitCode::from(130),
         Ok(passed) => ExitCode::from(u8::from(!passed)),
@@ -217,7 +218,7 @@ fn main() -> ExitCode {
 
 /// Runs a command, and says whether all that it checked passed.
 fn dispatch(command: Action) -> anyhow::Result<bool> {
-    allocator::refuse_politely()?;
+    allocator::exit_when_out_of_memory()?;
     // A write past `ulimit -f` then fails as on a full disk, and doesn't kill the process.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default())?;
     let done = |()| true;
@@ -244,8 +245,8 @@ fn dispatch(command: Action) -> anyhow::Result<bool> {
         Action::Doctor => doctor::run().map(done),
         Action::Setup => doctor::setup().map(done),
         Action::Completions { shell } => {
-            let (mut script, name) = (Vec::new(), grammar().get_name().to_owned());
-            clap_complete::generate(shell, &mut grammar(), name, &mut script);
+            let (mut script, name) = (Vec::new(), parser().get_name().to_owned());
+            clap_complete::generate(shell, &mut parser(), name, &mut script);
             console::print(String::from_utf8_lossy(&script)).map(done)
         }
     }

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::{bail, ensure};
+use kdsl::{Options, Target};
+use kdsl_cases::Preset;
+use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, Queue, TuningStore, host_isa};
+
 use crate::{
     command::catalogue,
     harness::{Job, Operator, Selection, Settings, Tuning},
     model::ModelConfig,
 };
-use anyhow::{bail, ensure};
-use kdsl::{Options, Target};
-use kdsl_cases::Preset;
-use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Nvrtc, Queue, TuningStore, host_isa};
 
 /// What CUDA is compiled for when no card says.
 pub const DEFAULT_GPU: Target = Target::Cuda(90);
@@ -28,7 +29,7 @@ pub struct Cases {
     /// Keep the cases of this preset: smoke, model or stress
     #[arg(long, value_name = "NAME")]
     preset: Option<Preset>,
-    /// The operator of a case file that names none; of a suite with several, the one to keep
+    /// Keep only this operator's cases; a case that names no operator runs on this one
     #[arg(long)]
     op: Option<String>,
     #[command(flatten)]
@@ -52,14 +53,14 @@ impl Cases {
         };
         if self.model.model.is_some() {
             selection.settings =
-                self.model.under(selection.settings.clone(), &selection.operators()?)?.0;
+                self.model.merge(selection.settings.clone(), &selection.operators()?)?.0;
         }
         Ok(selection)
     }
 
     /// Whether the target is a whole model.
     #[cfg(feature = "models")]
-    pub fn are_served(&self) -> bool {
+    pub fn names_a_model(&self) -> bool {
         self.words.iter().any(|word| word == "serve")
             && catalogue().operator("serve").is_err()
             && !Path::new("serve").is_file()
@@ -111,7 +112,7 @@ pub struct OneCase {
 }
 
 impl OneCase {
-    /// The operator, the settings with the model's beneath them, and the inputs that the model needs.
+    /// The operator, its settings (the user's override the model's), and the inputs that the model needs.
     pub fn parse(&self) -> anyhow::Result<(&'static dyn Operator, Settings, Vec<&'static str>)> {
         let operator = catalogue().operator(&self.op)?;
         let settings = Settings::parse(self.settings.iter().map(String::as_str))?;
@@ -119,7 +120,7 @@ impl OneCase {
         if let Some(name) = settings.sweep() {
             bail!("`{name}` takes one value here; sweeps are for check, bench and tune");
         }
-        let (settings, needed) = self.model.under(settings, &[operator])?;
+        let (settings, needed) = self.model.merge(settings, &[operator])?;
         Ok((operator, settings, needed))
     }
 
@@ -136,7 +137,7 @@ impl OneCase {
 
 #[derive(Clone, clap::Args)]
 pub struct Model {
-    /// A Hugging Face config.json, which sets a router's parameters; for `serve`, a whole model
+    /// A Hugging Face config.json or its folder, which sets a router's parameters; for `serve`, a whole model
     #[arg(long, value_name = "FILE")]
     pub model: Option<PathBuf>,
 }
@@ -148,7 +149,7 @@ impl Model {
     }
 
     /// The user's settings over the model's, and the optional inputs that the model needs.
-    fn under(
+    fn merge(
         &self,
         user: Settings,
         operators: &[&'static dyn Operator],
@@ -169,23 +170,23 @@ impl Model {
 
 /// Where to run.
 #[derive(clap::Args)]
-pub struct Place {
+pub struct DeviceArgs {
     /// auto, cuda, cuda:N, cpu or sim; auto is cuda where there is a GPU, and otherwise cpu
-    #[arg(long, default_value = "auto")]
-    pub device: DeviceKind,
+    #[arg(long = "device", value_name = "DEVICE", default_value = "auto")]
+    pub kind: DeviceKind,
     /// What to compile for: sm_80 to sm_121, avx2, avx512 or generic [default: the device's own;
     /// sm_90 on sim]
     #[arg(long)]
     pub arch: Option<Target>,
-    /// The size of the CPU pool [default: every core]
+    /// The number of threads on cpu [default: every core]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
 }
 
-impl Place {
+impl DeviceArgs {
     /// Opens the device, and installs NVRTC if it needs that.
     pub fn open(&self) -> anyhow::Result<Device> {
-        let mut options = DeviceOptions::new(self.device);
+        let mut options = DeviceOptions::new(self.kind);
         (options.target, options.threads) = (self.arch, self.threads);
         let device = Device::open(&options)?;
         // A shipped cache may have every kernel, and then no NVRTC is needed.
@@ -198,7 +199,7 @@ impl Place {
     }
 }
 
-/// What to write source for.
+/// The language of generated source.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Language {
     Cuda,
@@ -254,8 +255,9 @@ impl Variant {
     /// The stored winners for `device`, or with none for any device of this architecture.
     pub fn tuning(&self, target: Target, device: Option<&Device>) -> anyhow::Result<Tuning> {
         let store = if self.no_tuned { TuningStore::default() } else { TuningStore::from_env()? };
-        // A processor's winners depend on its name and threads, and a GPU's serve its architecture.
-        let processor = || Place { device: DeviceKind::Cpu, arch: Some(target), threads: None };
+        // A CPU's winners depend on its name and its threads, so the host's is opened. That fails
+        // for a GPU's architecture, which needs no device.
+        let processor = || DeviceArgs { kind: DeviceKind::Cpu, arch: Some(target), threads: None };
         let device = device.cloned().or_else(|| processor().open().ok());
         Ok(Tuning::new(store, self.options(target), device.as_ref()))
     }
@@ -263,16 +265,16 @@ impl Variant {
 
 /// Whether timed runs find their tensors in the cache.
 #[derive(clap::Args)]
-pub struct Temperature {
-    /// Rotate through copies of the tensors that overflow the cache (the default on cuda)
+pub struct CacheMode {
+    /// Time with a cold cache, by rotating through copies of the tensors (the default on cuda)
     #[arg(long, conflicts_with = "warm")]
     cold: bool,
-    /// Reuse one copy of the tensors (the default on cpu)
+    /// Time with a warm cache, on one copy of the tensors (the default on cpu)
     #[arg(long)]
     warm: bool,
 }
 
-impl Temperature {
+impl CacheMode {
     /// How many copies of a job's tensors a cold run rotates through; `None` for a warm run.
     pub fn copies(&self, device: &Device, job: &Job) -> Option<usize> {
         let is_cold = self.cold || (!self.warm && device.target().is_cuda());

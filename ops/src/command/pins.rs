@@ -1,12 +1,13 @@
-//! A job's pinned tunables: which mean nothing to its plan, and which can't work.
+//! Checks the *pins* of a job, which are the tunables that the user or a case file has set.
+
+use itertools::Itertools;
+use kdsl::Target;
+use kdsl_runtime::Recording;
 
 use crate::{
     Error, Result, Tunables,
     harness::{Author, Chosen, Job, Plan, Tuning},
 };
-use itertools::Itertools;
-use kdsl::Target;
-use kdsl_runtime::Recording;
 
 /// kdsl's plan for a job. A pin that it has no use for is a warning, and one that takes a kernel
 /// past a limit is refused by name.
@@ -52,7 +53,7 @@ fn blame(job: &Job, target: Target, error: Error) -> Error {
     ))
 }
 
-/// The pins of which dropping any one mends the plan, or else those that must go together.
+/// The pins at fault: each whose removal alone makes the plan work, or else all that must be removed.
 fn culprits(job: &Job, target: Target) -> Vec<&str> {
     let works_without = |names: &[&str]| {
         let kept = job.pinned.iter().filter(|pin| !names.contains(&pin.0));

@@ -2,33 +2,33 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{
-    Error, Result, Tunables,
-    harness::{self, Job, Layout, Plan, Problem, Rival, Tensors},
-};
 use anyhow::{Context, anyhow, bail, ensure};
 use itertools::Itertools;
 use kdsl_runtime::{Device, Language, Queue};
 use serde_json::{Map, Value, json};
 
-use crate::command::{manifest::Manifest, results::YOURS};
+use crate::{
+    Error, Result, Tunables,
+    command::{manifest::Manifest, results::USER_KERNEL},
+    harness::{self, Job, Layout, Plan, Problem, Rival, Tensors},
+};
 
 /// A manifest, before a case's numbers are filled in.
-pub struct Yours {
+pub struct UserKernel {
     path: PathBuf,
     json: Map<String, Value>,
 }
 
-impl Yours {
+impl UserKernel {
     /// Reads the manifest, and sees that it suits the device and at least one job.
     pub fn read(path: &Path, jobs: &[Job], device: &Device) -> anyhow::Result<Self> {
         let text = kdsl_cases::read_text(path)?;
         let json = serde_json::from_str(&text)
             .with_context(|| format!("in the manifest {}", path.display()))?;
-        let yours = Self { path: path.into(), json };
+        let kernel = Self { path: path.into(), json };
         let mut served = 0;
         for job in jobs {
-            served += usize::from(yours.plan(&job.problem, device, &Tunables::new())?.is_some());
+            served += usize::from(kernel.plan(&job.problem, device, &Tunables::new())?.is_some());
         }
         ensure!(served > 0, "the `outputs` of {} have the shape of no case here", path.display());
         if served < jobs.len() {
@@ -38,7 +38,7 @@ impl Yours {
                 jobs.len()
             );
         }
-        Ok(yours)
+        Ok(kernel)
     }
 
     /// The manifest and the files that it names, which are the same for every problem.
@@ -95,9 +95,9 @@ fn fill_entry(entry: &str, numbers: &[(&str, f64)]) -> anyhow::Result<String> {
     Ok(filled + rest)
 }
 
-impl Rival for Yours {
+impl Rival for UserKernel {
     fn name(&self) -> &'static str {
-        YOURS
+        USER_KERNEL
     }
 
     fn plan(

@@ -2,19 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{
-    Tunables,
-    harness::{self, HostTensor, HostTensors, Job, Layout, Operator, Request, Tensors},
-};
 use anyhow::{Context, bail, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kdsl_runtime::support::check_host_memory;
 
-use crate::command::{
-    files::{self, Stored, TensorFile},
-    options::{OneCase, Place, Variant},
-    pins,
+use crate::{
+    Tunables,
+    command::{
+        files::{self, Stored, TensorFile},
+        options::{DeviceArgs, OneCase, Variant},
+        pins,
+    },
+    harness::{self, HostTensor, HostTensors, Job, Layout, Operator, Request, Tensors},
 };
 
 pub const EXAMPLES: &str = "\
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]
-    place: Place,
+    device: DeviceArgs,
     #[command(flatten)]
     variant: Variant,
 }
@@ -81,7 +81,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
 }
 
 fn execute(job: &Job, inputs: &IndexMap<&str, Stored>, args: &Args) -> anyhow::Result<()> {
-    let device = args.place.open()?;
+    let device = args.device.open()?;
     device.check_memory(job.problem.bytes())?;
     // The host holds the inputs, the outputs and the file that they become, and on `cpu`
     // and `sim` the device's tensors too.

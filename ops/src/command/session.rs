@@ -9,33 +9,33 @@ use std::{
     thread,
 };
 
-use crate::{
-    Error, Result,
-    harness::{
-        Author, Chosen, Failure, Inputs, Job, Plan, Rival, Selection, Tensors, Trial, Tuning,
-    },
-};
 use anyhow::Context;
 use itertools::Itertools;
 use kdsl_runtime::{Device, Queue, support::check_host_memory};
 use rayon::prelude::*;
 
-use crate::command::{
-    console, interrupt,
-    options::{Cases, Place, Variant},
-    pins, report,
-    results::{self, Document, Record, Status},
-    table::printable,
+use crate::{
+    Error, Result,
+    command::{
+        console, interrupt,
+        options::{Cases, DeviceArgs, Variant},
+        pins, report,
+        results::{self, Document, Record, Status},
+        table::printable,
+    },
+    harness::{
+        Author, Chosen, Failure, Inputs, Job, Plan, Rival, Selection, Tensors, Trial, Tuning,
+    },
 };
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
     #[command(flatten)]
-    pub place: Place,
+    pub device: DeviceArgs,
     #[command(flatten)]
     pub variant: Variant,
-    /// Draw other inputs
+    /// The seed of the random inputs
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub seed: u64,
     /// Print one JSON document in place of the table
@@ -51,7 +51,7 @@ impl Args {
         select: fn(&Selection) -> Result<Vec<Job>>,
     ) -> anyhow::Result<Vec<Job>> {
         #[cfg(feature = "models")]
-        if cases.are_served() {
+        if cases.names_a_model() {
             return cases.filtered(super::models::cases::jobs(cases, self)?);
         }
         Ok(select(&cases.selection()?)?)
@@ -62,9 +62,9 @@ pub struct Session {
     pub device: Device,
     pub tuning: Tuning,
     /// The user's own kernel.
-    pub yours: Option<Box<dyn Rival>>,
+    pub user_kernel: Option<Box<dyn Rival>>,
     /// Whether rivals run too.
-    pub races: bool,
+    pub runs_rivals: bool,
     is_dependent: bool,
     /// The case in which a kernel faulted on the GPU. Nothing can run after that.
     faulted: OnceLock<String>,
@@ -84,21 +84,21 @@ type Planned = Result<Box<dyn Plan>>;
 
 impl Session {
     pub fn open(args: &Args) -> anyhow::Result<Self> {
-        let device = args.place.open()?;
+        let device = args.device.open()?;
         Ok(Self {
             tuning: args.variant.tuning_on(&device)?,
             is_dependent: args.variant.options(device.target()).dependent,
             device,
-            yours: None,
-            races: false,
+            user_kernel: None,
+            runs_rivals: false,
             faulted: OnceLock::new(),
             inputs: Inputs::new(args.seed),
             json: args.json,
         })
     }
 
-    /// Runs `work` on each job that can be compiled, and prints the results. Whatever befalls one
-    /// job, the rest go on, unless it is a fault on a GPU.
+    /// Runs `work` on each job that can be compiled, and prints the results. If one job
+    /// fails the rest still run, unless a kernel faulted on a GPU.
     pub fn run(
         &self,
         verb: &'static str,
@@ -151,7 +151,7 @@ impl Session {
     fn compile<'a>(&'a self, jobs: &'a [Job]) -> anyhow::Result<Vec<Result<Ready<'a>>>> {
         let bar = console::progress("compiling", jobs.len());
         let ready = jobs.par_iter().with_max_len(1).map(|job| {
-            let ready = interrupt::check().and_then(|()| unpanicked(|| self.prepare(job)));
+            let ready = interrupt::check().and_then(|()| catch_panic(|| self.prepare(job)));
             bar.inc(1);
             ready
         });
@@ -177,8 +177,8 @@ impl Session {
         self.check_memory(job)?;
         let ours = pins::choose(&self.tuning, job, self.device.target())?;
         self.warm_up(job, &*ours.plan)?;
-        let built_in = job.operator.rivals().into_iter().filter(|_| self.races);
-        let rivals = built_in.chain(self.yours.as_deref()).filter_map(|rival| {
+        let built_in = job.operator.rivals().into_iter().filter(|_| self.runs_rivals);
+        let rivals = built_in.chain(self.user_kernel.as_deref()).filter_map(|rival| {
             let choice = self.tuning.choose(job, Author::Rival(rival, &self.device)).transpose()?;
             Some((rival, choice.and_then(|c| self.warm_up(job, &*c.plan).map(|()| c.plan))))
         });
@@ -190,7 +190,7 @@ impl Session {
         self.device.warm_up([&queue.record(|queue| job.rehearse(plan, queue))?])
     }
 
-    /// Refuses a job at once, and not after drawing inputs until the system steps in.
+    /// Refuses a job that is too large before its inputs are generated, which could get the process killed.
     fn check_memory(&self, job: &Job) -> Result<()> {
         self.device.check_memory(job.problem.bytes())?;
         check_host_memory(host_bytes(job))
@@ -209,7 +209,7 @@ impl Session {
             record.error = Some(format!("not run, because of the fault in {case}"));
             return record;
         }
-        let outcome = unpanicked(|| {
+        let outcome = catch_panic(|| {
             let ready = ready.as_ref().map_err(Error::clone)?;
             record.chose(&ready.ours.plan.tunables(), ready.ours.is_tuned);
             record.peak_bytes =
@@ -248,8 +248,8 @@ fn is_unfit(error: &Error) -> bool {
     error.is_limit() || matches!(error, Error::Kernel(kdsl::Error::Invalid { .. }))
 }
 
-/// Roughly what a check holds at once: the tensors twice over, and in f64 the inputs, the values
-/// and the bounds, with whatever lies between.
+/// An estimate of a check's peak host memory: two copies of the tensors, the inputs in f64, each
+/// output's wanted value and bound in f64, and the reference's intermediate values.
 fn host_bytes(job: &Job) -> usize {
     let outputs = job.problem.outputs.values().map(|layout| layout.elements().saturating_mul(16));
     let inputs = job.problem.inputs.values().map(|layout| layout.elements().saturating_mul(8));
@@ -257,8 +257,8 @@ fn host_bytes(job: &Job) -> usize {
     held.fold(job.problem.bytes().saturating_mul(2), usize::saturating_add)
 }
 
-/// A bug in one case costs that case only.
-fn unpanicked<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+/// Turns a panic into an error, so that a bug fails only its own case.
+fn catch_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
         Err(Error::from(kdsl::Error::Bug("this case panicked; see stderr".into())).into())
     })
@@ -277,7 +277,7 @@ pub fn verify(trial: &Trial, plan: &dyn Plan, record: &mut Record) -> Result<Ten
         trial.check_dependent(plan, &tensors)
     });
     if let Err(Failure::Error(_)) = judged {
-        // The fault is the news, and the next contender still needs its inputs.
+        // The next contender needs the inputs intact. The error to report is still the fault.
         trial.restore_inputs(&tensors).ok();
     }
     judged.map(|()| tensors)

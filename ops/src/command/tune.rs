@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use crate::{
-    Result,
-    harness::{Author, Failure, Job, Plan, Trial, Tuning},
-};
 use anyhow::ensure;
 use itertools::Itertools;
 use kdsl_runtime::{DeviceKind, Outcome, Tuned, Tuner};
 use serde_json::{Value, json};
 
-use crate::command::{
-    bench::{self, Clock},
-    files, interrupt,
-    options::Cases,
-    results::Record,
-    session::{self, Ready, Session},
+use crate::{
+    Result,
+    command::{
+        bench::{self, TimingArgs},
+        files, interrupt,
+        options::Cases,
+        results::Record,
+        session::{self, Ready, Session},
+    },
+    harness::{Author, Failure, Job, Plan, Trial, Tuning},
 };
 
 pub const EXAMPLES: &str = "\
@@ -35,8 +35,8 @@ pub struct Args {
     #[command(flatten)]
     session: session::Args,
     #[command(flatten)]
-    clock: Clock,
-    /// Seconds to spend compiling one contender's candidates for one case; the likeliest go first
+    timing: TimingArgs,
+    /// Seconds to spend compiling one kernel's candidates for one case; the most promising go first
     #[arg(long, default_value = "4", value_name = "SECONDS", value_parser = seconds)]
     effort: Duration,
 }
@@ -47,7 +47,7 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
 
 pub fn run(mut args: Args) -> anyhow::Result<bool> {
     ensure!(
-        args.session.place.device != DeviceKind::Sim,
+        args.session.device.kind != DeviceKind::Sim,
         "sim counts and never times, so it can't tune; use --device cuda or cpu"
     );
     let jobs = args.session.jobs(&args.cases, crate::harness::Selection::jobs_to_tune)?;
@@ -60,7 +60,7 @@ pub fn run(mut args: Args) -> anyhow::Result<bool> {
         "KDSL_TUNING pins a tuning file; unset it to tune"
     );
     files::check_store(session.tuning.store(), args.cases.paths())?;
-    session.races = true;
+    session.runs_rivals = true;
     let document = session
         .run("tuning", &jobs, |ready, trial, record| tune(&session, &args, ready, trial, record))?;
     let any_stored = document.results.iter().any(|record| record.extra.contains_key("tuning"));
@@ -70,8 +70,8 @@ pub fn run(mut args: Args) -> anyhow::Result<bool> {
     Ok(document.passed())
 }
 
-/// A rung has no tunables of its own, so the operators that it is made of go first. One that can't
-/// name them fails in its own turn.
+/// A rung has no tunables of its own, so the operators that it is made of go first. If they
+/// can't be listed, the rung fails when it is run.
 fn with_parts(jobs: Vec<Job>) -> Vec<Job> {
     let parts = jobs.iter().flat_map(|job| job.operator.parts(&job.problem).unwrap_or_default());
     let parts = parts.unique_by(|part| format!("{} {:?}", part.name, part.problem)).collect_vec();
@@ -92,11 +92,11 @@ fn tune(
             .choose(job, Author::Kdsl(device.target()))?
             .expect("an operator always has a plan");
         record.tuned = ours.is_tuned;
-        return bench::race(job, trial, &*ours.plan, std::iter::empty(), &args.clock, record);
+        return bench::race(job, trial, &*ours.plan, std::iter::empty(), &args.timing, record);
     }
     let tuner = Tuner::new(&trial.queue)
-        .copies(args.clock.temperature.copies(device, job).unwrap_or(1))
-        .budget(args.clock.budget())
+        .copies(args.timing.cache_mode.copies(device, job).unwrap_or(1))
+        .budget(args.timing.budget())
         .compile_limit(args.effort);
     let search = |author| -> Result<Option<(Box<dyn Plan>, Tuned)>> {
         interrupt::check()?;
@@ -117,7 +117,7 @@ fn tune(
             // After a fault nothing can run, and this error names the candidate.
             Err(fault) if device.synchronize().is_err() => return Err(fault.into()),
             Err(error) => {
-                log::warn!("{}: `{}` races untuned: {error}", job.name, rival.name());
+                log::warn!("{}: `{}` is timed untuned: {error}", job.name, rival.name());
                 None
             }
             Ok(winner) => winner,
@@ -127,7 +127,7 @@ fn tune(
         Some((plan, _)) => (rival.name(), Ok(&**plan)),
         None => (rival.name(), untuned.as_deref()),
     });
-    bench::race(job, trial, &*ours, rivals, &args.clock, record)
+    bench::race(job, trial, &*ours, rivals, &args.timing, record)
 }
 
 /// What became of each candidate. The first is the heuristic's.

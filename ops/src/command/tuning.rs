@@ -9,9 +9,9 @@ use crate::command::{console, files, table::Table};
 
 pub const EXAMPLES: &str = "\
 Examples:
-  ops tuning export h100.json                  on the machine that tuned
-  ops tuning merge h100.json                   on another
-  KDSL_TUNING=h100.json ops tuning fingerprint    pinned: every rank prints the same";
+  ops tuning export h100.json                     on the machine that tuned
+  ops tuning merge h100.json                      on another
+  KDSL_TUNING=h100.json ops tuning fingerprint    the same on every rank that uses this file";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,13 +24,17 @@ enum Action {
     /// List the winners (the default)
     Show,
     /// Write the winners to a file, to ship, merge or pin
-    Export { file: PathBuf },
-    /// Take in exported files, whose winners replace those of the same device and shape
+    Export {
+        /// The file to write
+        file: PathBuf,
+    },
+    /// Import exported files, whose winners replace those of the same device and shape
     Merge {
+        /// Files written by `ops tuning export`
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
-    /// Print a hash of the winners; processes that print the same one sum in the same order
+    /// Print a hash of the winners; processes with the same hash give bit-identical results on one architecture
     Fingerprint,
 }
 

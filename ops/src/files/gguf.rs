@@ -2,12 +2,12 @@
 
 use std::io::{self, BufReader, Read, Seek};
 
-use crate::harness::Layout;
 use anyhow::{bail, ensure};
 use kdsl::DType;
 use serde_json::{Map, Value};
 
 use super::shard::{Entries, Entry};
+use crate::harness::Layout;
 
 const MAX_NAME_BYTES: u64 = 65_535;
 /// A value may be a whole `tokenizer.json`.
@@ -268,6 +268,27 @@ mod tests {
         for length in 0..sample.len() {
             let error = read(&sample[..length]).err().unwrap();
             assert!(error.to_string().contains("truncated"), "{length}: {error}");
+        }
+    }
+
+    #[test]
+    fn each_limit_is_named() {
+        let (word, long) = (|n: u32| n.to_le_bytes().to_vec(), |n: u64| n.to_le_bytes().to_vec());
+        let start = |tensors, keys| [b"GGUF".to_vec(), word(3), long(tensors), long(keys)].concat();
+        let key = |kind| [start(0, 1), long(0), word(kind)].concat();
+        let nested = [word(ARRAY), long(1)].concat().repeat(MAX_ARRAY_DEPTH + 1);
+        for (parts, keeps, words) in [
+            (vec![start(MAX_TENSORS + 1, 0)], false, "tensors are past the limit of 1048576"),
+            (vec![start(1, 0), long(0), word(5)], false, "5 dimensions, past GGUF's limit of 4"),
+            (vec![start(1, 0), long(MAX_NAME_BYTES + 1)], false, "limit of 65535 bytes"),
+            (vec![key(STRING), long(MAX_TEXT_BYTES + 1)], true, "limit of 67108864 bytes"),
+            (vec![key(ARRAY), word(U32), long(MAX_VALUES)], false, "limit of 67108864 values"),
+            (vec![key(ARRAY), nested.clone()], false, "nest past the limit of 8"),
+            (vec![key(ARRAY), nested.clone()], true, "nest past the limit of 8"),
+        ] {
+            let reader = BufReader::new(io::Cursor::new(parts.concat()));
+            let error = super::read(reader, &|_| keeps).err().unwrap().to_string();
+            assert!(error.contains(words), "{error}");
         }
     }
 

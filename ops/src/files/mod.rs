@@ -9,7 +9,6 @@ mod sharding;
 
 use std::path::{Path, PathBuf};
 
-use crate::harness::HostTensor;
 use anyhow::{Context, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -21,6 +20,7 @@ pub use self::{
     safetensors::save,
     shard::Stored,
 };
+use crate::harness::HostTensor;
 
 /// What a clone made without Git LFS has in place of a large file starts with this.
 const LFS_START: &str = "version ";
@@ -30,7 +30,7 @@ const LFS_ADVICE: &str = "it is a Git LFS pointer; fetch the file with `git lfs 
 pub struct TensorFile {
     path: PathBuf,
     /// The shard that has each tensor.
-    homes: IndexMap<String, PathBuf>,
+    shard_of: IndexMap<String, PathBuf>,
     /// The shards whose headers have been read. An index's are read only as they are needed.
     opened: IndexMap<PathBuf, Shard>,
     /// The shards of a split GGUF that aren't there, whose tensors are then unknown.
@@ -41,8 +41,10 @@ impl TensorFile {
     /// Opens a file, a safetensors index, any shard of a split GGUF, or a folder with one of those.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let file = Self::open_in_part(path)?;
-        match file.gaps() {
-            Some(gaps) => bail!("can't read all of {}: {gaps}", file.path.display()),
+        match file.missing_shards() {
+            Some(missing_shards) => {
+                bail!("can't read all of {}: {missing_shards}", file.path.display())
+            }
             None => Ok(file),
         }
     }
@@ -52,12 +54,12 @@ impl TensorFile {
         let path = if path.is_dir() { &sharding::checkpoint_in(path)? } else { path };
         let mut file = Self {
             path: path.into(),
-            homes: IndexMap::new(),
+            shard_of: IndexMap::new(),
             opened: IndexMap::new(),
             missing: Vec::new(),
         };
         if sharding::is_index(path) {
-            file.homes = sharding::read_index(path)?;
+            file.shard_of = sharding::read_index(path)?;
             return Ok(file);
         }
         let named = Shard::open(path)?;
@@ -91,7 +93,7 @@ impl TensorFile {
 
     fn add(&mut self, shard: Shard) -> anyhow::Result<()> {
         for name in shard.entries.keys() {
-            if let Some(other) = self.homes.insert(name.clone(), shard.path.clone()) {
+            if let Some(other) = self.shard_of.insert(name.clone(), shard.path.clone()) {
                 bail!("`{name}` is both in {} and in {}", other.display(), shard.path.display());
             }
         }
@@ -100,12 +102,12 @@ impl TensorFile {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.homes.keys().map(String::as_str)
+        self.shard_of.keys().map(String::as_str)
     }
 
     /// All of its files, whether or not they are read.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        let shards = self.homes.values().chain(self.opened.keys());
+        let shards = self.shard_of.values().chain(self.opened.keys());
         [&self.path].into_iter().chain(shards).unique().cloned()
     }
 
@@ -117,9 +119,9 @@ impl TensorFile {
     /// The tensor of this name, or for `NAME[I]` slice I of its first dimension.
     pub fn find(&self, name: &str) -> anyhow::Result<Stored> {
         let (mut whole, mut indices) = (name, Vec::new());
-        while !self.homes.contains_key(whole) {
+        while !self.shard_of.contains_key(whole) {
             let sliced = whole.strip_suffix(']').and_then(|rest| rest.rsplit_once('['));
-            let (rest, index) = sliced.ok_or_else(|| self.lacks(whole))?;
+            let (rest, index) = sliced.ok_or_else(|| self.no_such_tensor(whole))?;
             indices.push(index);
             whole = rest;
         }
@@ -134,17 +136,22 @@ impl TensorFile {
     }
 
     fn whole(&self, name: &str) -> anyhow::Result<Stored> {
-        let home = &self.homes[name];
-        if let Some(shard) = self.opened.get(home) {
+        let shard_path = &self.shard_of[name];
+        if let Some(shard) = self.opened.get(shard_path) {
             return shard.find(name);
         }
         let listed = || format!("{} lists `{name}`", self.path.display());
-        ensure!(home.exists(), "{}, but its shard {} is missing", listed(), home.display());
-        Shard::open(home).and_then(|shard| shard.find(name)).with_context(listed)
+        ensure!(
+            shard_path.exists(),
+            "{}, but its shard {} is missing",
+            listed(),
+            shard_path.display()
+        );
+        Shard::open(shard_path).and_then(|shard| shard.find(name)).with_context(listed)
     }
 
     /// Says which shards are missing, if any are.
-    fn gaps(&self) -> Option<String> {
+    fn missing_shards(&self) -> Option<String> {
         let first = self.missing.first()?.display();
         Some(match self.missing.len() - 1 {
             0 => format!("the shard {first} is missing"),
@@ -153,14 +160,14 @@ impl TensorFile {
     }
 
     /// Lists the names most like the missing one, since a checkpoint has thousands.
-    fn lacks(&self, name: &str) -> anyhow::Error {
+    fn no_such_tensor(&self, name: &str) -> anyhow::Error {
         const SHOWN: usize = 12;
-        if let Some(gaps) = self.gaps() {
-            return anyhow!("`{name}` is in no shard that is there, and {gaps}");
+        if let Some(missing_shards) = self.missing_shards() {
+            return anyhow!("`{name}` is in no shard that is there, and {missing_shards}");
         }
         let likeness = |other: &&str| std::cmp::Reverse((1e3 * strsim::jaro(name, other)) as u32);
         let nearest = self.names().sorted_by_cached_key(likeness).take(SHOWN).join(", ");
-        let others = match self.homes.len() {
+        let others = match self.shard_of.len() {
             0 => "it is empty".into(),
             1..=SHOWN => format!("it has {nearest}"),
             count => format!("the nearest of its {count} are {nearest}"),
@@ -174,15 +181,19 @@ impl TensorFile {
     /// Opens it for reading every tensor, so each shard's header is read once.
     pub fn open_whole(path: &Path) -> anyhow::Result<Self> {
         let mut file = Self::open(path)?;
-        let unread = file.homes.values().unique().filter(|&home| !file.opened.contains_key(home));
-        for home in unread.cloned().collect_vec() {
-            file.opened.insert(home.clone(), Shard::open(&home)?);
+        let unread = file
+            .shard_of
+            .values()
+            .unique()
+            .filter(|&shard_path| !file.opened.contains_key(shard_path));
+        for shard_path in unread.cloned().collect_vec() {
+            file.opened.insert(shard_path.clone(), Shard::open(&shard_path)?);
         }
         Ok(file)
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.homes.contains_key(name)
+        self.shard_of.contains_key(name)
     }
 
     /// Some keys of a GGUF file's metadata, or `None` for safetensors.
@@ -201,10 +212,10 @@ impl TensorFile {
 
 #[cfg(test)]
 mod tests {
-    use crate::harness::Layout;
     use kdsl::DType;
 
     use super::*;
+    use crate::harness::Layout;
 
     #[test]
     fn a_file_that_shrinks_while_in_use_is_named() {

@@ -2,7 +2,6 @@
 
 use std::{io::Read, path::Path};
 
-use crate::harness::{HostTensor, Layout};
 use anyhow::{Context, ensure};
 use itertools::Itertools;
 use kdsl_runtime::support;
@@ -12,6 +11,7 @@ use super::{
     LFS_ADVICE, LFS_START,
     shard::{Entries, Entry},
 };
+use crate::harness::{HostTensor, Layout};
 
 /// The format's own limit on its header.
 const MAX_HEADER_BYTES: u64 = 100_000_000;

@@ -8,12 +8,12 @@ use std::{
     sync::Arc,
 };
 
-use crate::harness::{HostTensor, Layout};
 use anyhow::{Context, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use kdsl_runtime::support::check_host_memory;
 
 use super::{gguf, gguf::Split, safetensors};
+use crate::harness::{HostTensor, Layout};
 
 pub(super) type Entries = IndexMap<String, Entry>;
 
@@ -88,7 +88,7 @@ impl Stored {
     /// One slice of the first dimension, which `index` gives as the user typed it.
     pub(super) fn slice(mut self, index: &str) -> anyhow::Result<Self> {
         let whole = format!("`{}` in {}", self.name, self.path.display());
-        // The last dimension of a quantised tensor is bytes, and no weight is one of them.
+        // The last dimension of a quantised tensor counts bytes of blocks, and so can't be sliced.
         let kept = usize::from(self.block_format.is_some());
         ensure!(self.layout.shape.len() > kept, "{whole} has no dimension to take [{index}] of");
         let count = self.layout.shape.remove(0);
@@ -100,7 +100,7 @@ impl Stored {
         Ok(self)
     }
 
-    /// These runs of its last dimension, as a matrix.
+    /// These rows, as a matrix. A row is its last dimension.
     #[cfg(feature = "models")]
     pub fn rows(&self, rows: std::ops::Range<usize>) -> Self {
         let (mut part, row) = (self.clone(), self.layout.shape.last().copied().unwrap_or(1));

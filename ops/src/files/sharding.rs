@@ -69,7 +69,7 @@ fn parse_index(text: &str, folder: &Path) -> anyhow::Result<IndexMap<String, Pat
         bail!("it has no `weight_map` from tensors to their shards");
     };
     let place = |(tensor, shard): (String, Value)| {
-        // An index comes from a stranger, and so may name nothing outside its folder.
+        // An index is untrusted input, and so must not name a file outside its folder.
         let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         let name = shard.as_str().filter(|name| !name.is_empty()).map(Path::new);
         match name.filter(|name| name.components().all(is_inside)) {

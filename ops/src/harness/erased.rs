@@ -14,15 +14,15 @@ use super::{
 /// Launches a rival on an operator's tensors, as the case gives them.
 type Launch<O> = for<'a> fn(&O, &Queue, <O as super::Declared>::Args<'a>) -> Result<()>;
 
-/// The kernels and libraries that a benchmark holds to an operator's reference, and then races.
+/// The kernels and libraries that a benchmark checks against an operator's reference, and times beside it.
 pub struct Rivals<O> {
     all: Vec<Box<dyn Rival>>,
     op: PhantomData<O>,
 }
 
 impl<O: Op> Rivals<O> {
-    /// Adds one that runs wherever it `serves`. Its tensors are contiguous, and it has no workspace.
-    /// Speed-ups are quoted against the fastest rival whose name starts with `handwritten`.
+    /// Adds a rival for the parameters and targets where `serves` is true. Its tensors are contiguous,
+    /// and it has no workspace. Speed-ups are quoted against the fastest rival whose name starts with `handwritten`.
     pub fn add(&mut self, name: &'static str, serves: fn(&O, Target) -> bool, launch: Launch<O>) {
         self.push(Function { name, serves, launch });
     }
@@ -32,7 +32,7 @@ impl<O: Op> Rivals<O> {
     }
 }
 
-/// What `#[operator]` makes of each operator, once.
+/// The [`Operator`] of an [`Op`]. `#[operator]` keeps one in a static.
 pub struct Erased<O>(Rivals<O>);
 
 impl<O: Op> Default for Erased<O> {

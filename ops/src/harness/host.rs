@@ -121,23 +121,23 @@ impl HostTensor {
         (*self.storage).as_ref()
     }
 
-    /// Every element, widened.
+    /// Every element, as f64.
     pub fn to_f64(&self) -> Vec<f64> {
         self.read(0..self.layout.elements())
     }
 
-    /// These elements, widened.
+    /// The elements at these row-major indices, as f64.
     pub fn read(&self, elements: Range<usize>) -> Vec<f64> {
         let size = self.dtype().size();
         decode(self.dtype(), &self.bytes()[elements.start * size..elements.end * size])
     }
 
-    /// One run of its last dimension, widened.
+    /// One row, as f64. A row is the last dimension, and all the others count rows.
     pub fn row(&self, row: usize) -> Vec<f64> {
         self.read(row * self.row_len()..(row + 1) * self.row_len())
     }
 
-    /// The runs of its last dimension.
+    /// The number of rows: the product of every dimension but the last.
     pub fn rows(&self) -> usize {
         self.layout.elements() / self.row_len().max(1)
     }

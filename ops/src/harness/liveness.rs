@@ -13,7 +13,7 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// From each buffer's bytes and its life. The largest go first, each in the lowest gap that holds it.
+    /// From each buffer's size and live range. The largest go first, each in the lowest gap that holds it.
     pub fn new(buffers: &[(usize, Range<usize>)]) -> Self {
         let (mut offsets, mut placed) =
             (vec![0; buffers.len()], Vec::<(Range<usize>, &Range<usize>)>::new());

@@ -1,5 +1,12 @@
 //! What every operator plugs into: its declaration, its plan, its cases, and the trial that judges it.
 //!
+//! - A [`Problem`] is an operator's parameters with its tensors' layouts. A [`Request`] is one that is
+//!   still incomplete, and a [`Job`] is one with a name, pinned tunables and metrics.
+//! - A [`Plan`] is the launches that solve a problem. A [`Rival`] makes one from a handwritten kernel
+//!   or a library.
+//! - A [`Trial`] is a problem's tensors on a device, with the reference that checks any plan on them.
+//! - A *port* is a declared tensor. A *phantom* is a tensor with no memory, for recording launches.
+//!
 //! [`op`](crate::op) is the public part. The rest serves the macros, the command and the tests, and
 //! is no part of the library's stable interface.
 

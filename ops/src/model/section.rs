@@ -15,9 +15,9 @@ const LANGUAGE_MODELS: [&str; 4] =
 #[derive(Clone, Copy)]
 pub(super) struct Rule<T> {
     pub keys: &'static [&'static str],
-    /// What transformers takes without one.
+    /// The value if no key is there: transformers' default.
     pub absent: Option<T>,
-    /// What a null means, which turns a feature off and so is not the default.
+    /// The value if the key is null. A null turns a feature off, so this may differ from `absent`.
     pub null: Option<T>,
 }
 

@@ -1,4 +1,5 @@
-//! `ops bench`: check kdsl and its rivals, then time them in turns.
+//! `ops bench`: checks kdsl and its rivals, then times them in interleaved batches. All that is timed,
+//! the floors included, is a *contender*.
 
 mod shares;
 mod steps;
@@ -6,19 +7,19 @@ mod timing;
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::{
-    Error, Result,
-    harness::{Failure, Job, Plan, Trial},
-};
 use kdsl_runtime::support::save;
 
-use crate::command::{
-    files,
-    options::{Cases, Temperature},
-    report,
-    results::{self, KDSL, Record, RivalRecord, Status, YOURS},
-    rival::Yours,
-    session::{self, Session, verify},
+use crate::{
+    Error, Result,
+    command::{
+        files,
+        options::{CacheMode, Cases},
+        report,
+        results::{self, KDSL, Record, RivalRecord, Status, USER_KERNEL},
+        rival::UserKernel,
+        session::{self, Session, verify},
+    },
+    harness::{Failure, Job, Plan, Trial},
 };
 
 pub const EXAMPLES: &str = "\
@@ -37,24 +38,24 @@ pub struct Args {
     #[command(flatten)]
     session: session::Args,
     #[command(flatten)]
-    clock: Clock,
-    /// Race your own kernel too: a manifest like that of `ops launch`, on the case's tensors
+    timing: TimingArgs,
+    /// Also check and time your own kernel, from a manifest like that of `ops launch`
     #[arg(long, value_name = "MANIFEST")]
     rival: Option<PathBuf>,
     /// For `serve`: also time the model with this rival in the operator's place
     #[arg(long, value_name = "OP=RIVAL")]
     swap: Vec<String>,
-    /// Also write one self-contained page
+    /// Also write the results as one self-contained HTML page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
 
 /// How to time.
 #[derive(clap::Args)]
-pub struct Clock {
+pub struct TimingArgs {
     #[command(flatten)]
-    pub temperature: Temperature,
-    /// Milliseconds to spend on each contender of a case; more gives steadier figures
+    pub cache_mode: CacheMode,
+    /// Milliseconds to spend timing each kernel of a case; more gives steadier figures
     #[arg(long, default_value_t = 40, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..=600_000))]
     time: u64,
     /// Fail a case if a rival that serves it is not installed, or can't run
@@ -64,29 +65,29 @@ pub struct Clock {
 
 pub fn run(args: Args) -> anyhow::Result<bool> {
     #[cfg(feature = "models")]
-    if args.cases.are_served() {
+    if args.cases.names_a_model() {
         anyhow::ensure!(args.rival.is_none(), "--rival is for one operator; a model takes --swap");
         args.html.iter().try_for_each(|page| files::check_output(page, args.cases.paths()))?;
-        let budget = args.clock.budget();
+        let budget = args.timing.budget();
         let document = super::models::bench::run(&args.cases, &args.session, &args.swap, budget)?;
         return args.finish(&document);
     }
     anyhow::ensure!(args.swap.is_empty(), "--swap is for `serve`");
     let jobs = args.cases.jobs()?;
     let mut session = Session::open(&args.session)?;
-    session.races = true;
+    session.runs_rivals = true;
     let mut inputs = args.cases.paths();
     if let Some(path) = &args.rival {
-        let yours = Yours::read(path, &jobs, &session.device)?;
-        inputs.extend(yours.paths(&jobs[0].problem)?);
-        session.yours = Some(Box::new(yours));
+        let kernel = UserKernel::read(path, &jobs, &session.device)?;
+        inputs.extend(kernel.paths(&jobs[0].problem)?);
+        session.user_kernel = Some(Box::new(kernel));
     }
     if let Some(page) = &args.html {
         files::check_output(page, inputs)?;
     }
     let document = session.run("timing", &jobs, |ready, trial, record| {
         let rivals = ready.rivals.iter().map(|(rival, plan)| (rival.name(), plan.as_deref()));
-        race(ready.job, trial, &*ready.ours.plan, rivals, &args.clock, record)
+        race(ready.job, trial, &*ready.ours.plan, rivals, &args.timing, record)
     })?;
     args.finish(&document)
 }
@@ -109,7 +110,7 @@ pub fn race<'a>(
     trial: &Trial,
     ours: &'a dyn Plan,
     rivals: impl Iterator<Item = (&'static str, Result<&'a (dyn Plan + 'static), &'a Error>)>,
-    clock: &Clock,
+    timing: &TimingArgs,
     record: &mut Record,
 ) -> Result<(), Failure> {
     verify(trial, ours, record)?;
@@ -130,7 +131,7 @@ pub fn race<'a>(
             (_, Err(Error::Unavailable(_))) => own.status = Status::Skipped,
             _ => {}
         }
-        if clock.require_rivals
+        if timing.require_rivals
             && let (Some(error), None) = (&own.error, &record.error)
         {
             record.status = Status::Error;
@@ -142,27 +143,29 @@ pub fn race<'a>(
         }
     }
     if !device.is_sim() && job.problem.outputs.values().all(|output| output.elements() > 0) {
-        let copies = clock.temperature.copies(device, job);
-        timing::time(job, trial, &passed, copies, clock.budget(), record)?;
+        let copies = timing.cache_mode.copies(device, job);
+        timing::time(job, trial, &passed, copies, timing.budget(), record)?;
     }
     Ok(())
 }
 
-impl Clock {
+impl TimingArgs {
     pub fn budget(&self) -> Duration {
         Duration::from_millis(self.time)
     }
 }
 
-/// A wrong rival fails the case. One of ours that merely can't run here is a caveat of the report.
+/// Records a rival's outcome. A wrong result fails the case. A built-in rival that can't run here is
+/// only noted, but the user's own is an error.
 fn note_rival(record: &mut Record, name: &str, plan: Option<&dyn Plan>, own: Record) {
     let Record { status, error, error_over_bound, counters, faults, .. } = own;
-    if let Some(error) = error.as_ref().filter(|_| status == Status::Failed || name == YOURS) {
+    if let Some(error) = error.as_ref().filter(|_| status == Status::Failed || name == USER_KERNEL)
+    {
         record.status = if status == Status::Failed { status } else { Status::Error };
         record.error = Some(format!("kdsl is right, but `{name}` is not timed: {error}"));
         record.faults.extend(faults);
     }
-    let params = plan.map(|plan| results::object(&plan.tunables())).unwrap_or_default();
+    let params = plan.map(|plan| results::tunables(&plan.tunables())).unwrap_or_default();
     let rival = RivalRecord { params, status, error, error_over_bound, counters, verdict: None };
     record.rivals.insert(name.into(), rival);
 }

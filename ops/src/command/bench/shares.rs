@@ -9,7 +9,7 @@ use kdsl_runtime::{Contender, Launch, Queue, Tensor, Timer};
 
 use crate::{
     Result,
-    command::results::Share,
+    command::results::LaunchTime,
     harness::{Job, Plan, Tensors},
 };
 
@@ -24,7 +24,7 @@ pub fn shares(
     (plan, tensors): (&dyn Plan, &Tensors),
     budget: Duration,
     rounds: usize,
-) -> Result<Vec<Share>> {
+) -> Result<Vec<LaunchTime>> {
     let recording = queue.record(|queue| plan.launch(queue, tensors))?;
     if recording.launches().count() < 2 {
         return Ok(Vec::new());
@@ -41,17 +41,18 @@ pub fn shares(
     let contenders = launches.iter().map(|launch| launch as Contender).collect_vec();
     let timings =
         Timer::new(queue).budget(budget / groups.len() as u32).rounds(rounds).run(&contenders)?;
-    let shares =
-        groups.iter().zip(timings).map(|(((kernel, writes, ..), &(_, count)), timing)| Share {
+    let shares = groups.iter().zip(timings).map(|(((kernel, writes, ..), &(_, count)), timing)| {
+        LaunchTime {
             kernel: (*kernel).into(),
             writes: writes.clone(),
             count: (count > 1).then_some(count),
             median_us: timing.median_us * count as f64,
-        });
+        }
+    });
     Ok(shares.collect())
 }
 
-/// Tells apart the launches of one kernel, by what they write.
+/// Names what a launch writes, which tells apart the launches of one kernel.
 fn writes(launch: &Launch, job: &Job, tensors: &Tensors) -> String {
     let written = || launch.tensors().filter(|arg| arg.1 == Role::Out).map(|arg| arg.2);
     let named = |name: &&str| {

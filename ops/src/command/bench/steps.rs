@@ -1,4 +1,5 @@
-//! Timing a rung by the host's clock, where it can't be a graph or takes too long to run many times.
+//! Times a ladder's rung by the host's clock, where it can't be captured as a graph or is too slow
+//! to run many times.
 
 use std::time::{Duration, Instant};
 
@@ -21,8 +22,8 @@ const SLOW_SAMPLES: usize = 3;
 const SAMPLE_US: f64 = 200.0;
 const MAX_SAMPLES: usize = 301;
 
-/// The microseconds of each of so many runs.
-fn clock(queue: &Queue, runs: usize, run: impl Fn() -> Result<()>) -> Result<f64> {
+/// The mean time of `runs` runs, in microseconds.
+fn mean_us(queue: &Queue, runs: usize, run: impl Fn() -> Result<()>) -> Result<f64> {
     queue.synchronize()?;
     let start = Instant::now();
     (0..runs).try_for_each(|_| run())?;
@@ -30,7 +31,8 @@ fn clock(queue: &Queue, runs: usize, run: impl Fn() -> Result<()>) -> Result<f64
     Ok(start.elapsed().as_secs_f64() * 1e6 / runs as f64)
 }
 
-/// Times it and judges it again, and says so, unless it is better timed as any other plan is.
+/// Times the plan and checks it again. Gives `false`, with nothing recorded, for a quick plan that
+/// the usual timer can take.
 pub fn time(
     job: &Job,
     trial: &Trial,
@@ -44,7 +46,7 @@ pub fn time(
         let mut time = 0.0;
         trial.reset(tensors)?;
         allocations = allocator::count_during(|| {
-            clock(queue, runs, || plan.launch(queue, tensors)).map(|us| time = us)
+            mean_us(queue, runs, || plan.launch(queue, tensors)).map(|us| time = us)
         })?;
         Ok(time)
     };
@@ -66,7 +68,7 @@ pub fn time(
     record.timings.insert(KDSL.into(), Timing::of(samples));
     for (name, floor) in floors {
         let graph = queue.capture(|queue| floor.launch(queue, 0))?;
-        let timing = match clock(queue, 1, || graph.launch(queue))? {
+        let timing = match mean_us(queue, 1, || graph.launch(queue))? {
             once @ SLOW_US.. => Timing::of(vec![once]),
             _ => Timer::new(queue)
                 .budget(budget)

@@ -2,10 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{
-    Result,
-    harness::{Failure, Job, MetricKind, Plan, Tensors, Trial, Value},
-};
 use itertools::Itertools;
 use kdsl::{DType, Target};
 use kdsl_runtime::{Contender, Floor, Queue, Timer, Verdict};
@@ -15,19 +11,23 @@ use super::{
     shares::{ROUNDS, shares},
     steps,
 };
-use crate::command::{
-    allocator,
-    results::{self, ARITHMETIC, COPY, EMPTY, KDSL, Record},
+use crate::{
+    Result,
+    command::{
+        allocator,
+        results::{self, ARITHMETIC, COPY, EMPTY, KDSL, Record},
+    },
+    harness::{Failure, Job, MetricKind, Plan, Tensors, Trial, Value},
 };
 
 /// A plan with its own workspace on each copy of the tensors.
-struct Entrant<'a> {
+struct TimedPlan<'a> {
     plan: &'a dyn Plan,
     copies: Vec<Tensors>,
     prepare_us: Option<f64>,
 }
 
-impl<'a> Entrant<'a> {
+impl<'a> TimedPlan<'a> {
     fn new(queue: &Queue, plan: &'a dyn Plan, shared: &[Tensors]) -> Result<Self> {
         let copies: Vec<_> = shared.iter().map(|copy| copy.for_plan(queue, plan)).try_collect()?;
         let mut prepare_us = None;
@@ -44,7 +44,7 @@ impl<'a> Entrant<'a> {
         self.plan.launch(queue, &self.copies[copy])
     }
 
-    /// Judges it as it was timed: replayed with no wait, on workspaces that many runs have used.
+    /// Checks it as it was timed: launched back to back, on workspaces that many runs have used.
     fn check_again(&self, trial: &Trial) -> Result<(), Failure> {
         let ends = [&self.copies[0], &self.copies[self.copies.len() - 1]];
         trial.check_replay(self.plan, &ends).map_err(|failure| failure.when("after timing"))
@@ -64,9 +64,9 @@ pub fn time(
     let duplicates = (1..copies).map(|_| trial.tensors.duplicate());
     let shared: Vec<_> =
         std::iter::once(Ok(trial.tensors.clone())).chain(duplicates).try_collect()?;
-    let entrants: Vec<_> =
-        plans.iter().map(|plan| Entrant::new(queue, plan.1, &shared)).try_collect()?;
-    let (floors, ours) = (floors(job, queue, copies)?, (plans[0].1, &entrants[0].copies[0]));
+    let timed: Vec<_> =
+        plans.iter().map(|plan| TimedPlan::new(queue, plan.1, &shared)).try_collect()?;
+    let (floors, ours) = (floors(job, queue, copies)?, (plans[0].1, &timed[0].copies[0]));
     record.dependent = Some(queue.options().dependent);
     if job.is_rung() && plans.len() == 1 && steps::time(job, trial, ours, &floors, budget, record)?
     {
@@ -74,8 +74,7 @@ pub fn time(
         return Ok(());
     }
 
-    let launches =
-        entrants.iter().map(|e| |queue: &Queue, copy| e.launch(queue, copy)).collect_vec();
+    let launches = timed.iter().map(|e| |queue: &Queue, copy| e.launch(queue, copy)).collect_vec();
     let floor_launches =
         floors.iter().map(|f| |queue: &Queue, copy| f.1.launch(queue, copy)).collect_vec();
     let contenders = launches.iter().map(|launch| launch as Contender);
@@ -84,11 +83,12 @@ pub fn time(
         Timer::new(queue).copies(copies).budget(budget).rounds(job.operator.least_samples());
     let timings = timer.run(&contenders.collect_vec())?;
 
-    // All ran on these inputs, so whichever changed them is found by running each again.
+    // Every plan ran on these inputs. They are restored, so that checking each plan again shows
+    // which one changed them.
     let ends = [&shared[0], &shared[copies - 1]];
     let inputs_kept = ends.map(|tensors| trial.restore_inputs(tensors));
-    for ((&(name, plan), entrant), timing) in plans.iter().zip(&entrants).zip(&timings) {
-        match entrant.check_again(trial) {
+    for ((&(name, plan), timed_plan), timing) in plans.iter().zip(&timed).zip(&timings) {
+        match timed_plan.check_again(trial) {
             Ok(()) => {}
             Err(failure @ Failure::Error(_)) => return Err(failure),
             Err(failure) if name == KDSL => return Err(failure),
@@ -99,7 +99,7 @@ pub fn time(
                 continue;
             }
         }
-        let prepare_us = entrant.prepare_us;
+        let prepare_us = timed_plan.prepare_us;
         record.timings.insert(name.into(), results::Timing { prepare_us, ..(*timing).into() });
         if let Some(rival) = record.rivals.get_mut(name) {
             rival.verdict = Some(match timings[0].versus(timing) {
@@ -119,7 +119,7 @@ pub fn time(
         record.timings.insert((*name).into(), timing.into());
     }
     record.cache = Some(if cold_copies.is_some() { "cold" } else { "warm" }.into());
-    record.allocations = allocator::count_during(|| entrants[0].launch(queue, 0))?;
+    record.allocations = allocator::count_during(|| timed[0].launch(queue, 0))?;
     record.launches = shares(job, queue, ours, budget, ROUNDS)?;
     record.add_rates();
     Ok(())
@@ -135,16 +135,16 @@ fn floors(job: &Job, queue: &Queue, copies: usize) -> Result<Vec<(&'static str, 
     Ok(floors)
 }
 
-/// The cheapest way to the products of an operator that multiplies its first two inputs: the type
-/// of the operands, and the operations.
+/// The operand type and the operation count of the `arithmetic` floor: the cheapest instructions
+/// that can multiply the operator's first two inputs.
 fn arithmetic(job: &Job, target: Target) -> Option<(DType, f64)> {
     let work = job.operator.work(&job.problem);
     let &(_, flops) = work.iter().find(|work| work.0 == MetricKind::Gflops)?;
     let may_round = job.problem.params.get("exact") == Some(&Value::Flag(false));
     Some(match job.problem.inputs.values().map(|input| input.dtype).next_tuple()? {
-        // Beside quantised weights, activations are rounded to bytes.
+        // With quantised weights, activations are rounded to int8.
         (_, DType::U8) if may_round => (DType::I8, flops),
-        // A model takes tokens.
+        // A model's first input is token ids, and its products use `dtype`.
         (DType::I32, _) if job.is_rung() => (job.problem.dtype("dtype"), flops),
         (a, b) if a == b && (a.is_float() || a == DType::I8) => (a, flops),
         // An f32 is exactly the sum of three bf16s.

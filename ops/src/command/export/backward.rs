@@ -1,7 +1,7 @@
-//! The cases of an operator's backward pass that go with its own.
+//! Derives the cases of a backward pass from those of its forward pass.
 //!
-//! The two operators meet by name. The backward one takes the forward one's parameters and tensors
-//! as they are called there, and calls the gradient of `x` `dx`.
+//! The two operators are matched by names. The backward one uses the forward one's names for
+//! parameters and tensors, and `dx` for the gradient of `x`.
 
 use anyhow::ensure;
 
@@ -33,6 +33,7 @@ pub fn for_training(job: &Job, backward: &dyn Operator) -> anyhow::Result<Option
         .map(|problem| Job::new(job.operator, problem, job.pinned.clone())))
 }
 
+/// The backward case of a forward one.
 pub fn for_gradients(job: &Job, backward: &'static dyn Operator) -> anyhow::Result<Job> {
     let forward = for_training(job, backward)?.map_or(job.problem.clone(), |job| job.problem);
     let mut request = Request::backward(backward, &Request::like(job.operator, &forward))?;
@@ -45,7 +46,7 @@ pub fn for_gradients(job: &Job, backward: &'static dyn Operator) -> anyhow::Resu
     for (name, layout) in &problem.inputs {
         ensure!(
             like(name) == Some(layout),
-            "its `{name}`, {layout}, is like no tensor of the forward pass"
+            "its `{name}`, {layout}, matches no tensor of the forward pass"
         );
     }
     Ok(Job::new(backward, problem, Tunables::new()))

@@ -74,7 +74,7 @@ impl Launcher {
         Ok(Some(Packing { entry, inputs }))
     }
 
-    /// The launcher's tensors in order. What is packed gives way to [`PACKED`], after the inputs.
+    /// The launcher's tensors in order. [`PACKED`] replaces the packed inputs, and follows the others.
     fn ports(&self, packed: &[&str]) -> Vec<(&'static str, TensorRole)> {
         let problem = &self.jobs[0].problem;
         let kept = problem.layouts().filter(|layout| !packed.contains(&layout.0));
@@ -138,7 +138,7 @@ impl Launcher {
         Ok(entry)
     }
 
-    /// Holds the C launcher at this position of `built` to the reference, and says how many of its
+    /// Checks the C launcher at this position of `built` against the reference, and says how many
     /// cases passed. `packing` is the built export that packs these inputs.
     pub fn check(
         &self,

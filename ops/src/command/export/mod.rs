@@ -14,7 +14,7 @@ use kdsl_runtime::{Cache, Device, DeviceKind, Error, Export, support::export_pat
 use self::planner::Planner;
 use super::{
     console, files,
-    options::{self, Cases, DEFAULT_GPU, Language, Place, Variant},
+    options::{self, Cases, DEFAULT_GPU, DeviceArgs, Language, Variant},
 };
 
 pub const EXAMPLES: &str = "\
@@ -31,10 +31,10 @@ pub struct Args {
     /// The folder to write
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// What its files, symbols and PyTorch op are called [default: the operator's name]
+    /// The name of its files, symbols and PyTorch op [default: the operator's name]
     #[arg(long)]
     name: Option<String>,
-    /// Overwrite files that are there
+    /// Overwrite existing files
     #[arg(long)]
     force: bool,
     /// Export for this device, with its tuning: cuda, cuda:N or cpu
@@ -46,13 +46,13 @@ pub struct Args {
     /// What to compile for [default: the device's, or sm_90]
     #[arg(long)]
     arch: Option<Target>,
-    /// The size of the CPU pool whose tuning to use [default: every core]
+    /// Use the tuning stored for this many CPU threads [default: every core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// Make this scalar an argument, where it would keep its value
+    /// Make this scalar an argument of the launcher, in place of a fixed value
     #[arg(long = "scalar", value_name = "NAME")]
     scalars: Vec<String>,
-    /// What to plan and look up tuning for, where a size such as rows=1.. has no upper end [default: 64]
+    /// For a size with no upper end, such as rows=1.., the value to plan and look up tuning for [default: 64]
     #[arg(long, value_name = "NAME=N")]
     typical: Vec<String>,
     /// Leave out the operator's backward pass
@@ -68,7 +68,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<bool> {
     let (jobs, checks, parameters) = args.cases()?;
     let arch = args.target.map(|language| language.target(args.arch)).transpose()?.or(args.arch);
-    let open = |device| Place { device, arch, threads: args.threads }.open();
+    let open = |kind| DeviceArgs { kind, arch, threads: args.threads }.open();
     let device = match (args.device, arch) {
         (Some(device), _) => Some(open(device)?),
         (_, Some(Target::Cpu(_))) if args.check || args.threads.is_some() => {

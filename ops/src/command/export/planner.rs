@@ -29,7 +29,8 @@ impl Planner {
         parameters: Parameters,
     ) -> anyhow::Result<(Launcher, usize)> {
         let target = self.options.target;
-        // Finding the pin to blame traces, which one case of a long range can afford.
+        // `pins::choose` traces the plan to check its pins. That is slow, so only the first case
+        // and any that fails go through it.
         let choose = |(at, job): (usize, &Job)| match self.tuning.choose(job, Author::Kdsl(target))
         {
             Ok(Some(choice)) if at > 0 => Ok(choice),
@@ -62,7 +63,7 @@ impl Planner {
             parameters.sizes.iter().filter(|size| size.1.is_some()).map(|size| *size.0),
         )?;
         let derive = |derived: &dyn Fn(&Job) -> anyhow::Result<Option<Job>>, parameters| {
-            // An empty batch has nothing to learn from.
+            // An empty batch has no gradients.
             let [jobs, checks] = [&forward.jobs, &forward.checks].map(|jobs| {
                 let full = jobs
                     .iter()

@@ -20,7 +20,7 @@ fn open_size(word: &str) -> Option<(&str, usize)> {
 }
 
 impl Args {
-    /// The cases to plan, those to check, and what the launcher takes.
+    /// The cases to plan, the cases to check, and the launcher's size and scalar arguments.
     pub(super) fn cases(&self) -> anyhow::Result<(Vec<Job>, Vec<Job>, Parameters)> {
         let open: IndexMap<_, _> =
             self.cases.words.iter().filter_map(|word| open_size(word)).collect();
@@ -45,11 +45,11 @@ impl Args {
         let jobs = jobs_with(&|name, least| {
             typical.get(name).map_or(least.max(TYPICAL).to_string(), |&text| text.into())
         })?;
-        // The least, an odd one and an aligned one meet each kernel but those for 64-bit offsets.
-        let some = |_: &str, least: usize| {
+        // The least size, an odd one and an aligned one reach every kernel except those for 64-bit offsets.
+        let samples = |_: &str, least: usize| {
             [least, least.max(37) | 1, least.max(48).next_multiple_of(16)].iter().join(",")
         };
-        let checks = if open.is_empty() { jobs.clone() } else { jobs_with(&some)? };
+        let checks = if open.is_empty() { jobs.clone() } else { jobs_with(&samples)? };
         let parameters = parameters(&jobs, &open, &self.scalars)?;
         Ok((jobs, checks, parameters))
     }

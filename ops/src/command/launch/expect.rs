@@ -1,6 +1,5 @@
 //! Compares a launch's tensors with those that its manifest expects.
 
-use crate::harness::{Failure, HostTensor};
 use anyhow::ensure;
 use either::Either::{Left, Right};
 use indexmap::IndexMap;
@@ -9,7 +8,10 @@ use kdsl::DType;
 use kdsl_runtime::support::decode;
 
 use super::{Tensors, find};
-use crate::command::{files::TensorFile, manifest::Expect};
+use crate::{
+    command::{files::TensorFile, manifest::Expect},
+    harness::{Failure, HostTensor},
+};
 
 /// Floats are widened this many bytes at a time, so that no whole tensor is held in f64.
 const DECODED_BYTES: usize = 1 << 16;

@@ -4,23 +4,23 @@ mod expect;
 
 use std::path::PathBuf;
 
-use crate::{
-    Error,
-    harness::{self, HostTensor},
-};
 use anyhow::{anyhow, bail, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kdsl::Target;
 use kdsl_runtime::{Device, DeviceKind, DeviceOptions, Language, Tensor};
 
-use crate::command::{
-    console,
-    files::{self, TensorFile},
-    manifest::Manifest,
-    options,
-    results::{self, Document, Record, TensorRecord},
-    table::printable_lines,
+use crate::{
+    Error,
+    command::{
+        console,
+        files::{self, TensorFile},
+        manifest::Manifest,
+        options,
+        results::{self, Document, Record, TensorRecord},
+        table::printable_lines,
+    },
+    harness::{self, HostTensor},
 };
 
 pub const EXAMPLES: &str = r#"Examples:

@@ -4,7 +4,6 @@ mod arg;
 
 use std::path::{Path, PathBuf};
 
-use crate::{Result, harness::Layout};
 use anyhow::{Context, bail, ensure};
 use indexmap::IndexMap;
 use kdsl::Target;
@@ -12,7 +11,7 @@ use kdsl_runtime::{Grid, Handwritten, Language, Project, Queue, Tensor, support:
 use serde::Deserialize;
 
 use self::arg::Arg;
-use crate::command::files::TensorFile;
+use crate::{Result, command::files::TensorFile, harness::Layout};
 
 /// The version of the file's format.
 const FORMAT: u32 = 1;
@@ -26,7 +25,7 @@ pub struct Manifest {
     pub arch: Option<Target>,
     pub grid: Grid,
     args: Vec<Arg>,
-    /// A safetensors file. Its tensors start with their data, and may be written.
+    /// A safetensors file. Its tensors start with their data, and may be json.
     pub inputs: Option<PathBuf>,
     /// The tensors that start uninitialised.
     pub outputs: IndexMap<String, Layout>,
@@ -46,7 +45,7 @@ pub struct Expect {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct ManifestJson {
     #[serde(default, deserialize_with = "whole_numbers")]
     format: Option<u32>,
     source: PathBuf,
@@ -103,27 +102,26 @@ impl Manifest {
         Self::resolve(serde_json::from_value(json)?, path)
     }
 
-    fn resolve(written: Written, path: &Path) -> anyhow::Result<Self> {
+    fn resolve(json: ManifestJson, path: &Path) -> anyhow::Result<Self> {
         let folder = path.parent().unwrap_or(path);
-        let format = written.format.unwrap_or(FORMAT);
+        let format = json.format.unwrap_or(FORMAT);
         ensure!(format == FORMAT, "it has format {format}, and this version reads {FORMAT}");
-        let source = folder.join(&written.source);
-        let kernel = kernel(&written, folder, &source)?;
+        let source = folder.join(&json.source);
+        let kernel = kernel(&json, folder, &source)?;
 
-        let grid = Grid::new_3d(shape("grid", &written.grid)?, shape("block", &written.block)?)
-            .cluster(shape("cluster", written.cluster.as_deref().unwrap_or(&[1]))?)
-            .shared_bytes(written.shared_bytes)
-            .dependent(written.dependent)
-            .cooperative(written.cooperative);
+        let grid = Grid::new_3d(shape("grid", &json.grid)?, shape("block", &json.block)?)
+            .cluster(shape("cluster", json.cluster.as_deref().unwrap_or(&[1]))?)
+            .shared_bytes(json.shared_bytes)
+            .dependent(json.dependent)
+            .cooperative(json.cooperative);
         // A source that needs `sm_90a` is compiled for it anyway.
-        let arch = written.arch.map(|name| name.replace("sm_90a", "sm_90").parse::<Target>());
+        let arch = json.arch.map(|name| name.replace("sm_90a", "sm_90").parse::<Target>());
         let arch = arch.transpose().context("`arch`")?;
-        let outputs = written.outputs.into_iter().map(|(name, Output { shape, dtype })| {
+        let outputs = json.outputs.into_iter().map(|(name, Output { shape, dtype })| {
             let dtype = dtype.parse().with_context(|| format!("the output `{name}`"))?;
             anyhow::Ok((name, Layout { dtype, shape }))
         });
-        let expect =
-            written.expect.map(|expect| Expect { file: folder.join(expect.file), ..expect });
+        let expect = json.expect.map(|expect| Expect { file: folder.join(expect.file), ..expect });
         let tolerant = |expect: &Expect| expect.rtol >= 0.0 && expect.atol >= 0.0;
         ensure!(expect.as_ref().is_none_or(tolerant), "`rtol` and `atol` must not be negative");
         Ok(Self {
@@ -132,8 +130,8 @@ impl Manifest {
             kernel,
             arch,
             grid,
-            args: written.args,
-            inputs: written.inputs.map(|file| folder.join(file)),
+            args: json.args,
+            inputs: json.inputs.map(|file| folder.join(file)),
             outputs: outputs.collect::<anyhow::Result<_>>()?,
             expect,
         })
@@ -171,29 +169,29 @@ impl Manifest {
 }
 
 /// The kernel in the file `source`, for a manifest in `folder`.
-fn kernel(written: &Written, folder: &Path, source: &Path) -> anyhow::Result<Handwritten> {
+fn kernel(json: &ManifestJson, folder: &Path, source: &Path) -> anyhow::Result<Handwritten> {
     let extension = source.extension().map(|text| text.to_ascii_lowercase());
     let language = match extension.as_ref().and_then(|text| text.to_str()) {
         Some("cu" | "cuh") => Language::Cuda,
         Some("ptx") => Language::Ptx,
         Some("c") => Language::C,
-        _ => bail!("`source` must be a .cu, .ptx or .c file, not {}", written.source.display()),
+        _ => bail!("`source` must be a .cu, .ptx or .c file, not {}", json.source.display()),
     };
-    let text = define(&written.defines, language)? + &kdsl_cases::read_text(source)?;
+    let text = define(&json.defines, language)? + &kdsl_cases::read_text(source)?;
     let file = source.file_name().unwrap_or_default().to_string_lossy();
-    let mut kernel = Handwritten::from_file(language, text, &written.entry, &file);
+    let mut kernel = Handwritten::from_file(language, text, &json.entry, &file);
     if language == Language::Cuda {
         let mut project = Project::new(source.parent().unwrap_or(folder));
-        project.include = written.include.iter().map(|one| folder.join(one)).collect();
-        project.omit.clone_from(&written.omit);
-        project.options.clone_from(&written.options);
+        project.include = json.include.iter().map(|one| folder.join(one)).collect();
+        project.omit.clone_from(&json.omit);
+        project.options.clone_from(&json.options);
         project.announce = Some(|notice| log::info!("{notice}"));
         kernel = kernel.in_project(project)?;
     } else {
-        let is_plain = written.include.len() + written.omit.len() + written.options.len() == 0;
+        let is_plain = json.include.len() + json.omit.len() + json.options.len() == 0;
         ensure!(is_plain, "only a .cu file takes `include`, `omit` and `options`");
     }
-    let races = written.suppress.iter().map(|[a, b]| anyhow::Ok([line(a)?, line(b)?]));
+    let races = json.suppress.iter().map(|[a, b]| anyhow::Ok([line(a)?, line(b)?]));
     Ok(kernel.suppressing(&races.collect::<Result<Vec<_>, _>>()?))
 }
 

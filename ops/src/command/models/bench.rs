@@ -13,7 +13,9 @@ use crate::{
         allocator, catalogue, console, interrupt,
         options::Cases,
         report,
-        results::{self, Document, KDSL, MetricRecord, READ, Record, RivalRecord, Share, Timing},
+        results::{
+            self, Document, KDSL, LaunchTime, MetricRecord, READ, Record, RivalRecord, Timing,
+        },
         session::{self, verify},
     },
     harness::{Inputs, MetricKind, Trial, unknown},
@@ -48,14 +50,14 @@ pub fn run(
     swaps: &[String],
     budget: Duration,
 ) -> anyhow::Result<Document> {
-    let ((model, cases), device) = (cases::parse(given)?, session.place.open()?);
+    let ((model, cases), device) = (cases::parse(given)?, session.device.open()?);
     let swaps: Vec<_> = swaps.iter().map(|text| swap(text)).try_collect()?;
     ensure!(
         swaps.iter().map(|swap| swap.rival.name()).all_unique(),
         "two --swap name the same rival; time them in two runs"
     );
     for case in &cases {
-        super::sketch(&case.open(model)?, &device, case.room, &session.variant)
+        super::without_weights(&case.open(model)?, &device, case.room, &session.variant)
             .with_context(|| case.name.clone())?;
     }
     interrupt::catch()?;
@@ -89,7 +91,7 @@ fn swapped(engine: &mut Engine, swap: Swap) -> anyhow::Result<(Graph, RivalRecor
         verify(&trial, plan, &mut record)
             .map_err(|failure| anyhow::anyhow!("`{name}` fails {}: {failure}", job.name))?;
         (own.params, own.error_over_bound) =
-            (results::object(&plan.tunables()), record.error_over_bound);
+            (results::tunables(&plan.tunables()), record.error_over_bound);
     }
     Ok((graph, own))
 }
@@ -170,7 +172,8 @@ fn measure(
     Ok(record)
 }
 
-/// Microseconds to the first token; and for a step of each contender, and then for the floor.
+/// Samples in microseconds: those of the time to the first token, and those of each contender's step
+/// followed by the floor's.
 fn time(
     engine: &mut Engine,
     prompts: &[Vec<i32>],
@@ -191,7 +194,8 @@ fn time(
         prefill.push(timed(1, &mut || {
             engine.begin(prompts).and_then(|()| steps[0].1.launch(&queue))
         })?);
-        // Each contender makes all the steps, in a share of the sequence that moves from round to round.
+        // The contenders alternate along the sequence. Each turn starts with another, so that each
+        // is timed at every position.
         for turn in 0..steps.len() {
             engine.rewind(prompts)?;
             for (at, first) in (0..tokens).step_by(STEPS).enumerate() {
@@ -207,7 +211,11 @@ fn time(
 }
 
 /// Each operator's launches of a step, timed by themselves.
-fn shares(engine: &mut Engine, device: &Device, budget: Duration) -> anyhow::Result<Vec<Share>> {
+fn shares(
+    engine: &mut Engine,
+    device: &Device,
+    budget: Duration,
+) -> anyhow::Result<Vec<LaunchTime>> {
     let parts = engine.step_by_operator(GREEDY)?;
     let launches =
         parts.iter().map(|(_, graph, _)| |queue: &Queue, _| graph.launch(queue)).collect_vec();
@@ -216,11 +224,12 @@ fn shares(engine: &mut Engine, device: &Device, budget: Duration) -> anyhow::Res
     let timer = Timer::new(&device.queue()).budget(budget);
     let mut timings = timer.run(&others.iter().map(|launch| launch as Contender).collect_vec())?;
     timings.extend(timer.run(&[drawing])?);
-    let share = |((name, _, count), timing): (&(&str, Graph, usize), kdsl_runtime::Timing)| Share {
-        kernel: (*name).into(),
-        writes: String::new(),
-        count: Some(*count),
-        median_us: timing.median_us,
-    };
+    let share =
+        |((name, _, count), timing): (&(&str, Graph, usize), kdsl_runtime::Timing)| LaunchTime {
+            kernel: (*name).into(),
+            writes: String::new(),
+            count: Some(*count),
+            median_us: timing.median_us,
+        };
     Ok(parts.iter().zip(timings).map(share).collect())
 }

@@ -76,9 +76,10 @@ fn parse_count(name: &str, text: &str) -> anyhow::Result<usize> {
 
 /// The distinct cases of the operators that the model runs.
 pub fn jobs(given: &Cases, session: &session::Args) -> anyhow::Result<Vec<Job>> {
-    let ((model, cases), device, mut jobs) = (parse(given)?, session.place.open()?, Vec::new());
+    let ((model, cases), device, mut jobs) = (parse(given)?, session.device.open()?, Vec::new());
     for case in &cases {
-        let mut engine = super::sketch(&case.open(model)?, &device, case.room, &session.variant)?;
+        let mut engine =
+            super::without_weights(&case.open(model)?, &device, case.room, &session.variant)?;
         engine.rehearse(GREEDY)?;
         jobs.extend(engine.plans.jobs().cloned());
     }

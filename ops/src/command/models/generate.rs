@@ -16,7 +16,7 @@ use tokenizers::DecodeStream;
 use crate::{
     command::{
         console, interrupt,
-        options::{Place, Variant},
+        options::{DeviceArgs, Variant},
         results::{self, Document, MetricRecord, Record},
         table::printable_output,
     },
@@ -31,7 +31,7 @@ Examples:
   ops generate model.gguf --prompt 'Once' --prompt 'Twice' --temperature 0.8 --top-p 0.95
   ops generate models/tiny --tokens 5,17,3 --max-tokens 4 --logits logits.safetensors --device sim";
 
-/// The steps that a GPU is given before the host reads their tokens.
+/// How many steps are queued on a GPU before the host reads their tokens.
 const STEPS_AHEAD: usize = 8;
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ const STEPS_AHEAD: usize = 8;
 pub struct Args {
     /// A Hugging Face folder, a name on the hub, or a GGUF file
     model: PathBuf,
-    /// dtype=f32, f16 or bf16, for the activations and the cache [default: f32 on cpu, else the checkpoint's]
+    /// dtype=f32, f16 or bf16, for the activations and the KV cache [default: f32 on cpu, else the checkpoint's]
     #[arg(value_name = "NAME=VALUE")]
     settings: Vec<String>,
     /// A text to continue; several make a batch
@@ -51,23 +51,23 @@ pub struct Args {
     /// The most tokens to add to each prompt
     #[arg(long, default_value_t = 64, value_name = "N")]
     max_tokens: u32,
-    /// Draw tokens at this temperature, where 0 takes the likeliest
+    /// Sample at this temperature [default: 0, which is greedy]
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     temperature: Option<f32>,
-    /// Draw from the K likeliest tokens
+    /// Sample from the K likeliest tokens
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(i32).range(0..))]
     top_k: Option<i32>,
-    /// Draw from the fewest tokens that have this share of the probability
+    /// Sample from the fewest tokens whose probabilities add up to P
     #[arg(long, value_name = "P")]
     top_p: Option<f32>,
-    /// Draw other tokens
+    /// The seed for sampling
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u32,
-    /// Save what each token was drawn from, as `logits` [sequences, generated, vocabulary]
+    /// Save every step's logits as safetensors: `logits` [sequences, generated, vocabulary]
     #[arg(long, value_name = "FILE")]
     logits: Option<PathBuf>,
     #[command(flatten)]
-    place: Place,
+    device: DeviceArgs,
     #[command(flatten)]
     variant: Variant,
     /// Print one JSON document in place of the text
@@ -157,8 +157,10 @@ impl Args {
                 !ids.is_empty(),
                 "a prompt is empty, and the model needs a token to go on from"
             );
-            let (prompt, stream) =
-                (super::checked(ids.clone(), checkpoint)?, vocabulary.map(|of| of.stream(ids)));
+            let (prompt, stream) = (
+                super::check_tokens(ids.clone(), checkpoint)?,
+                vocabulary.map(|of| of.stream(ids)),
+            );
             Ok(Sequence {
                 prompt,
                 tokens: Vec::new(),
@@ -202,7 +204,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     // The last token that is drawn never goes through the model.
     let longest = sequences.iter().map(|sequence| sequence.prompt.len()).max().unwrap_or(0);
     let (room, device) =
-        (Room { batch, tokens: longest + most.saturating_sub(1), dtype }, args.place.open()?);
+        (Room { batch, tokens: longest + most.saturating_sub(1), dtype }, args.device.open()?);
     let mut engine = super::load(&checkpoint, &device, room, &args.variant, Some(sampling))?;
     let run = decode(&mut engine, &mut sequences, &stops, sampling, &args)?;
 

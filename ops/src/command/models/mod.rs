@@ -42,7 +42,7 @@ fn only_dtype(words: &[String]) -> anyhow::Result<Option<DType>> {
 }
 
 /// Refuses a token that the model doesn't have.
-fn checked(
+fn check_tokens(
     tokens: impl IntoIterator<Item = u32>,
     checkpoint: &Checkpoint,
 ) -> anyhow::Result<Vec<i32>> {
@@ -57,8 +57,8 @@ fn checked(
     tokens.into_iter().map(check).collect()
 }
 
-/// An engine whose weights are phantoms, once all that can be refused has been.
-fn sketch(
+/// Checks that the model and the request fit, and gives an engine that can record but has no weights.
+fn without_weights(
     checkpoint: &Checkpoint,
     device: &Device,
     room: Room,
@@ -77,13 +77,13 @@ fn load(
     variant: &Variant,
     sampling: Option<Sampling>,
 ) -> anyhow::Result<Engine> {
-    let mut sketch = sketch(checkpoint, device, room, variant)?;
-    let recordings = sampling.map(|sampling| sketch.rehearse(sampling)).transpose()?;
-    allocator::release();
-    let bar = console::progress("loading", sketch.weights.bytes);
+    let mut unloaded = without_weights(checkpoint, device, room, variant)?;
+    let recordings = sampling.map(|sampling| unloaded.rehearse(sampling)).transpose()?;
+    allocator::release_freed();
+    let bar = console::progress("loading", unloaded.weights.bytes);
     let weights = std::thread::scope(|scope| {
         let compiler = scope.spawn(|| device.warm_up(recordings.iter().flatten()));
-        let weights = sketch.weights.load(checkpoint, device, &|bytes| bar.inc(bytes as u64))?;
+        let weights = unloaded.weights.load(checkpoint, device, &|bytes| bar.inc(bytes as u64))?;
         bar.set_prefix("compiling");
         compiler.join().expect("compiling doesn't panic")?;
         anyhow::Ok(weights)

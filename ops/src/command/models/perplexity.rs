@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     command::{
         console,
-        options::{Place, Variant},
+        options::{DeviceArgs, Variant},
         results::{Document, Record},
     },
     serve::{Checkpoint, Room},
@@ -25,17 +25,17 @@ pub struct Args {
     /// dtype=f32, f16 or bf16, as for generate
     #[arg(value_name = "NAME=VALUE")]
     settings: Vec<String>,
-    /// The text
+    /// The text to score
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
-    /// The tokens of a chunk, whose second half is scored
+    /// The length of a chunk in tokens; the second half of each is scored
     #[arg(long, default_value_t = 512, value_name = "N", value_parser = clap::value_parser!(u32).range(4..))]
     context: u32,
-    /// The most chunks [default: all that the text has]
+    /// The most chunks to score [default: all that the text has]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     chunks: Option<u32>,
     #[command(flatten)]
-    place: Place,
+    device: DeviceArgs,
     #[command(flatten)]
     variant: Variant,
     /// Print one JSON document
@@ -48,12 +48,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let text = kdsl_cases::read_text_up_to(&args.data, super::MAX_TEXT_BYTES)?;
     let checkpoint = Checkpoint::open(&args.model, false)?;
     let vocabulary = checkpoint.vocabulary()?;
-    let tokens = super::checked(
+    let tokens = super::check_tokens(
         vocabulary.encode(text.strip_suffix('\n').unwrap_or(&text), false)?,
         &checkpoint,
     )?;
-    // What a model puts before every text, it gets at the start of every chunk.
-    let first = super::checked(vocabulary.encode("", false)?, &checkpoint)?.first().copied();
+    // A model that has a BOS token gets it in place of each chunk's first token.
+    let first = super::check_tokens(vocabulary.encode("", false)?, &checkpoint)?.first().copied();
     let chunks = (tokens.len() / context).min(args.chunks.map_or(usize::MAX, |most| most as usize));
     ensure!(
         chunks > 0,
@@ -62,9 +62,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         tokens.len()
     );
 
-    let (device, room) = (args.place.open()?, Room { batch: 1, tokens: context, dtype });
+    let (device, room) = (args.device.open()?, Room { batch: 1, tokens: context, dtype });
     let mut engine = super::load(&checkpoint, &device, room, &args.variant, None)?;
-    let (bar, mut surprise, mut scored) = (console::progress("scoring", chunks), 0.0, 0usize);
+    let (bar, mut total_loss, mut scored) = (console::progress("scoring", chunks), 0.0, 0usize);
     for chunk in tokens.chunks(context).take(chunks) {
         let (chunk, mut position) = ([&[first.unwrap_or(chunk[0])], &chunk[1..]].concat(), 0);
         engine.score(&chunk[..context - 1], |logits| {
@@ -72,7 +72,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             if position > context / 2 {
                 let logits = logits.to_f64()?;
                 let top = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-                surprise += logits.iter().map(|logit| (logit - top).exp()).sum::<f64>().ln() + top
+                total_loss += logits.iter().map(|logit| (logit - top).exp()).sum::<f64>().ln()
+                    + top
                     - logits[chunk[position] as usize];
                 scored += 1;
             }
@@ -81,7 +82,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         bar.inc(1);
     }
     drop(bar);
-    let perplexity = (surprise / scored as f64).exp();
+    let perplexity = (total_loss / scored as f64).exp();
     if !args.json {
         return console::print(format!("perplexity {perplexity:.4}, over {scored} tokens\n"));
     }

@@ -20,7 +20,7 @@ Examples:
   ops new my-norm && cd my-norm && cargo run --release -- bench my-norm rows=1,64
   ops new kernels/rope --kdsl ../kdsl";
 
-/// What Cargo, the crate's dependencies or the command's targets already mean by a name.
+/// Names that Cargo, the crate's dependencies or the command already use.
 const TAKEN: [&str; 10] =
     ["all", "build", "deps", "examples", "incremental", "insta", "kdsl", "kdsl-ops", "std", "test"];
 

@@ -1,7 +1,7 @@
 use kdsl::prelude::*;
 use kdsl_ops::op::*;
 
-/// A block takes a row, and its threads stripe it.
+/// One block for each row. Each thread takes four neighbouring columns at a time.
 #[kernel]
 fn scale_rows(x: In<2>, y: Out<2>, epsilon: Scalar<f32>, block: usize) {
     let [lane] = threads([block]);

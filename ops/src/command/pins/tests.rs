@@ -1,11 +1,11 @@
 //! Every tunable of every schedule, at awkward values.
 
-use crate::harness::{Failure, Inputs, Selection, Settings, Trial};
 use kdsl::Isa;
 use kdsl_runtime::{Device, TuningStore};
 use rayon::prelude::*;
 
 use super::*;
+use crate::harness::{Failure, Inputs, Selection, Settings, Trial};
 
 const AWKWARD: [usize; 10] = [1, 2, 3, 5, 7, 33, 96, 1000, 1 << 14, 1 << 20];
 

@@ -1,15 +1,16 @@
-//! The ladder's own tables, and which layer is to blame.
+//! The ladder's own tables, and which rung and kernel cost the most.
 
 use itertools::Itertools;
 
 use super::tables::{add_rivals, rate};
 use crate::command::{
-    results::{ARITHMETIC, KDSL, Record, Share, Status},
+    results::{ARITHMETIC, KDSL, LaunchTime, Record, Status},
     table::{Table, figure, printable},
 };
 
-/// The most launches of a rung that are listed one by one, and the kernels that are shown of more.
+/// The most launches of a rung that are listed one by one.
 const MOST_LISTED: usize = 20;
+/// How many kernels are shown for a rung with more.
 const MOST_KERNELS: usize = 6;
 
 /// Rungs that differ in one thing, and what to call each.
@@ -83,14 +84,14 @@ pub fn launches(rungs: &[&Record]) -> Table {
     table
 }
 
-fn percent(rung: &Record, share: &Share) -> f64 {
+fn percent(rung: &Record, share: &LaunchTime) -> f64 {
     100.0 * share.median_us / rung.launches.iter().map(|launch| launch.median_us).sum::<f64>()
 }
 
 /// A rung's launches by kernel, costliest first.
-fn by_kernel(rung: &Record) -> Vec<Share> {
+fn by_kernel(rung: &Record) -> Vec<LaunchTime> {
     let groups = rung.launches.iter().into_group_map_by(|launch| &launch.kernel).into_iter();
-    let totals = groups.map(|(kernel, own)| Share {
+    let totals = groups.map(|(kernel, own)| LaunchTime {
         kernel: kernel.clone(),
         writes: String::new(),
         count: Some(

@@ -38,7 +38,7 @@ pub struct Args {
     /// An earlier run; exit 1 if kdsl is now slower beyond the noise, or no longer passes
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// Also write one self-contained page
+    /// Also write the results as one self-contained HTML page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
 }
 
 /// Puts a file's timings beside those of the same cases on the same kind of device. A contender
-/// that is there already takes the file's name.
+/// whose name is taken gets the file's name added to its own.
 fn merge(documents: &mut Vec<Document>, new: Document, path: &Path) {
     let Some(document) = documents.iter_mut().find(|d| d.device.kind == new.device.kind) else {
         return documents.push(new);

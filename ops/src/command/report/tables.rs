@@ -1,4 +1,4 @@
-//! The table of a document's results, and the sentences round it.
+//! The table of a document's results, and the notes below it.
 
 use std::fmt::Write;
 
@@ -7,8 +7,10 @@ use serde_json::Value;
 
 use super::{ladder, serve};
 use crate::command::{
-    results::{ARITHMETIC, COPY, Document, EMPTY, KDSL, NOISY, Ratio, Record, SpeedUp, Status},
-    results::{YOURS, is_floor, is_handwritten},
+    results::{
+        ARITHMETIC, COPY, Document, EMPTY, KDSL, NOISY, Ratio, Record, SpeedUp, Status,
+        USER_KERNEL, is_floor, is_handwritten,
+    },
     table::{Table, figure, printable, printable_lines},
 };
 
@@ -138,7 +140,8 @@ fn add_timings(table: &mut Table, records: &[&Record]) {
     table.counts("candidates", tuning().map(|t| Some(t?["candidates"].as_array()?.len() as u64)));
     table.ratios("over untuned", tuning().map(|tuning| tuning?["gain"].as_f64().map(Ratio::from)));
     add_rivals(table, records);
-    let verdict = |record: &Record| Some(record.rivals.get(YOURS)?.verdict?.words().to_owned());
+    let verdict =
+        |record: &Record| Some(record.rivals.get(USER_KERNEL)?.verdict?.words().to_owned());
     table.text("kdsl against yours", each().map(|record| verdict(record)));
     for (floor, heading) in [(COPY, "of copy"), (ARITHMETIC, "of peak")] {
         table.figures(&format!("{floor} µs"), each().map(|record| record.median(floor)));
@@ -168,7 +171,7 @@ pub(super) fn rate(record: &Record, kind: &str) -> Option<f64> {
     metrics.find(|(name, metric)| metric.r#type.as_ref().unwrap_or(name) == kind)?.1.per_second
 }
 
-/// What keeps the figures from being the whole truth: rivals that didn't run, and noise.
+/// Warnings about the figures: rivals that didn't run, and noise.
 pub fn caveats(records: &[Record]) -> Vec<String> {
     let rivals = records.iter().flat_map(|record| &record.rivals);
     let absent =
@@ -224,7 +227,11 @@ pub fn notes(records: &[Record]) -> Vec<String> {
         ));
     }
     if records.iter().any(|record| record.timings.contains_key(ARITHMETIC)) {
-        notes.push("The arithmetic floor only multiplies. A share is of the slower floor.".into());
+        notes.push(
+            "The arithmetic floor touches no memory. \
+             `of copy` and `of peak` compare kdsl with the slower floor."
+                .into(),
+        );
     }
     if let Some(most) = records.iter().filter_map(|record| record.allocations).max() {
         notes.push(format!("Heap allocations in a call of kdsl: at most {most}."));

@@ -1,15 +1,15 @@
 //! Filling a document in from jobs, devices and failures.
 
-use crate::{
-    Error, Tunables,
-    harness::{Failure, Job, MetricKind},
-};
 use kdsl_runtime::{Counters, Device};
 use serde_json::{Map, Value, json};
 
 use super::{
     DeviceRecord, Document, FORMAT, FaultRecord, KDSL, MetricRecord, Record, SpeedUp, Status,
     TensorRecord, Timing,
+};
+use crate::{
+    Error, Tunables,
+    harness::{Failure, Job, MetricKind},
 };
 
 impl Document {

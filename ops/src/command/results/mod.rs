@@ -23,7 +23,7 @@ pub const FORMAT: u32 = 1;
 /// The key of kdsl's own kernels in `timings`.
 pub const KDSL: &str = "kdsl";
 /// The key of the kernel that `--rival` names.
-pub const YOURS: &str = "rival";
+pub const USER_KERNEL: &str = "rival";
 /// The key of a copy that moves as many bytes as the case.
 pub const COPY: &str = "copy";
 /// The key of a launch that reads as many bytes as a model's step.
@@ -33,7 +33,7 @@ pub const ARITHMETIC: &str = "arithmetic";
 /// The key of a launch that does nothing.
 pub const EMPTY: &str = "empty";
 
-/// Whether a key of `timings` is a floor, and no rival.
+/// Whether a key of `timings` is a *floor*: a lower bound on the time, and not a rival.
 pub fn is_floor(contender: &str) -> bool {
     [COPY, READ, ARITHMETIC, EMPTY].contains(&contender)
 }
@@ -113,7 +113,7 @@ pub struct Record {
     pub peak_bytes: Option<usize>,
     /// Each of a plan's several launches, timed alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub launches: Vec<Share>,
+    pub launches: Vec<LaunchTime>,
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub rivals: IndexMap<String, RivalRecord>,
     pub metrics: IndexMap<String, MetricRecord>,
@@ -161,8 +161,9 @@ pub struct Timing {
     pub prepare_us: Option<f64>,
 }
 
+/// One of a plan's launches, timed alone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Share {
+pub struct LaunchTime {
     pub kernel: String,
     /// The outputs that it writes, or else the layout of its result in the workspace.
     #[serde(default)]

@@ -1,11 +1,11 @@
-//! Ratios of timings, and whether they can be believed.
+//! Ratios of timings, and whether they are noisy.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{ARITHMETIC, COPY, KDSL, READ, Record, Timing, is_floor};
 
-/// A ratio is noisy if its timings' spreads, each as a share of its median, add up to more.
+/// A ratio is noisy if its timings' spreads, each as a share of its median, add up to more than this.
 pub const NOISY: f64 = 0.2;
 
 /// One time over another.

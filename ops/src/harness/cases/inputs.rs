@@ -25,7 +25,7 @@ impl Inputs {
         self.generate_where(job, |_| true)
     }
 
-    /// Those that are `wanted`. They are amended only if that is all of them.
+    /// The inputs that are `wanted`. [`Values::amended`] needs every input, so it applies only if all are.
     pub fn generate_where(
         &self,
         job: &Job,

@@ -30,7 +30,7 @@ pub struct Job {
     pub is_primary: bool,
     /// Whether it is one point of a sweep that the user asked for.
     pub is_swept: bool,
-    /// The values that its file, or the user, offers a tuner.
+    /// The values of tunables that its file, or the user, asks `tune` to try.
     pub space: Arc<Settings>,
     /// The part of `pinned` that the case itself pins.
     pub(crate) own_pins: Tunables,
@@ -78,7 +78,7 @@ impl Job {
         self.operator.work(&self.problem).iter().any(|work| work.0 == MetricKind::Tokens)
     }
 
-    /// Makes every launch of `plan`, its preparation's too, on a queue that is recording.
+    /// Records every launch of `plan`, its preparation's too, on a recording queue and with no memory.
     pub fn rehearse(&self, plan: &dyn Plan, queue: &Queue) -> Result<()> {
         let tensors = Tensors::phantoms(&self.problem, plan)?;
         tensors.prepare(queue, plan)?;

@@ -29,14 +29,14 @@ pub struct Selection {
 struct Source {
     origin: String,
     file: CaseFile,
-    /// The values that the file offers a tuner.
+    /// The values of tunables that the file asks `tune` to try.
     space: Settings,
     kind: Kind,
 }
 
 #[derive(Clone, Copy)]
 enum Kind {
-    /// An operator's default suite, which only lends dimensions to a new shape.
+    /// An operator's default suite. For a new shape it supplies only the dimensions that are left out.
     Operator,
     Suite,
     File,
@@ -206,7 +206,7 @@ struct Expansion<'a> {
     settings: Settings,
     /// Whether the user changed a dimension that the case fixes, so that its name no longer fits.
     is_reshaped: bool,
-    /// Whether the case lends only the dimensions that the user left out.
+    /// Whether only the dimensions that the user left out come from the case, and none of its other settings.
     is_fresh: bool,
     is_swept: bool,
 }
@@ -228,7 +228,7 @@ impl<'a> Expansion<'a> {
             own.0.retain(|name, _| shape.contains(&name.as_str()));
         }
         let is_swept = user.sweep().is_some();
-        // A file's sweep of `with` stays a sweep, so this is no `Settings::over`.
+        // A file's sweep of `with` stays a sweep, which `Settings::over` would not keep.
         own.0.extend(user.0);
         Self { source, case, operator, settings: own, is_reshaped, is_fresh, is_swept }
     }
@@ -308,7 +308,7 @@ impl<'a> Expansion<'a> {
         !self.case.inputs.is_empty() || self.case.attrs.keys().any(|name| name.ends_with("dtype"))
     }
 
-    /// The case's name, where it lies in each sweep, and any dtype that the name may now belie.
+    /// The case's name, where it lies in each sweep, and any dtype that overrides the case's own.
     fn name(&self, point: &[(&str, &str)]) -> String {
         let varies =
             |name: &str| self.case.sweep.contains_key(name) || self.settings.0[name].len() > 1;

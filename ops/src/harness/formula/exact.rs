@@ -3,8 +3,9 @@
 use super::{Formula, Function, Node, Operation, Slot};
 use crate::harness::{HostTensor, HostTensors};
 
-/// The unit roundoff of f32, and the size below which its functions may give 0.
+/// The unit roundoff of f32.
 const UNIT: f64 = 1.0 / (1 << 24) as f64;
+/// The magnitude below which an f32 function may flush its result to 0.
 const FLOOR: f64 = 4e-38;
 
 /// A value, and its bound.

@@ -141,7 +141,7 @@ functions! {
 }
 
 impl Function {
-    /// It in terms of the others, unless it is a primitive.
+    /// Its definition in terms of the primitives, or `None` for a primitive.
     fn definition(self, x: Formula) -> Option<Formula> {
         /// Twice √(2/π), since (1 + tanh u) / 2 is the sigmoid of 2u.
         const SCALE: f32 = 2.0 * 0.797_884_6;
@@ -192,12 +192,12 @@ impl Formula {
     /// The value that the formula is applied to. By itself it changes nothing.
     pub const X: Self = Self(None);
 
-    /// The larger. A NaN loses.
+    /// The larger. If one is NaN, it gives the other.
     pub fn max(self, other: impl Into<Self>) -> Self {
         Self::of(Node::Binary(Operation::Max, self, other.into()))
     }
 
-    /// The smaller. A NaN loses.
+    /// The smaller. If one is NaN, it gives the other.
     pub fn min(self, other: impl Into<Self>) -> Self {
         Self::of(Node::Binary(Operation::Min, self, other.into()))
     }
@@ -268,7 +268,7 @@ impl Formula {
         if self.terms() > MAX_TERMS { self } else { rewrite(self) }
     }
 
-    /// Gives `step` each distinct part once, with what it made of the part's operands. With
+    /// Calls `step` once for each distinct subexpression, with its results for the operands. With
     /// `expands`, a function that has a definition is replaced by it.
     fn fold<T: Copy>(self, expands: bool, mut step: impl FnMut(Self, Node<T>) -> T) -> T {
         self.visit(expands, &mut IndexMap::new(), &mut step)

@@ -61,7 +61,7 @@ impl<'a> Trial<'a> {
         self.judge.reset(&tensors.all)
     }
 
-    /// Gives each input its own values again, for the next plan's sake. It fails if one had others.
+    /// Restores the inputs for the next plan. It fails if one had been changed.
     pub fn restore_inputs(&self, tensors: &Tensors) -> Result<(), Failure> {
         self.judge.restore_inputs(&tensors.all)
     }
@@ -71,8 +71,8 @@ impl<'a> Trial<'a> {
         self.judge.judge(&tensors.all)
     }
 
-    /// Runs `plan` again on the workspace that it left, until it has run `runs` times, and demands
-    /// the outputs' present bits each time.
+    /// Runs `plan` again on the workspace that it left, until it has run `runs` times, and fails
+    /// unless each run repeats the outputs bit for bit.
     pub fn repeat(&self, plan: &dyn Plan, tensors: &Tensors, runs: u32) -> Result<(), Failure> {
         self.judge.repeat(&tensors.all, runs, || self.run(plan, tensors))
     }

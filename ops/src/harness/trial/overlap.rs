@@ -42,8 +42,8 @@ impl Trial<'_> {
             return Ok(());
         }
         let recording = self.queue.record(|queue| plan.launch(queue, tensors))?;
-        // The simulator holds every launch to the rules, whatever came before. Only the step from
-        // a plan's last launch to its first is left to try.
+        // The simulator checks every launch's wait, whatever came before. There, only the step from
+        // a plan's last launch back to its first is left to try.
         let is_sim = self.queue.device().is_some_and(|device| device.is_sim());
         if !is_sim {
             let weights = recording.launches().flat_map(Launch::tensors);
@@ -88,7 +88,7 @@ impl Trial<'_> {
             unsafe { queue.launch_raw(&feed, FEED_GRID, &args) }?;
             plan.launch(queue, &fed)
         };
-        // Launches from the host come too far apart to overlap, and those of a graph don't.
+        // Launches from the host come too far apart to overlap, so these run as a graph.
         self.queue.capture(launches)?.launch(&self.queue)?;
         self.queue.synchronize()?;
         self.judge(&fed).map(drop)

@@ -208,7 +208,7 @@ impl<O: Op> Planned<O> {
     }
 }
 
-/// Everything that a winner depends on. Scalars leave the code alone.
+/// Everything that a winner depends on. Scalars are left out, since they don't change the code.
 fn shape(job: &Job, options: Options, pins: &Tunables) -> String {
     let mut shape = KeyShape::default();
     for param in &job.operator.signature().params {

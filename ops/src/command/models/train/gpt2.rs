@@ -21,7 +21,7 @@ use crate::{
 
 const CONFIG: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";
-/// What the names of a model with a head begin with. Those of the first checkpoints don't.
+/// The prefix of the tensors of a `GPT2LMHeadModel`. The original checkpoints lack it.
 const PREFIX: &str = "transformer.";
 /// A slow tokenizer's files, which are carried over too.
 const OLD_TOKENIZER: [&str; 4] =

@@ -17,7 +17,7 @@ use self::{gpt2::Gpt2, trainer::Trainer};
 use crate::{
     command::{
         allocator, console, interrupt,
-        options::{Place, Variant},
+        options::{DeviceArgs, Variant},
         results::{Document, KDSL, MetricRecord, Record, Timing},
     },
     harness::{MetricKind, Param, Parameter},
@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    place: Place,
+    device: DeviceArgs,
     #[command(flatten)]
     variant: Variant,
     /// Print one JSON document in place of each step's loss
@@ -111,7 +111,7 @@ fn read_corpus(path: &Path, model: &Gpt2) -> anyhow::Result<Corpus> {
     let text = kdsl_cases::read_text_up_to(path, super::MAX_TEXT_BYTES)?;
     let vocabulary = Vocabulary::from_file(&model.folder.join("tokenizer.json"))
         .context("the model has no vocabulary to use, and so takes only a .bin of tokens")?;
-    // As Python reads a text, so that it has the same tokens wherever it was saved.
+    // Python's newline translation, so that a text has the same tokens wherever it was saved.
     Ok(Corpus::of_tokens(name, vocabulary.encode_bare(&text.replace("\r\n", "\n"))?))
 }
 
@@ -125,9 +125,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         model.positions
     );
     corpus.check(batch * seq, model.vocab)?;
-    allocator::release();
+    allocator::release_freed();
 
-    let device = args.place.open()?;
+    let device = args.device.open()?;
     let dtype =
         settings.dtype.unwrap_or(if device.target().is_cuda() { DType::F16 } else { DType::F32 });
     let optimiser = adamw::Step::new(model.count())
@@ -146,7 +146,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let parameters = trainer.get("parameters").expect("every trainer has them").clone();
     let bar = console::progress("loading", model.count());
     gpt2.load(&parameters, |elements| bar.inc(elements as u64))?;
-    allocator::release();
+    allocator::release_freed();
     bar.set_prefix("compiling");
     trainer.compile()?;
     drop(bar);
@@ -208,7 +208,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     console::print_json(&Document::on(&device, vec![record]))
 }
 
-/// Adds each step's loss, and the microseconds a step of each run of them.
+/// Runs the steps. It appends each one's loss, and for each group queued together the mean microseconds a step.
 fn train(
     trainer: &Trainer,
     corpus: &Corpus,

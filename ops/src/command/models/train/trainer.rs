@@ -12,7 +12,7 @@ use crate::{
 
 /// What `torch.amp.GradScaler` starts from.
 const FIRST_SCALE: f32 = 65536.0;
-/// The steps that a GPU is given before the host reads their losses.
+/// How many steps are queued on a GPU before the host reads their losses.
 const STEPS_AHEAD: usize = 16;
 /// Each step's tensors begin at a multiple of this many elements, so that all take the same kernels.
 const ALIGNMENT: usize = 32;
@@ -24,14 +24,15 @@ pub struct Trainer {
     count: usize,
     /// The tensors that every step has.
     shared: Vec<(&'static str, Tensor)>,
-    /// For each step that is in flight, its inputs and its targets; and its loss.
+    /// The inputs and the targets of each queued step.
     batches: Tensor,
+    /// The loss of each queued step.
     losses: Tensor,
     workspace: Tensor,
 }
 
 impl Trainer {
-    /// With parameters of zero. It refuses a model that is past the memory before it allocates any.
+    /// Allocates the state, with parameters of zero. A model that doesn't fit in memory is refused first.
     pub fn new(model: &Transformer, pass: Pass, queue: Queue, tuning: &Tuning) -> Result<Self> {
         let (tape, mut workspace) = (model.record(pass)?, Workspace::default());
         let pins = tuning.winners(|| tape.parts())?;
@@ -81,7 +82,7 @@ impl Trainer {
         self.queue.capture(|queue| self.launch(queue, 0)).map(drop)
     }
 
-    /// Makes some steps from `first` on, and at most `most`, with no wait between. Gives their losses.
+    /// Queues up to `most` steps from step `first` on, waits for them, and gives their losses.
     pub fn steps(&self, corpus: &Corpus, first: usize, most: usize) -> Result<Vec<f32>> {
         let (steps, mut tokens) = (most.min(self.losses.len()), Vec::new());
         for step in first..first + steps {
