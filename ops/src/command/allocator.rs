@@ -73,7 +73,7 @@ pub fn exit_when_out_of_memory() -> io::Result<()> {
             low_level::exit(2);
         }
     };
-    // SAFETY: the handler allocates nothing, and stderr is unbuffered behind a re-timed_plan lock.
+    // SAFETY: the handler allocates nothing, and stderr is unbuffered behind a re-entrant lock.
     unsafe { low_level::register(SIGABRT, refuse) }.map(drop)
 }
 

@@ -25,7 +25,7 @@ pub struct Manifest {
     pub arch: Option<Target>,
     pub grid: Grid,
     args: Vec<Arg>,
-    /// A safetensors file. Its tensors start with their data, and may be json.
+    /// A safetensors file. Its tensors start with their data, and may be written.
     pub inputs: Option<PathBuf>,
     /// The tensors that start uninitialised.
     pub outputs: IndexMap<String, Layout>,
