@@ -2,33 +2,33 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{
-    Error, Result, Tunables,
-    harness::{self, Job, Layout, Plan, Problem, Rival, Tensors},
-};
 use anyhow::{Context, anyhow, bail, ensure};
 use itertools::Itertools;
 use kdsl_runtime::{Device, Language, Queue};
 use serde_json::{Map, Value, json};
 
-use crate::command::{manifest::Manifest, results::YOURS};
+use crate::{
+    Error, Result, Tunables,
+    command::{manifest::Manifest, results::USER_KERNEL},
+    harness::{self, Job, Layout, Plan, Problem, Rival, Tensors},
+};
 
 /// A manifest, before a case's numbers are filled in.
-pub struct Yours {
+pub struct UserKernel {
     path: PathBuf,
     json: Map<String, Value>,
 }
 
-impl Yours {
+impl UserKernel {
     /// Reads the manifest, and sees that it suits the device and at least one job.
     pub fn read(path: &Path, jobs: &[Job], device: &Device) -> anyhow::Result<Self> {
         let text = kdsl_cases::read_text(path)?;
         let json = serde_json::from_str(&text)
             .with_context(|| format!("in the manifest {}", path.display()))?;
-        let yours = Self { path: path.into(), json };
+        let kernel = Self { path: path.into(), json };
         let mut served = 0;
         for job in jobs {
-            served += usize::from(yours.plan(&job.problem, device, &Tunables::new())?.is_some());
+            served += usize::from(kernel.plan(&job.problem, device, &Tunables::new())?.is_some());
         }
         ensure!(served > 0, "the `outputs` of {} have the shape of no case here", path.display());
         if served < jobs.len() {
@@ -38,7 +38,7 @@ impl Yours {
                 jobs.len()
             );
         }
-        Ok(yours)
+        Ok(kernel)
     }
 
     /// The manifest and the files that it names, which are the same for every problem.
@@ -85,15 +85,19 @@ fn fill(value: &mut Value, key: &str, numbers: &[(&str, f64)]) -> anyhow::Result
 
 /// Replaces each expression in braces by its value, as in `gemv<{m}, {k / 8}>`.
 fn fill_entry(entry: &str, numbers: &[(&str, f64)]) -> anyhow::Result<String> {
-    let Some((before, rest)) = entry.split_once('{') else { return Ok(entry.into()) };
-    let (expression, after) = rest.split_once('}').context("a `{` has no `}`")?;
-    let number = kdsl_cases::arithmetic(expression, numbers)?.ceil() as u64;
-    Ok(format!("{before}{number}{}", fill_entry(after, numbers)?))
+    let (mut filled, mut rest) = (String::new(), entry);
+    while let Some((before, opened)) = rest.split_once('{') {
+        let (expression, after) = opened.split_once('}').context("a `{` has no `}`")?;
+        let number = kdsl_cases::arithmetic(expression, numbers)?.ceil() as u64;
+        filled += &format!("{before}{number}");
+        rest = after;
+    }
+    Ok(filled + rest)
 }
 
-impl Rival for Yours {
+impl Rival for UserKernel {
     fn name(&self) -> &'static str {
-        YOURS
+        USER_KERNEL
     }
 
     fn plan(
@@ -169,5 +173,19 @@ impl Plan for Launch {
         };
         // SAFETY: the user asks for this kernel to be run on these tensors, and vouches for it.
         unsafe { self.manifest.launch(queue, find) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_has_any_number_of_expressions() {
+        let fill = |entry: &str| fill_entry(entry, &[("k", 20.0)]).map_err(|e| e.to_string());
+        assert_eq!(fill("gemv<float, {k}, {k / 8}>").unwrap(), "gemv<float, 20, 3>");
+        assert_eq!(fill(&"{1}".repeat(100_000)).unwrap(), "1".repeat(100_000));
+        assert!(fill("gemv<{k>").unwrap_err().contains("has no `}`"));
+        assert!(fill("gemv<{m}>").unwrap_err().contains("there is no `m`"));
     }
 }

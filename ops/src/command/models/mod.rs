@@ -1,6 +1,7 @@
 //! The commands that run a whole model.
 
 pub mod bench;
+pub mod cases;
 pub mod generate;
 pub mod perplexity;
 pub mod train;
@@ -15,7 +16,10 @@ use crate::{
     serve::{Checkpoint, Engine, Room, Sampling, Weights},
 };
 
-/// `NAME=VALUE` arguments, of which a command knows these `names`.
+/// The largest text file that is read. A larger corpus is given to `train` as tokens.
+const MAX_TEXT_BYTES: u64 = 1 << 28;
+
+/// Parses `NAME=VALUE` arguments, and refuses any name but these.
 fn settings(words: &[String], names: &[&str]) -> anyhow::Result<Settings> {
     let settings = Settings::parse(words.iter().map(String::as_str))?;
     if let Some((name, _)) = settings.values().find(|setting| !names.contains(&setting.0)) {
@@ -33,12 +37,12 @@ fn dtype(text: &str) -> anyhow::Result<DType> {
 /// The one setting of a command that has no sweeps.
 fn only_dtype(words: &[String]) -> anyhow::Result<Option<DType>> {
     let settings = settings(words, &["dtype"])?;
-    ensure!(settings.sweep().is_none(), "`dtype` takes one value here");
+    settings.check_no_sweep()?;
     settings.values().next().map(|(_, text)| dtype(text)).transpose()
 }
 
 /// Refuses a token that the model doesn't have.
-fn checked(
+fn check_tokens(
     tokens: impl IntoIterator<Item = u32>,
     checkpoint: &Checkpoint,
 ) -> anyhow::Result<Vec<i32>> {
@@ -53,8 +57,8 @@ fn checked(
     tokens.into_iter().map(check).collect()
 }
 
-/// An engine whose weights are phantoms, once all that can be refused has been.
-fn sketch(
+/// Checks that the model and the request fit, and gives an engine that can record but has no weights.
+fn without_weights(
     checkpoint: &Checkpoint,
     device: &Device,
     room: Room,
@@ -62,7 +66,7 @@ fn sketch(
 ) -> anyhow::Result<Engine> {
     let weights = Weights::find(checkpoint, device)?;
     room.check(&weights, device)?;
-    Engine::new(weights, device, room, variant.tuning(device.target(), Some(device))?)
+    Engine::new(weights, device, room, variant.tuning_on(device)?)
 }
 
 /// An engine with its weights. With `sampling`, its kernels are compiled while those are read.
@@ -73,16 +77,16 @@ fn load(
     variant: &Variant,
     sampling: Option<Sampling>,
 ) -> anyhow::Result<Engine> {
-    let mut sketch = sketch(checkpoint, device, room, variant)?;
-    let recordings = sampling.map(|sampling| sketch.rehearse(sampling)).transpose()?;
-    allocator::release();
-    let bar = console::progress("loading", sketch.weights.bytes);
+    let mut unloaded = without_weights(checkpoint, device, room, variant)?;
+    let recordings = sampling.map(|sampling| unloaded.rehearse(sampling)).transpose()?;
+    allocator::release_freed();
+    let bar = console::progress("loading", unloaded.weights.bytes);
     let weights = std::thread::scope(|scope| {
         let compiler = scope.spawn(|| device.warm_up(recordings.iter().flatten()));
-        let weights = sketch.weights.load(checkpoint, device, &|bytes| bar.inc(bytes as u64))?;
+        let weights = unloaded.weights.load(checkpoint, device, &|bytes| bar.inc(bytes as u64))?;
         bar.set_prefix("compiling");
         compiler.join().expect("compiling doesn't panic")?;
         anyhow::Ok(weights)
     })?;
-    Engine::new(weights, device, room, variant.tuning(device.target(), Some(device))?)
+    Engine::new(weights, device, room, variant.tuning_on(device)?)
 }

@@ -1,13 +1,16 @@
-//! The table of a document's results, and the sentences round it.
+//! The table of a document's results, and the notes below it.
 
 use std::fmt::Write;
 
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::{ladder, serve};
 use crate::command::{
-    results::{ARITHMETIC, COPY, Document, EMPTY, KDSL, NOISY, Ratio, Record, SpeedUp, Status},
-    results::{YOURS, is_floor, is_handwritten},
+    results::{
+        ARITHMETIC, COPY, Document, EMPTY, KDSL, NOISY, Ratio, Record, SpeedUp, Status,
+        USER_KERNEL, is_floor, is_handwritten,
+    },
     table::{Table, figure, printable, printable_lines},
 };
 
@@ -56,25 +59,73 @@ pub fn contenders<'a>(records: &[&'a Record]) -> Vec<&'a str> {
 }
 
 fn table(records: &[&Record]) -> Table {
-    let each = || records.iter();
-    let mut table = Table::default();
-    table.text(
-        "case",
-        each().map(|r| Some(format!("{}{}", r.case, if r.primary { " *" } else { "" }))),
-    );
-    let is_timed = each().any(|record| !record.timings.is_empty());
-    if !is_timed || each().any(|record| record.status != Status::Ok) {
+    if records.iter().all(|record| record.timings.is_empty()) {
+        return untimed_table(records);
+    }
+    let (each, mut table) = (|| records.iter(), Table::default());
+    table.text("case", each().map(|record| Some(case(record))));
+    if each().any(|record| record.status != Status::Ok) {
         table.text("status", each().map(|record| Some(record.status.name().into())));
     }
-    if is_timed {
-        add_timings(&mut table, records);
-    } else {
-        table.figures("error/bound", each().map(|record| record.error_over_bound));
-        for (key, heading) in COUNTERS {
-            table.counts(heading, each().map(|r| r.counters.as_ref()?.get(key)?.as_u64()));
-        }
+    add_timings(&mut table, records);
+    table.text("config", each().map(|record| Some(config(record))));
+    table
+}
+
+fn case(record: &Record) -> String {
+    format!("{}{}", record.case, if record.primary { " *" } else { "" })
+}
+
+fn config(record: &Record) -> String {
+    record.config() + if record.tuned { " (tuned)" } else { "" }
+}
+
+/// One kernel's check of one case.
+struct Checked<'a> {
+    case: Option<String>,
+    /// Named only where a case has rivals.
+    kernel: Option<&'a str>,
+    status: Status,
+    error_over_bound: Option<f64>,
+    counters: Option<&'a Value>,
+    config: String,
+}
+
+/// The row of kdsl, and on the simulator one for each rival.
+fn checked(record: &Record) -> Vec<Checked<'_>> {
+    let rivals = record.rivals.iter().filter(|_| record.counters.is_some());
+    let rivals = rivals.map(|(name, rival)| Checked {
+        case: None,
+        kernel: Some(name.as_str()),
+        status: rival.status,
+        error_over_bound: rival.error_over_bound,
+        counters: rival.counters.as_ref(),
+        config: rival.config(),
+    });
+    let rivals = rivals.collect_vec();
+    let ours = Checked {
+        case: Some(case(record)),
+        kernel: (!rivals.is_empty()).then_some(KDSL),
+        // Rivals run only once kdsl has passed, though a wrong one then fails the case.
+        status: if rivals.is_empty() { record.status } else { Status::Ok },
+        error_over_bound: record.error_over_bound,
+        counters: record.counters.as_ref(),
+        config: config(record),
+    };
+    std::iter::once(ours).chain(rivals).collect()
+}
+
+fn untimed_table(records: &[&Record]) -> Table {
+    let rows = records.iter().flat_map(|record| checked(record)).collect_vec();
+    let (each, mut table) = (|| rows.iter(), Table::default());
+    table.text("case", each().map(|row| row.case.clone()));
+    table.text("kernel", each().map(|row| row.kernel.map(String::from)));
+    table.text("status", each().map(|row| Some(row.status.name().into())));
+    table.figures("error/bound", each().map(|row| row.error_over_bound));
+    for (key, heading) in COUNTERS {
+        table.counts(heading, each().map(|row| row.counters?.get(key)?.as_u64()));
     }
-    table.text("config", each().map(|r| Some(r.config() + if r.tuned { " (tuned)" } else { "" })));
+    table.text("config", each().map(|row| Some(row.config.clone())));
     table
 }
 
@@ -89,7 +140,8 @@ fn add_timings(table: &mut Table, records: &[&Record]) {
     table.counts("candidates", tuning().map(|t| Some(t?["candidates"].as_array()?.len() as u64)));
     table.ratios("over untuned", tuning().map(|tuning| tuning?["gain"].as_f64().map(Ratio::from)));
     add_rivals(table, records);
-    let verdict = |record: &Record| Some(record.rivals.get(YOURS)?.verdict?.words().to_owned());
+    let verdict =
+        |record: &Record| Some(record.rivals.get(USER_KERNEL)?.verdict?.words().to_owned());
     table.text("kdsl against yours", each().map(|record| verdict(record)));
     for (floor, heading) in [(COPY, "of copy"), (ARITHMETIC, "of peak")] {
         table.figures(&format!("{floor} µs"), each().map(|record| record.median(floor)));
@@ -119,7 +171,7 @@ pub(super) fn rate(record: &Record, kind: &str) -> Option<f64> {
     metrics.find(|(name, metric)| metric.r#type.as_ref().unwrap_or(name) == kind)?.1.per_second
 }
 
-/// What keeps the figures from being the whole truth: rivals that didn't run, and noise.
+/// Warnings about the figures: rivals that didn't run, and noise.
 pub fn caveats(records: &[Record]) -> Vec<String> {
     let rivals = records.iter().flat_map(|record| &record.rivals);
     let absent =
@@ -175,7 +227,11 @@ pub fn notes(records: &[Record]) -> Vec<String> {
         ));
     }
     if records.iter().any(|record| record.timings.contains_key(ARITHMETIC)) {
-        notes.push("The arithmetic floor only multiplies. A share is of the slower floor.".into());
+        notes.push(
+            "The arithmetic floor touches no memory. \
+             `of copy` and `of peak` compare kdsl with the slower floor."
+                .into(),
+        );
     }
     if let Some(most) = records.iter().filter_map(|record| record.allocations).max() {
         notes.push(format!("Heap allocations in a call of kdsl: at most {most}."));

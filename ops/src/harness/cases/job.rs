@@ -9,8 +9,8 @@ use kdsl_runtime::{Launch, Queue, Recording};
 
 use super::{Problem, Request, Settings};
 use crate::harness::{
-    Error, MAX_COUNT, MetricKind, Op, Operator, Plan, Planned, Port, Result, Tensors, Tunables,
-    Value, erased::erase,
+    Error, MAX_COUNT, MetricKind, Op, Operator, Plan, Planned, Result, Tensors, Tunables, Value,
+    erased::erase,
 };
 
 /// A named problem, with how to generate its inputs and what to report.
@@ -30,7 +30,7 @@ pub struct Job {
     pub is_primary: bool,
     /// Whether it is one point of a sweep that the user asked for.
     pub is_swept: bool,
-    /// The values that its file, or the user, offers a tuner.
+    /// The values of tunables that its file, or the user, asks `tune` to try.
     pub space: Arc<Settings>,
     /// The part of `pinned` that the case itself pins.
     pub(crate) own_pins: Tunables,
@@ -78,7 +78,7 @@ impl Job {
         self.operator.work(&self.problem).iter().any(|work| work.0 == MetricKind::Tokens)
     }
 
-    /// Makes every launch of `plan`, its preparation's too, on a queue that is recording.
+    /// Records every launch of `plan`, its preparation's too, on a recording queue and with no memory.
     pub fn rehearse(&self, plan: &dyn Plan, queue: &Queue) -> Result<()> {
         let tensors = Tensors::phantoms(&self.problem, plan)?;
         tensors.prepare(queue, plan)?;
@@ -140,9 +140,8 @@ fn describe(operator: &dyn Operator, problem: &Problem, pinned: &Tunables) -> St
             (_, value) => Some(format!("{}={value}", param.name)),
         }
     });
-    let exists = |port: &&Port| port.exists(|name| problem.params.get(name).copied());
-    let unusual = signature.tensors.iter().filter(|port| port.is_optional).filter(exists);
-    let switches = unusual
+    let optional = signature.tensors.iter().filter(|port| port.is_optional && problem.allows(port));
+    let switches = optional
         .filter(|port| port.is_usual != problem.has(port.name))
         .map(|port| format!("{}={}", if port.is_usual { "without" } else { "with" }, port.name));
     let pins = pinned.iter().map(|(name, value)| format!("{name}={value}"));

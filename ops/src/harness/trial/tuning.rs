@@ -10,9 +10,7 @@ use kdsl_runtime::{
 };
 
 use super::Trial;
-use crate::harness::{
-    Error, Job, Op, Plan, Planned, Request, Result, Rival, Settings, Tensors, Tunables,
-};
+use crate::harness::{Job, Op, Plan, Planned, Request, Result, Rival, Settings, Tensors, Tunables};
 
 /// Whose kernels to plan.
 #[derive(Clone, Copy)]
@@ -103,22 +101,25 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
         Ok(author.plan(job, &pins)?.map(|plan| Chosen { plan, is_tuned: false }))
     }
 
-    /// The winners of these cases, as the pins of an operator that is made of them.
-    pub fn winners(&self, parts: &[Job]) -> Tunables {
+    /// The winners of the cases that an operator is made of, as that operator's pins: `block` of
+    /// the third case is `2.block`. With no stored tuning, `parts` is not called.
+    pub fn winners(&self, parts: impl FnOnce() -> Result<Vec<Job>>) -> Result<Tunables> {
         let mut pins = Tunables::new();
-        for (position, part) in parts.iter().enumerate() {
-            let winner = self.winner(part, Author::Kdsl(self.options.target)).unwrap_or_default();
-            winner
-                .iter()
-                .for_each(|(name, value)| pins.set(&format!("{position}.{name}"), value.clone()));
+        if self.keys.is_empty() {
+            return Ok(pins);
         }
-        pins
+        for (position, part) in parts()?.iter().enumerate() {
+            let winner = self.winner(part, Author::Kdsl(self.options.target)).unwrap_or_default();
+            for (name, value) in winner.iter() {
+                pins.set(&format!("{position}.{name}"), value.clone());
+            }
+        }
+        Ok(pins)
     }
 
     fn winners_of_parts(&self, job: &Job, author: Author) -> Option<Tunables> {
-        let is_own = matches!(author, Author::Kdsl(_)) && !self.keys.is_empty();
-        let parts = is_own.then(|| job.operator.parts(&job.problem))?.ok()?;
-        Some(self.winners(&parts)).filter(|pins| !pins.is_empty())
+        let Author::Kdsl(_) = author else { return None };
+        self.winners(|| job.operator.parts(&job.problem)).ok().filter(|pins| !pins.is_empty())
     }
 
     /// The winner for this mode and the case's own pins, else the plain one for the shape.
@@ -163,7 +164,7 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
         for candidate in &tuned.trials {
             if let Outcome::Failed(error) = &candidate.outcome {
                 log::warn!(
-                    "{}: {} {} is out: {error}",
+                    "{}: {} {} was rejected: {error}",
                     job.name,
                     author.kernel(job),
                     candidate.config
@@ -190,9 +191,7 @@ impl Request {
         queue: &Queue,
     ) -> Result<Option<Tunables>> {
         let settings = Settings::parse(settings)?;
-        if let Some(name) = settings.sweep() {
-            return Err(Error::Invalid(format!("`{name}` takes one value here")));
-        }
+        settings.check_no_sweep()?;
         settings.values().try_for_each(|(name, text)| self.set(name, text))?;
         let job = Job::new(self.operator(), self.resolve()?, Tunables::new());
         let tuning = Tuning::new(store, queue.options(), queue.device());
@@ -209,7 +208,7 @@ impl<O: Op> Planned<O> {
     }
 }
 
-/// Everything that a winner depends on. Scalars leave the code alone.
+/// Everything that a winner depends on. Scalars are left out, since they don't change the code.
 fn shape(job: &Job, options: Options, pins: &Tunables) -> String {
     let mut shape = KeyShape::default();
     for param in &job.operator.signature().params {
