@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::izip;
 
-use crate::operators::common::exact::{inner, product, transposed};
+use crate::operators::common::exact::{Matrix, inner, product};
 
 /// Queries whose scores are held at once.
 const BAND: usize = 128;
@@ -102,13 +102,13 @@ impl Band {
 
     /// weights·x, with a row for each query.
     pub fn by_query(&self, weights: &[f64], x: &[f64]) -> Vec<f64> {
-        product(weights, &transposed(&x[..self.keys * self.d], self.d), self.keys)
+        Matrix::new(weights, self.keys).times(Matrix::new(&x[..self.keys * self.d], self.d))
     }
 
     /// Adds weightsᵀ·x to the keys' rows of `sums`.
     pub fn add_by_key(&self, sums: &mut [f64], weights: &[f64], x: &[f64]) {
-        let x = transposed(&x[self.elements.clone()], self.d);
-        let terms = product(&transposed(weights, self.keys), &x, self.tops.len());
+        let x = Matrix::new(&x[self.elements.clone()], self.d);
+        let terms = Matrix::new(weights, self.keys).transposed().times(x);
         izip!(sums, terms).for_each(|(sum, term)| *sum += term);
     }
 }

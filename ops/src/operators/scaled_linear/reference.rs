@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::{Forward, GROUP, Scaling};
 use crate::{
     op::{DType, HostTensor, HostTensors, Values},
-    operators::common::exact::{EPSILON, product},
+    operators::common::exact::{dot_bound, product},
 };
 
 /// The rows of `x`, and of the weight, that are decoded at once.
@@ -76,7 +76,7 @@ pub(super) fn outputs(layer: &Forward, inputs: &HostTensors) -> (Vec<f64>, Vec<f
             let (y, size) = (sum + bias[column], size + bias[column].abs());
             let narrow =
                 if dtype == DType::I8 { 0.0 } else { SCATTER * squares.sqrt() + DRIFT * sum.abs() };
-            (y, EPSILON * (32.0 * size + 4.0 * (k as f64).sqrt() * y.abs()) + narrow)
+            (y, dot_bound(y, size, k) + narrow)
         };
         iproduct!(0..rows, 0..n).map(element).collect_vec()
     };

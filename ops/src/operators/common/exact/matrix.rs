@@ -3,7 +3,7 @@
 use itertools::izip;
 use rayon::prelude::*;
 
-use super::EPSILON;
+use super::dot_bound;
 
 /// The rows of a product that one task makes.
 const BAND: usize = 256;
@@ -35,7 +35,7 @@ impl<'a> Matrix<'a> {
         let ([a_row, a_k], [b_k, b_column]) =
             (self.strides.map(usize::cast_signed), other.strides.map(usize::cast_signed));
         let mut product = vec![0.0; m * n];
-        product.par_chunks_mut(BAND * n).enumerate().for_each(|(band, to)| {
+        product.par_chunks_mut(BAND * n.max(1)).enumerate().for_each(|(band, to)| {
             let (a, b) =
                 (self.values[band * BAND * self.strides[0]..].as_ptr(), other.values.as_ptr());
             let (rows, to) = (to.len() / n, to.as_mut_ptr());
@@ -71,9 +71,9 @@ impl<'a> Matrix<'a> {
             Matrix { values: &own, ..self }.times(Matrix { values: &theirs, ..other })
         };
         let (sizes, squares) = (through(self.values, |v| v.abs()), through(slack, |v| v * v));
-        let terms = (self.shape[1] as f64).sqrt();
+
         let element = |(sum, size, square): (f64, f64, f64)| {
-            let bound = EPSILON * (32.0 * size + 4.0 * terms * sum.abs()) + 4.0 * square.sqrt();
+            let bound = dot_bound(sum, size, self.shape[1]) + 4.0 * square.sqrt();
             (scale * sum, scale.abs() * bound)
         };
         izip!(self.times(other), sizes, squares).map(element).unzip()
@@ -95,6 +95,12 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
+
+    #[test]
+    fn a_product_with_no_rows_or_no_columns_is_empty() {
+        let (none, one) = (Matrix::new(&[], 2), Matrix::new(&[1.0, 2.0], 2));
+        assert!(none.times(one.transposed()).is_empty() && one.times(none.transposed()).is_empty());
+    }
 
     #[test]
     fn bands_of_a_transposed_matrix_meet() {

@@ -30,6 +30,11 @@ pub(crate) fn roundoff(dtype: DType) -> f64 {
     }
 }
 
+/// The error allowed in an f32 `sum` of this many terms, whose magnitudes add up to `magnitude`.
+pub(crate) fn dot_bound(sum: f64, magnitude: f64, terms: usize) -> f64 {
+    EPSILON * (32.0 * magnitude + 4.0 * (terms as f64).sqrt() * sum.abs())
+}
+
 pub(crate) fn mean(terms: impl ExactSizeIterator<Item = f64>) -> f64 {
     let count = terms.len() as f64;
     terms.sum::<f64>() / count
@@ -131,8 +136,7 @@ pub(crate) fn affine(
             for ((row, column), (sum, size)) in places.zip(sums.into_iter().zip(sizes)) {
                 let (y, size) = (sum + bias[column], size + bias[column].abs());
                 want[row * n + column] = y;
-                bound[row * n + column] =
-                    EPSILON * (32.0 * size + 4.0 * (k as f64).sqrt() * y.abs());
+                bound[row * n + column] = dot_bound(y, size, k);
             }
         }
     });
@@ -141,15 +145,7 @@ pub(crate) fn affine(
 
 /// a·bᵀ, for matrices whose rows have `k` elements.
 pub(crate) fn product(a: &[f64], b: &[f64], k: usize) -> Vec<f64> {
-    let (m, n) = (a.len() / k, b.len() / k);
-    let mut c = vec![0.0; m * n];
-    let (a, b, to, k_stride) = (a.as_ptr(), b.as_ptr(), c.as_mut_ptr(), k as isize);
-    // SAFETY: the strides walk m rows of `a` and n rows of `b`, which their lengths hold, and
-    // each element of `c` once.
-    unsafe {
-        matrixmultiply::dgemm(m, k, n, 1.0, a, k_stride, 1, b, 1, k_stride, 0.0, to, n as isize, 1);
-    }
-    c
+    Matrix::new(a, k).times(Matrix::new(b, k).transposed())
 }
 
 /// The transpose of a row-major matrix.
