@@ -75,14 +75,13 @@ pub struct Head {
 #[derive(Clone, Debug)]
 pub struct Cut {
     head: Head,
-    /// For `dx` and for `dweight`.
-    products: [Product; 2],
-    /// In f32 the gradients take the logits' own place.
+    dx: Product,
+    dweight: Product,
+    /// In f32 this is the logits' buffer, which they overwrite.
     dlogits: Buffer<2>,
-    /// What turns the products of `dlogits` into gradients, and the epilogues that apply it: for a
-    /// first chunk, and for one that adds to those before.
+    /// The scalar that turns a GEMM of `dlogits` into a gradient, and the epilogue that applies it.
     factor: Buffer<2>,
-    epilogues: [Formula; 2],
+    epilogue: Formula,
 }
 
 impl Head {
@@ -196,25 +195,23 @@ impl Op for Backward {
 
     fn cut(&self, t: &BackwardTunables, workspace: &mut Workspace) -> Result<Cut> {
         let (Forward { hidden, vocab, dtype, .. }, [_, dx, dw]) = (self.forward, all_blocks(t));
-        let (head, scaled) = (self.forward.cut(t, workspace)?, Formula::X * Slot::A.scalar());
+        let head = self.forward.cut(t, workspace)?;
         Ok(Cut {
-            products: [
-                Product::new(t.target, [head.chunk, vocab, hidden], [dtype; 2], dx, workspace)?,
-                Product::for_weights(
-                    t.target,
-                    [vocab, head.chunk, hidden],
-                    [dtype; 2],
-                    dw,
-                    workspace,
-                )?,
-            ],
+            dx: Product::new(t.target, [head.chunk, vocab, hidden], [dtype; 2], dx, workspace)?,
+            dweight: Product::for_weights(
+                t.target,
+                [vocab, head.chunk, hidden],
+                [dtype; 2],
+                dw,
+                workspace,
+            )?,
             dlogits: if dtype == DType::F32 {
                 head.logits
             } else {
                 workspace.scratch(dtype, [head.chunk, vocab])
             },
             factor: workspace.scratch(DType::F32, [1, 1]),
-            epilogues: [scaled, scaled + Slot::D.each()],
+            epilogue: Formula::X * Slot::A.scalar(),
             head,
         })
     }
@@ -232,24 +229,15 @@ impl Op for Backward {
         ))?;
         let gradients = |first: usize, x: &Tensor, dlogits: &Tensor| {
             let scaled = Fused {
-                epilogue: cut.epilogues[0],
+                epilogue: cut.epilogue,
                 operands: [Some(factor), None, None, None],
                 ..Fused::default()
             };
             let dx = &dx.narrow(0, first, x.shape()[0])?;
-            cut.products[0].launch(
-                queue,
-                [dlogits, &weight.transpose(0, 1)?, dx],
-                scaled,
-                workspace,
-            )?;
-            let added = Fused {
-                scale: Some(scale),
-                epilogue: cut.epilogues[usize::from(first > 0)],
-                ..scaled
-            };
+            cut.dx.launch(queue, [dlogits, &weight.transpose(0, 1)?, dx], scaled, workspace)?;
+            let added = Fused { scale: Some(scale), accumulate: first > 0, ..scaled };
             let operands = [&dlogits.transpose(0, 1)?, &x.transpose(0, 1)?, dweight];
-            cut.products[1].launch(queue, operands, added, workspace)?;
+            cut.dweight.launch(queue, operands, added, workspace)?;
             let Some(dbias) = dbias else { return Ok(()) };
             queue.launch(HeadBiasGradient { adds: first > 0 }.bind(dlogits, factor, dbias, scale))
         };

@@ -24,7 +24,8 @@ pub(super) fn matmul_packed(
     bias: Option<In<1>>,
     operand: [Option<In<2>>; 4],
     saved: Option<Out<2>>,
-    y: Out<2>,
+    start: Option<In<2>>,
+    #[in_place(start)] y: Out<2>,
     scale: Scalar<f32>,
     prologue: Formula,
     epilogue: Formula,
@@ -42,7 +43,11 @@ pub(super) fn matmul_packed(
             false => dot(left.load(m, k), w.view((n, k)), k),
         };
     }
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, n, scale * sums.get());
+    Epilogue::new(bias, epilogue, operand, saved, y).added_to(start).store(
+        m,
+        n,
+        scale * sums.get(),
+    );
 }
 
 /// A few tokens, by inner products along k, which need no packing.
@@ -71,5 +76,5 @@ pub(super) fn matmul_direct(
             }
         }
     }
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, columns, sums.load());
+    Epilogue::new(bias, epilogue, operand, saved, y).store(m, columns, sums.load());
 }

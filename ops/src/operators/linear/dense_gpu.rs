@@ -36,7 +36,8 @@ pub(super) fn matmul(
     bias: Option<In<1>>,
     operand: [Option<In<2>>; 4],
     saved: Option<Out<2>>,
-    y: Out<2>,
+    start: Option<In<2>>,
+    #[in_place(start)] y: Out<2>,
     scale: Scalar<f32>,
     prologue: Formula,
     epilogue: Formula,
@@ -46,7 +47,11 @@ pub(super) fn matmul(
     let n = w.axis(0).blocks(tiling.block_n);
     let (m, n, sums) =
         tile_product(Prologue::new(x, prologue, operand), w, [m, n, x.axis(1)], tiling);
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store_spread(m, n, scale * sums);
+    Epilogue::new(bias, epilogue, operand, saved, y).added_to(start).store_spread(
+        m,
+        n,
+        scale * sums,
+    );
 }
 
 /// [`matmul`] where tiles are too few to fill the card: each block sums a `share` of k, and the
@@ -58,7 +63,8 @@ pub(super) fn matmul_split_k(
     bias: Option<In<1>>,
     operand: [Option<In<2>>; 4],
     saved: Option<Out<2>>,
-    y: Out<2>,
+    start: Option<In<2>>,
+    #[in_place(start)] y: Out<2>,
     scale: Scalar<f32>,
     partials: Out<3>,
     finished: Out<2>,
@@ -78,7 +84,11 @@ pub(super) fn matmul_split_k(
         for part in partials.axis(0).steps(1) {
             total += partials.load((part, m, n));
         }
-        Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, n, scale * total.get());
+        Epilogue::new(bias, epilogue, operand, saved, y).added_to(start).store(
+            m,
+            n,
+            scale * total.get(),
+        );
     });
 }
 
@@ -158,5 +168,5 @@ pub(super) fn gemv(
         let w = w.read_once().load((n, k));
         acc += (Prologue::new(x, prologue, operand).load(m, k).f32() * w.f32()).partial(k);
     }
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, n, acc.get().sum(k.rest()));
+    Epilogue::new(bias, epilogue, operand, saved, y).store(m, n, acc.get().sum(k.rest()));
 }

@@ -59,22 +59,37 @@ impl Prologue {
     }
 }
 
-/// The tensors that a product ends in, and the formula between them.
+/// The end of a GEMM: `y = formula(sums + bias) + start`.
 #[derive(Clone, Copy)]
 pub(crate) struct Epilogue {
-    pub bias: Option<In<1>>,
-    pub formula: Formula,
-    /// Where `d` is left out, it stands for what `y` holds beforehand.
-    pub operand: [Option<In<2>>; 4],
+    bias: Option<In<1>>,
+    formula: Formula,
+    operand: [Option<In<2>>; 4],
     /// Receives the formula's argument.
-    pub saved: Option<Out<2>>,
-    pub y: Out<2>,
+    saved: Option<Out<2>>,
+    start: Option<In<2>>,
+    y: Out<2>,
 }
 
 impl Epilogue {
+    pub fn new(
+        bias: Option<In<1>>,
+        formula: Formula,
+        operand: [Option<In<2>>; 4],
+        saved: Option<Out<2>>,
+        y: Out<2>,
+    ) -> Self {
+        Self { bias, formula, operand, saved, start: None, y }
+    }
+
     /// Only a bias.
     pub fn plain(bias: Option<In<1>>, y: Out<2>) -> Self {
-        Self { bias, formula: Formula::X, operand: [None; 4], saved: None, y }
+        Self::new(bias, Formula::X, [None; 4], None, y)
+    }
+
+    /// Adds `start` last. It may be `y` itself, which then accumulates.
+    pub fn added_to(self, start: Option<In<2>>) -> Self {
+        Self { start, ..self }
     }
 
     pub fn store(self, m: Axis, n: impl Operand, sums: Tile) {
@@ -97,7 +112,7 @@ impl Epilogue {
         if let Some(saved) = self.saved {
             store(saved, linear);
         }
-        let [a, b, c, d] = self.operand;
-        store(self.y, self.formula.apply(linear, [a, b, c, d.or(Some(*self.y))], (m, n)));
+        let added = |y: Tile| self.start.map_or(y, |start| y + start.load((m, n)));
+        store(self.y, added(self.formula.apply(linear, self.operand, (m, n))));
     }
 }

@@ -53,6 +53,8 @@ pub(crate) struct Fused<'a> {
     pub epilogue: Formula,
     /// The formulas' tensors, as matrices.
     pub operands: [Option<&'a Tensor>; 4],
+    /// Adds the result to what `y` holds. Only a [`Gemm`] does this.
+    pub accumulate: bool,
 }
 
 impl Gemm {
@@ -104,18 +106,19 @@ impl Gemm {
         &self,
         queue: &Queue,
         [x, w, y]: [&Tensor; 3],
-        Fused { prologue, scale, bias, saved, epilogue, operands }: Fused<'_>,
+        Fused { prologue, scale, bias, saved, epilogue, operands, accumulate }: Fused<'_>,
         workspace: Option<&Tensor>,
     ) -> Result<()> {
-        let scale = scale.unwrap_or(1.0);
+        let (scale, start) = (scale.unwrap_or(1.0), accumulate.then_some(y));
         match self.schedule {
             Schedule::Packed(blocking) => {
                 let x_is_transposed = matches!(x.strides(), &[1, along_k] if along_k > 1);
                 let kernel = MatmulPacked { prologue, epilogue, blocking, x_is_transposed };
-                queue.launch(kernel.bind(x, w, bias, operands, saved, y, scale))
+                queue.launch(kernel.bind(x, w, bias, operands, saved, start, y, scale))
             }
             Schedule::Tiled(tiling) => queue.launch(
-                Matmul { prologue, epilogue, tiling }.bind(x, w, bias, operands, saved, y, scale),
+                Matmul { prologue, epilogue, tiling }
+                    .bind(x, w, bias, operands, saved, start, y, scale),
             ),
             Schedule::SplitK { tiling, parts, share } => {
                 let (m, n) = (y.shape()[0], y.shape()[1]);
@@ -126,7 +129,7 @@ impl Gemm {
                 let (partials, kernel) =
                     (partials.dynamic(1)?, MatmulSplitK { prologue, epilogue, tiling, share });
                 queue.launch(
-                    kernel.bind(x, w, bias, operands, saved, y, scale, &partials, &finished),
+                    kernel.bind(x, w, bias, operands, saved, start, y, scale, &partials, &finished),
                 )
             }
         }

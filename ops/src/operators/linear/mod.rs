@@ -119,6 +119,7 @@ impl Op for Forward {
             saved,
             epilogue: cut.epilogue,
             operands: operands.get(),
+            accumulate: false,
         };
         match m {
             0 => Ok(()),

@@ -39,7 +39,7 @@ pub(super) fn gemv_int8(
     sharing: Sharing,
 ) {
     let [words, steps, run_sums] = [quants.bitcast(DType::I32), steps, run_sums].map(Table::Tensor);
-    let epilogue = Epilogue { bias, formula: epilogue, operand, saved, y };
+    let epilogue = Epilogue::new(bias, epilogue, operand, saved, y);
     let (w, m) = (sharing.lay_out(packing, packed), y.axis(0).blocks(sharing.block_m));
     sharing.each_group(w, m, epilogue, |[m, ..], w| {
         in_integers(w, Rounded { words, steps, run_sums }, m)
@@ -60,7 +60,7 @@ pub(super) fn gemv_rounding(
     epilogue: Formula,
     sharing: Sharing,
 ) {
-    let epilogue = Epilogue { bias, formula: epilogue, operand, saved, y };
+    let epilogue = Epilogue::new(bias, epilogue, operand, saved, y);
     let (w, m) = (sharing.lay_out(packing, packed), y.axis(0).blocks(sharing.block_m));
     let (left, first) = (Prologue::new(x, prologue, operand), m.start());
     let size = [sharing.block_m, sharing.slices.div_ceil(2)];
@@ -83,7 +83,7 @@ pub(super) fn gemv_exact(
     epilogue: Formula,
     sharing: Sharing,
 ) {
-    let epilogue = Epilogue { bias, formula: epilogue, operand, saved, y };
+    let epilogue = Epilogue::new(bias, epilogue, operand, saved, y);
     let (w, m) = (sharing.lay_out(packing, packed), y.axis(0).blocks(sharing.block_m));
     let (x, len) = (Prologue::new(x, prologue, operand), packing.run_len());
     sharing.each_group(w, m, epilogue, |[m, block, row], w| {
@@ -172,9 +172,5 @@ pub(super) fn matmul_blocks(
             acc += dot(w.weights(run, runs(run), k).bf16(), xs, k);
         }
     }
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store(
-        m,
-        group * row.len() + row,
-        acc.get(),
-    );
+    Epilogue::new(bias, epilogue, operand, saved, y).store(m, group * row.len() + row, acc.get());
 }

@@ -118,5 +118,5 @@ pub(super) fn matmul_wgmma(
         let (xs, ws) = (x.view((m, k)).stage(), w.view((n, k)).stage());
         acc += dot(Prologue::new(x, prologue, operand).of(xs.load(), m, k), ws, k);
     }
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, n, acc.get());
+    Epilogue::new(bias, epilogue, operand, saved, y).store(m, n, acc.get());
 }

@@ -46,8 +46,8 @@ pub struct Backward {
 
 #[derive(Clone, Debug)]
 pub struct Cut {
-    /// For `dx` and for `dweight`.
-    products: [Product; 2],
+    dx: Product,
+    dweight: Product,
     /// The activation's derivative, and the gradient of its argument.
     slope: Formula,
     dsums: Option<Buffer<2>>,
@@ -69,10 +69,8 @@ impl Op for Backward {
         let m = m.next_power_of_two().min(MAX_DIM);
         Ok(Cut {
             arrived: workspace.counter(DType::I32, [n.div_ceil(COLUMNS)]),
-            products: [
-                Product::new(t.target, [m, n, k], [dtype, w_dtype], dx, workspace)?,
-                Product::for_weights(t.target, [n, m, k], [dtype; 2], dw, workspace)?,
-            ],
+            dx: Product::new(t.target, [m, n, k], [dtype, w_dtype], dx, workspace)?,
+            dweight: Product::for_weights(t.target, [n, m, k], [dtype; 2], dw, workspace)?,
             parts: workspace.scratch(DType::F32, [m.div_ceil(128).min(64), n]),
             slope: activation.formula().derivative(Formula::X),
             dsums: (activation != Activation::None).then(|| workspace.scratch(dtype, [m, n])),
@@ -93,14 +91,9 @@ impl Op for Backward {
         }
         let (dsums, plain) = (dsums.as_ref().unwrap_or(dy), Fused::default());
         let operands = [&dsums.transpose(0, 1)?, &x.transpose(0, 1)?, dweight];
-        cut.products[1].launch(
-            queue,
-            operands,
-            Fused { scale: Some(scale), ..plain },
-            workspace,
-        )?;
+        cut.dweight.launch(queue, operands, Fused { scale: Some(scale), ..plain }, workspace)?;
         let Some(dx) = dx else { return Ok(()) };
-        cut.products[0].launch(queue, [dsums, &weight.transpose(0, 1)?, dx], plain, workspace)
+        cut.dx.launch(queue, [dsums, &weight.transpose(0, 1)?, dx], plain, workspace)
     }
 
     fn reference<'a>(&self, inputs: &'a HostTensors) -> Vec<Expect<'a>> {

@@ -67,6 +67,24 @@ fn either_operand_may_be_transposed() {
     }
 }
 
+/// The second shape takes split-K on a GPU.
+#[test]
+fn accumulating_adds_to_what_the_output_holds() {
+    for (device, shape @ [m, k, n]) in
+        iproduct!([Device::cpu().unwrap(), sim()], [[21, 37, 35], [5, 1030, 9]])
+    {
+        let ones = |shape: [usize; 2]| device.upload(&shape, &vec![1f32; shape[0] * shape[1]]);
+        let [x, w, y] = [[m, k], [n, k], [m, n]].map(|shape| ones(shape).unwrap());
+        let split = Gemm::prefers_split(device.target(), shape, [F32; 2]);
+        let open = Forward::knobs(&Choices::new(device.target(), &Tunables::new()));
+        let gemm = Gemm::choose(shape, [F32; 2], split, &open).unwrap();
+        let workspace = device.zeros(U8, &[gemm.workspace_bytes()]).unwrap();
+        let fused = Fused { scale: Some(0.5), accumulate: true, ..Fused::default() };
+        gemm.launch(&device.queue(), [&x, &w, &y], fused, Some(&workspace)).unwrap();
+        assert_eq!(y.to_f64().unwrap(), vec![1.0 + 0.5 * k as f64; m * n]);
+    }
+}
+
 #[test]
 fn transposed_operands_meet_no_bank_conflicts() {
     let sim = sim();
