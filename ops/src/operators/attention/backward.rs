@@ -17,8 +17,8 @@ pub struct Backward {
     #[tensor(dtype[batch, heads, seq, head_dim])] #[values(self.forward.values("q"))] q: Input,
     #[tensor(dtype[batch, kv_heads, kv_seq, head_dim])] k: Input,
     #[tensor(dtype[batch, kv_heads, kv_seq, head_dim])] v: Input,
-    #[tensor(dtype[batch, heads, seq, head_dim])] #[values(expect::saved(self.forward, 0))] out: Input,
-    #[tensor(f32[batch, heads, seq])] #[values(expect::saved(self.forward, 1))] lse: Input,
+    #[tensor(dtype[batch, heads, seq, head_dim])] #[values(expect::saved_out(self.forward))] out: Input,
+    #[tensor(f32[batch, heads, seq])] #[values(expect::saved_lse(self.forward))] lse: Input,
     #[tensor(dtype[batch, heads, seq, head_dim])] #[values(self.forward.values("q"))] dout: Input,
     #[tensor(dtype[batch, heads, seq, head_dim])] dq: Output,
     #[tensor(dtype[batch, kv_heads, kv_seq, head_dim])] dk: Output,
@@ -44,8 +44,9 @@ impl Op for Backward {
     type Cut = Cut;
 
     fn cut(&self, t: &BackwardTunables, workspace: &mut Workspace) -> Result<Cut> {
-        let Forward { batch, heads, seq, head_dim, dtype, kv_heads, kv_seq, .. } = self.seeing();
-        let tiling = schedule::backward(&self.seeing(), t, &t.parts)?;
+        let Forward { batch, heads, seq, head_dim, dtype, kv_heads, kv_seq, .. } =
+            self.without_masked_rows();
+        let tiling = schedule::backward(&self.without_masked_rows(), t, &t.parts)?;
         let partial = match tiling {
             Tiling::Warps(_) => [0; 5],
             Tiling::Panels { tiling, parts } => [
@@ -71,8 +72,8 @@ impl Op for Backward {
         }
         let (BackwardArgs { q, k, v, out, lse, dout, dq, dk, dv, workspace }, causal) =
             (args, self.causal);
-        self.fill_blind(queue, dq, None)?;
-        let of = |by_query| self.after_blind(by_query);
+        self.fill_masked_rows(queue, dq, None)?;
+        let of = |by_query| self.skip_masked_rows(by_query);
         let [q, out, lse, dout, dq] = &[of(q)?, of(out)?, of(lse)?, of(dout)?, of(dq)?];
         let (delta, excess) = (&cut.delta.of(workspace)?, &cut.excess.of(workspace)?);
         match cut.tiling {
@@ -113,7 +114,7 @@ impl Op for Backward {
     }
 
     fn candidates(&self, t: &BackwardTunables) -> Vec<Tunables> {
-        schedule::candidates(&self.seeing(), t, true)
+        schedule::candidates(&self.without_masked_rows(), t, true)
     }
 
     /// The five products that a backward pass can't do without.

@@ -20,7 +20,7 @@ fn each_head<T: Send>(
     let Forward { batch, heads, seq, head_dim, causal, kv_heads, kv_seq, .. } = *op;
     let head = |at: usize| {
         let of_queries =
-            |x: &HostTensor| exact::rows(x, at * seq + op.blind()..(at + 1) * seq, head_dim);
+            |x: &HostTensor| exact::rows(x, at * seq + op.masked_rows()..(at + 1) * seq, head_dim);
         let [q, dout] =
             &["q", "dout"].map(|name| inputs.get(name).map(of_queries).unwrap_or_default());
         let shared = at / (heads / kv_heads);
@@ -47,8 +47,8 @@ pub(super) fn by_head<'a, const N: usize>(
                     shared.add(&own)
                 }
                 ("dk" | "dv", _) => all.push(own),
-                ("lse", _) => all.push(own.after(op.blind(), f64::NEG_INFINITY)),
-                _ => all.push(own.after(op.blind() * op.head_dim, 0.0)),
+                ("lse", _) => all.push(own.after(op.masked_rows(), f64::NEG_INFINITY)),
+                _ => all.push(own.after(op.masked_rows() * op.head_dim, 0.0)),
             }
         }
     }
@@ -56,19 +56,24 @@ pub(super) fn by_head<'a, const N: usize>(
         let join = |part: fn(&Judged) -> &[f64]| heads.iter().flat_map(part).copied().collect();
         let expect =
             Expect::in_norm(name, join(|of| &of.want), join(|of| &of.bound), join(|of| &of.spread));
-        if name == "lse" && op.blind() > 0 { expect.allow_non_finite() } else { expect }
+        if name == "lse" && op.masked_rows() > 0 { expect.allow_non_finite() } else { expect }
     };
     izip!(outputs, whole).map(expect).collect()
 }
 
-/// What a forward pass leaves for the backward pass: `out` at 0, and `lse` at 1.
-pub(super) fn saved(op: Forward, which: usize) -> Values {
+/// The `out` that a forward pass leaves for the backward pass.
+pub(super) fn saved_out(op: Forward) -> Values {
+    saved(op, |op, head| [vec![0.0; op.masked_rows() * op.head_dim], head.out()].concat())
+}
+
+/// The `lse` that it leaves.
+pub(super) fn saved_lse(op: Forward) -> Values {
+    saved(op, |op, head| [vec![f64::NEG_INFINITY; op.masked_rows()], head.lse()].concat())
+}
+
+fn saved(op: Forward, of_head: fn(&Forward, Head) -> Vec<f64>) -> Values {
     Values::normal(1.0).amended(move |inputs, tensor| {
-        let of_head = |head: Head, _: &[f64]| match which {
-            0 => [vec![0.0; op.blind() * op.head_dim], head.out()].concat(),
-            _ => [vec![f64::NEG_INFINITY; op.blind()], head.lse()].concat(),
-        };
-        let values = each_head(&op, inputs, of_head).concat();
+        let values = each_head(&op, inputs, |head, _| of_head(&op, head)).concat();
         let row_len = values.len() / tensor.rows().max(1);
         tensor.edited(0..tensor.rows(), |row, column, _| values[row * row_len + column])
     })

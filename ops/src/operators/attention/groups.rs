@@ -54,6 +54,10 @@ impl Forward {
     /// `q`, `out` or `lse`, likewise.
     pub(super) fn fold(&self, tensor: Tensor) -> Result<Tensor> {
         let shape = [self.batch, self.kv_heads, self.heads / self.kv_heads, self.head_dim];
-        if self.seeing().folds() { tensor.reshape(&shape[..tensor.rank()]) } else { Ok(tensor) }
+        if self.without_masked_rows().folds() {
+            tensor.reshape(&shape[..tensor.rank()])
+        } else {
+            Ok(tensor)
+        }
     }
 }

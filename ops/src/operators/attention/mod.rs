@@ -1,13 +1,13 @@
 //! Scaled dot-product attention, in memory that is linear in the sequence.
 
 mod backward;
-mod blind;
 pub(super) mod bounds;
 mod cpu;
 mod excess;
 mod expect;
 mod gpu;
 mod groups;
+mod masked_rows;
 mod range;
 pub(crate) mod reference;
 mod schedule;
@@ -18,7 +18,7 @@ use either::{Either, Left, Right};
 pub(crate) use self::backward::BothPasses;
 pub use self::backward::{Backward, BackwardArgs, BackwardTunables};
 use self::schedule::Tiling;
-use super::common::QUIET;
+use super::common::{QUIET, check_kv_heads};
 use crate::op::*;
 
 pub(crate) const MAX_HEAD_DIM: usize = 256;
@@ -68,15 +68,15 @@ impl Op for Forward {
     type Cut = Either<Tiling, wgmma::Tiling>;
 
     fn cut(&self, t: &ForwardTunables, _: &mut Workspace) -> Result<Self::Cut> {
-        schedule::forward(&self.seeing().folded(), t)
+        schedule::forward(&self.without_masked_rows().folded(), t)
     }
 
     fn launch(&self, &tiling: &Self::Cut, queue: &Queue, args: ForwardArgs) -> Result<()> {
         let ForwardArgs { q, k, v, out, lse, .. } = args;
-        self.fill_blind(queue, out, lse)?;
-        let of = |tensor| self.fold(self.after_blind(tensor)?);
+        self.fill_masked_rows(queue, out, lse)?;
+        let of = |tensor| self.fold(self.skip_masked_rows(tensor)?);
         let (q, out, lse) = (&of(q)?, &of(out)?, lse.map(of).transpose()?);
-        let (lse, causal) = (lse.as_ref(), self.seeing().folded().causal);
+        let (lse, causal) = (lse.as_ref(), self.without_masked_rows().folded().causal);
         match tiling {
             Left(Tiling::Warps(tiling)) => {
                 queue.launch(gpu::Attention { causal, tiling }.bind(q, k, v, out, lse))
@@ -91,13 +91,7 @@ impl Op for Forward {
     }
 
     fn validate(&self) -> Result<()> {
-        let Self { heads, kv_heads, .. } = *self;
-        match heads.is_multiple_of(kv_heads) {
-            true => Ok(()),
-            false => Err(Error::Invalid(format!(
-                "`kv_heads` is {kv_heads}, but should divide the {heads} `heads`"
-            ))),
-        }
+        check_kv_heads(self.heads, self.kv_heads)
     }
 
     fn reference<'a>(&self, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
@@ -105,12 +99,12 @@ impl Op for Forward {
     }
 
     fn candidates(&self, t: &ForwardTunables) -> Vec<Tunables> {
-        schedule::candidates(&self.seeing().folded(), t, false)
+        schedule::candidates(&self.without_masked_rows().folded(), t, false)
     }
 
     /// Two products over the scores that are seen.
     fn flops(&self) -> Option<f64> {
-        let Self { batch, heads, seq, head_dim, kv_seq, causal, .. } = self.seeing();
+        let Self { batch, heads, seq, head_dim, kv_seq, causal, .. } = self.without_masked_rows();
         let seen = kv_seq as f64 - if causal { (seq - 1) as f64 / 2.0 } else { 0.0 };
         Some([batch, heads, seq, head_dim].iter().fold(4.0 * seen, |all, &dim| all * dim as f64))
     }

@@ -7,16 +7,16 @@ use super::{Forward, ForwardTunables, cpu, gpu, wgmma};
 use crate::{
     op::{Choice, Error, Knob, Result, Schedule, Tunables},
     operators::{
-        common::{pieces::lanes, residency::Residency},
+        common::{FULL_GRID, pieces::lanes, residency::Residency},
         linear::wgmma::HOPPER,
     },
 };
 
 /// The rows, and the depth, of a tensor-core fragment.
 const FRAGMENT: usize = 16;
-/// The rows and columns of a GPU's largest tile, and the blocks that fill a card.
+/// The rows and columns of a GPU's largest tile.
 const WIDE: usize = 128;
-const GPU_BLOCKS: usize = 128;
+
 /// A CPU's backward pass cuts heads into parts until there are this many blocks. The count rests
 /// on the shape alone, so that the bits of `dq` don't depend on the number of threads.
 const CPU_BLOCKS: usize = 16;
@@ -96,7 +96,7 @@ fn warps(is_backward: bool, shape: &Forward, t: &ForwardTunables) -> Result<Tili
     let wide_blocks = shape.batch.saturating_mul(shape.heads).saturating_mul(shape.seq / WIDE);
     let wide = unpinned
         && shape.head_dim > 64
-        && wide_blocks >= GPU_BLOCKS
+        && wide_blocks >= FULL_GRID
         && takes_wide_tiles(is_backward, shape, t.target);
     let most = match shape.dtype {
         _ if wide => WIDE / FRAGMENT,

@@ -9,7 +9,7 @@ use super::{Forward, ForwardTunables, exponent_scale, groups::Pairing, range::Li
 use crate::{
     op::{Result, Tunables},
     operators::linear::wgmma::{
-        BARRIER_BYTES, GROUP_ROWS, GROUP_WARPS, HOPPER, OUTGOING_BYTES, check_tile,
+        BARRIER_BYTES, GROUP_ROWS, GROUP_WARPS, HOPPER, STORE_STAGING_BYTES, check_tile,
     },
 };
 
@@ -49,7 +49,7 @@ impl Tiling {
         };
         let fits = |columns: &usize| {
             let staged = (rows + 2 * stages * columns) * row_bytes;
-            staged + warps * OUTGOING_BYTES + BARRIER_BYTES <= t.target.max_shared_bytes()
+            staged + warps * STORE_STAGING_BYTES + BARRIER_BYTES <= t.target.max_shared_bytes()
         };
         let columns = [most, most / 2].into_iter().find(fits).unwrap_or(16);
         let columns = t.columns.multiple(columns.min(shape.kv_seq.next_multiple_of(16)), 16)?;

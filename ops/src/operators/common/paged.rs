@@ -6,9 +6,11 @@
 
 use kdsl::prelude::*;
 
+use super::check_kv_heads;
 use crate::op::{Error, HostTensors, Result, Tensor, Values};
 
 const MAX_BATCH: usize = 1 << 16;
+const MAX_SEQUENCE: usize = 1 << 24;
 
 /// A block's sequence.
 #[derive(Clone, Copy)]
@@ -61,21 +63,27 @@ impl Paging {
 
     pub fn validate(self, heads: usize, kv_heads: usize) -> Result<()> {
         let Self { batch, tokens, seq_pages, page_size, .. } = self;
-        Err(if !heads.is_multiple_of(kv_heads) {
-            Error::Invalid(format!(
-                "`kv_heads` is {kv_heads}, but should divide the {heads} `heads`"
-            ))
-        } else if !self.ragged && tokens != batch {
+        check_kv_heads(heads, kv_heads)?;
+        Err(if !self.ragged && tokens != batch {
             Error::Invalid(format!(
                 "{tokens} `tokens` in a `batch` of {batch} need ragged=true, and `starts`"
             ))
         } else if batch > MAX_BATCH {
             Error::Limit(format!("`batch` is {batch}, past the limit of {MAX_BATCH}"))
-        } else if seq_pages.saturating_mul(page_size) > 1 << 24 {
+        } else if seq_pages.saturating_mul(page_size) > MAX_SEQUENCE {
             Error::Limit("a sequence is past the limit of 2²⁴ tokens".into())
         } else {
             return Ok(());
         })
+    }
+
+    /// Fills in the dimensions that a declaration can't express.
+    pub fn adjust(self, tensor: &str, shape: &mut [usize]) {
+        match tensor {
+            "starts" => shape[0] = self.batch + 1,
+            "k_cache" | "v_cache" => shape[0] = self.pages(),
+            _ => {}
+        }
     }
 
     /// Refuses a launch whose rows are not its sequences, unless it is ragged.

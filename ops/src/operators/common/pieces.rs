@@ -16,3 +16,8 @@ pub(crate) fn even_piece(len: usize, most: usize) -> usize {
 pub(crate) fn aligned_vector(row: usize, widest: usize) -> usize {
     1 << (row | widest).trailing_zeros()
 }
+
+/// The rows of the grid of warps that covers a tensor-core tile of `block_m` rows.
+pub(crate) fn warps_along_m(block_m: usize, warps: usize) -> usize {
+    if block_m >= 64 && warps.is_multiple_of(2) { 2 } else { 1 }
+}

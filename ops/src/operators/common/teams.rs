@@ -12,7 +12,7 @@ pub(crate) const MAX_BLOCK: usize = 1024;
 /// A CPU streams an output of this many KiB: with its inputs it would crowd a shared cache.
 pub(crate) const STREAM_KB: usize = 4 << 10;
 /// So many KiB that no output has them.
-pub(crate) const NEVER: usize = MAX_COUNT;
+pub(crate) const NEVER_STREAM: usize = MAX_COUNT;
 
 const SECTOR_BYTES: usize = 32;
 const WARP: usize = 32;

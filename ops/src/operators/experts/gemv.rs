@@ -57,7 +57,7 @@ impl Gemv {
                     self.teams,
                     if on_gpu { 2 * self.warps } else { 1 },
                 );
-                let x = Rounded::here(packing, [rows, self.teams * self.warps], count, load);
+                let x = Rounded::in_shared(packing, [rows, self.teams * self.warps], count, load);
                 let groups = n.div_ceil(w.row.len());
                 let sums = move |matrix: Tile, group: Tile, rows: Tile, axes| {
                     w.sums(matrix * groups + group, axes, |_, w| in_integers(w, x, rows))

@@ -70,7 +70,7 @@ impl Rows {
     }
 
     /// −1 for a row past the last, so that its loads give zeros and its stores do nothing.
-    fn if_there(self, row: Tile, index: Tile) -> Tile {
+    fn if_valid(self, row: Tile, index: Tile) -> Tile {
         select(row.lt(self.count), index, -1)
     }
 
@@ -80,7 +80,7 @@ impl Rows {
 
     /// The row of `x`.
     pub fn token(self, row: Tile) -> Tile {
-        self.if_there(
+        self.if_valid(
             row,
             if self.cuts.is_some() { self.first + row } else { self.pair(row) / self.top_k },
         )
@@ -90,12 +90,12 @@ impl Rows {
     pub fn place(self, row: Tile) -> Tile {
         let earlier =
             if let Order::Every { room } = self.order { self.expert * room } else { full(0) };
-        self.if_there(row, earlier + self.first + row)
+        self.if_valid(row, earlier + self.first + row)
     }
 
     /// The row of the expert's results.
     pub fn result(self, row: Tile) -> Tile {
-        if self.sorted.is_some() { self.if_there(row, self.pair(row)) } else { self.place(row) }
+        if self.sorted.is_some() { self.if_valid(row, self.pair(row)) } else { self.place(row) }
     }
 }
 

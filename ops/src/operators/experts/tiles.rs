@@ -5,7 +5,10 @@ use kdsl::prelude::*;
 use super::kernels::Stack;
 use crate::{
     op::Formula,
-    operators::linear::{blocks::Block, epilogue::Prologue},
+    operators::{
+        common::pieces::warps_along_m,
+        linear::{blocks::Block, epilogue::Prologue},
+    },
 };
 
 /// How a block is cut.
@@ -46,7 +49,7 @@ impl Tiles {
         columns: Axis,
         block_m: usize,
     ) -> Sums {
-        let down = if block_m >= 64 && self.warps.is_multiple_of(2) { 2 } else { 1 };
+        let down = warps_along_m(block_m, self.warps);
         let [warp_m, warp_n, row, col] = threads([down, self.warps / down, 8, 4]);
         let (m, n) =
             (axis(block_m).over(warp_m).over(row), columns.over(warp_n).over(col).vector(2));

@@ -38,7 +38,9 @@ impl Products {
         let knobs = Knobs { target: *target, block_m, block_n, warps, stages, cluster: None };
         // To fill a card, many experts of few rows count as one with more columns.
         let chosen = experts.min(pairs);
-        let shape = [pairs.div_ceil(chosen), hidden | width, chosen * hidden.min(2 * width)];
+        // Only the alignment of k matters to the choice, and both layers' must suit TMA.
+        let least_aligned_k = std::cmp::min_by_key(hidden, width, |k| k.trailing_zeros());
+        let shape = [pairs.div_ceil(chosen), least_aligned_k, chosen * hidden.min(2 * width)];
         // A formula's tensors need registers beside the sums.
         let is_plain = routed || [op.prologue, op.epilogue] == [Formula::X; 2];
         let tiling = knobs.choose(shape, dtype, if is_plain { 256 } else { 128 })?;

@@ -10,7 +10,7 @@ use self::kernels::{GatedRelPosBias, GatedRelPosBiasSimd};
 use super::common::{
     QUIET,
     pieces::even_piece,
-    teams::{NEVER, STREAM_KB, Teams, WORD_BYTES, row_words},
+    teams::{NEVER_STREAM, STREAM_KB, Teams, WORD_BYTES, row_words},
 };
 use crate::op::*;
 
@@ -53,7 +53,7 @@ pub struct Forward {
     #[tune(gpu = [2, 4, 8])] lane_words: usize,
     #[tune] sequences: usize,
     #[tune(cpu = [16, 64, 256])] rows_per_block: usize,
-    #[tune(cpu = [1, NEVER])] stream_kb: usize,
+    #[tune(cpu = [1, NEVER_STREAM])] stream_kb: usize,
 }
 
 #[derive(Choice, Clone, Copy, PartialEq)]

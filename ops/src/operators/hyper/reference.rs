@@ -1,5 +1,6 @@
 //! Hyper-connections and their gradients in f64.
 
+use either::{Either, Left, Right};
 use itertools::{Itertools, iproduct, izip};
 
 use super::ROUNDS;
@@ -33,11 +34,11 @@ impl Shape {
     }
 
     /// Each term of a write: the row of `y`, the element of `maps`, and the row of `x` or else of `branch`.
-    fn terms(self, tokens: usize) -> impl Iterator<Item = (usize, usize, Result<usize, usize>)> {
+    fn terms(self, tokens: usize) -> impl Iterator<Item = (usize, usize, Either<usize, usize>)> {
         let n = self.streams;
         iproduct!(0..tokens, 0..n, 0..=n).map(move |(t, i, j)| match j < n {
-            true => (t * n + i, t * self.maps() + (2 + i) * n + j, Ok(t * n + j)),
-            false => (t * n + i, t * self.maps() + n + i, Err(t)),
+            true => (t * n + i, t * self.maps() + (2 + i) * n + j, Left(t * n + j)),
+            false => (t * n + i, t * self.maps() + n + i, Right(t)),
         })
     }
 
@@ -48,7 +49,7 @@ impl Shape {
     pub fn write(self, [x, maps, branch]: [&[f64]; 3]) -> Vec<f64> {
         let mut y = vec![0.0; x.len()];
         for (to, map, from) in self.terms(branch.len() / self.width) {
-            let from = from.map_or_else(|row| &branch[self.row(row)], |row| &x[self.row(row)]);
+            let from = from.either(|row| &x[self.row(row)], |row| &branch[self.row(row)]);
             add_scaled(&mut y[self.row(to)], maps[map], from);
         }
         y
@@ -63,8 +64,8 @@ impl Shape {
         let [mut dx, mut dmaps, mut dbranch] = inputs.map(|input| vec![0.0; input.len()]);
         for (to, map, from) in self.terms(branch.len() / self.width) {
             let (from, dfrom) = match from {
-                Ok(row) => (&x[self.row(row)], &mut dx[self.row(row)]),
-                Err(row) => (&branch[self.row(row)], &mut dbranch[self.row(row)]),
+                Left(row) => (&x[self.row(row)], &mut dx[self.row(row)]),
+                Right(row) => (&branch[self.row(row)], &mut dbranch[self.row(row)]),
             };
             add_scaled(dfrom, maps[map], &dy[self.row(to)]);
             dmaps[map] = inner(from, &dy[self.row(to)]);

@@ -24,7 +24,7 @@ const BYTES_AHEAD: usize = 2048;
 const LINE_BYTES: usize = 64;
 
 /// 2²³, in which the last place is 1.
-const WHOLE: f32 = 8_388_608.0;
+const TWO_TO_23: f32 = 8_388_608.0;
 
 /// How rows of `k` weights are packed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +54,7 @@ impl Packing {
     }
 
     /// Whether each run has a float for its scale, and not an integer.
-    pub fn has_free_runs(self) -> bool {
+    pub fn has_float_scales(self) -> bool {
         self.quant.block_weights() == self.run_len()
     }
 
@@ -238,11 +238,11 @@ impl Block {
         });
         // A byte set into the last places of 2²³ needs no conversion, which is slow on a GPU.
         let (bytes, zero) = match self.packing.quant {
-            Quant::Q8_0 => (quants.u32() ^ 0x8080_8080u32, WHOLE + 128.0),
-            _ => (quants, WHOLE),
+            Quant::Q8_0 => (quants.u32() ^ 0x8080_8080u32, TWO_TO_23 + 128.0),
+            _ => (quants, TWO_TO_23),
         };
         let quant =
-            (bytes >> ((k & 3) * 8).u32() & 255 | WHOLE.to_bits()).bitcast(DType::F32) - zero;
+            (bytes >> ((k & 3) * 8).u32() & 255 | TWO_TO_23.to_bits()).bitcast(DType::F32) - zero;
         let scaled = factors.scale.map_or(factors.unit, |scale| factors.unit * scale.f32()) * quant;
         factors.offset.map_or(scaled, |offset| scaled - offset)
     }

@@ -3,7 +3,10 @@
 use kdsl::prelude::*;
 
 use super::epilogue::{Epilogue, Prologue};
-use crate::{op::Formula, operators::common::residency::Residency};
+use crate::{
+    op::Formula,
+    operators::common::{pieces::warps_along_m, residency::Residency},
+};
 
 /// How a GPU's blocks cut a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,7 +116,7 @@ fn on_tensor_cores(
     [m, n, k]: [Axis; 3],
     tiling: Tiling,
 ) -> (Axis, Axis, Tile) {
-    let down = if tiling.block_m >= 64 && tiling.warps.is_multiple_of(2) { 2 } else { 1 };
+    let down = warps_along_m(tiling.block_m, tiling.warps);
     let [warp_m, warp_n, row, col] = threads([down, tiling.warps / down, 8, 4]);
     let m = m.over(warp_m).over(row);
     let n = n.over(warp_n).over(col).vector(2);

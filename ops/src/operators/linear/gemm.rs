@@ -14,13 +14,12 @@ use super::{
 use crate::{
     harness::{Error, Formula, Result, check_workspace},
     operators::common::{
+        FULL_GRID,
         pieces::{even_piece, lanes},
         residency::Residency,
     },
 };
 
-/// Blocks enough for the largest cards.
-const FULL_GRID: usize = 128;
 /// Split-K's counters lead the workspace and always end as zeros, so the products of a layer's
 /// buckets can share a workspace.
 const COUNTERS: usize = 1024;

@@ -16,8 +16,6 @@ pub(super) mod rounded;
 mod schedule;
 pub(super) mod wgmma;
 
-use kdsl_runtime::BlasKind;
-
 pub(super) use self::dense_gpu::Tiling;
 pub use self::{
     epilogue::Activation,
@@ -144,9 +142,7 @@ impl Op for Forward {
 
     fn rivals(rivals: &mut Rivals<Self>) {
         rivals.push(rival::HANDWRITTEN);
-        [BlasKind::Cublas, BlasKind::CublasLt]
-            .into_iter()
-            .for_each(|kind| rivals.push(Cublas(kind)));
+        Cublas::BOTH.into_iter().for_each(|rival| rivals.push(rival));
     }
 
     fn flops(&self) -> Option<f64> {

@@ -87,8 +87,8 @@ pub(crate) fn in_integers(w: Block, x: Rounded, rows: impl kdsl::Operand) -> Til
         net
     };
     // The step comes last, since its product with a weight's unit could underflow.
-    if w.packing.has_free_runs() {
-        return in_turn((0..count).map(|run| {
+    if w.packing.has_float_scales() {
+        return sum_in_order((0..count).map(|run| {
             let Run { unit, offset, .. } = runs(run);
             let scaled = less_offset(unit * product(run, 0..words, None).f32(), run, offset);
             x.steps.load(rows, w.block, run) * scaled
@@ -98,7 +98,7 @@ pub(crate) fn in_integers(w: Block, x: Rounded, rows: impl kdsl::Operand) -> Til
     let len = if w.packing.quant == Quant::Q5K && !target().is_cuda() { words / 2 } else { words };
     let parts = (0..words).step_by(len).cartesian_product(0..count);
     let whole =
-        in_turn(parts.map(|(first, run)| product(run, first..first + len, runs(run).scale)));
+        sum_in_order(parts.map(|(first, run)| product(run, first..first + len, runs(run).scale)));
     let offsets = (0..count).map(|run| runs(run).offset).collect_vec();
     let scaled = runs(0).unit * whole.f32();
     let sum = (0..count).fold(scaled, |sum, run| less_offset(sum, run, offsets[run]));
@@ -108,7 +108,7 @@ pub(crate) fn in_integers(w: Block, x: Rounded, rows: impl kdsl::Operand) -> Til
 
 /// Adds each term before the next is computed, which keeps few of them in registers.
 #[helper]
-fn in_turn(mut terms: impl Iterator<Item = Tile>) -> Tile {
+fn sum_in_order(mut terms: impl Iterator<Item = Tile>) -> Tile {
     let mut sum = Var::full((), terms.next().expect("a block has runs"));
     terms.for_each(|term| sum += term);
     sum.get()

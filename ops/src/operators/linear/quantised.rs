@@ -64,8 +64,9 @@ pub(super) fn gemv_rounding(
     let (w, m) = (sharing.lay_out(packing, packed), y.axis(0).blocks(sharing.block_m));
     let (left, first) = (Prologue::new(x, prologue, operand), m.start());
     let size = [sharing.block_m, sharing.slices.div_ceil(2)];
-    let x =
-        Rounded::here(packing, size, m.end() - first, |row, k| left.load_padded(first + row, k));
+    let x = Rounded::in_shared(packing, size, m.end() - first, |row, k| {
+        left.load_padded(first + row, k)
+    });
     sharing.each_group(w, m, epilogue, |[m, ..], w| in_integers(w, x, m - first));
 }
 

@@ -44,7 +44,7 @@ pub(crate) struct Rounded {
 
 /// The steps of a block: one for each scale of the weights that is a float.
 pub(super) fn steps(packing: Packing) -> usize {
-    if packing.has_free_runs() { packing.runs() } else { 1 }
+    if packing.has_float_scales() { packing.runs() } else { 1 }
 }
 
 /// The whole numbers, and the step that those `along` some axes share.
@@ -60,8 +60,8 @@ fn round(x: Tile, along: impl Axes) -> (Tile, Tile) {
 
 /// The same for a block, with the index of each step.
 fn round_block(packing: Packing, x: Tile, run: Axis, k: Axis) -> (Tile, Tile, Tile) {
-    let (rounded, step) = if packing.has_free_runs() { round(x, k) } else { round(x, (run, k)) };
-    (rounded, step, if packing.has_free_runs() { run.index() } else { full(0) })
+    let (rounded, step) = if packing.has_float_scales() { round(x, k) } else { round(x, (run, k)) };
+    (rounded, step, if packing.has_float_scales() { run.index() } else { full(0) })
 }
 
 /// Rounds all the activations, for a later launch.
@@ -97,7 +97,7 @@ impl Rounded {
     /// Has a block of `warps` round the first `count` of `rows` rows for itself. `load` gives them by
     /// row and column, with zeros past their ends.
     #[helper]
-    pub fn here(
+    pub fn in_shared(
         packing: Packing,
         [rows, warps]: [usize; 2],
         count: Tile,

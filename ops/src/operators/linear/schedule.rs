@@ -43,7 +43,7 @@ pub(super) enum Kernels {
         blocks_per_sm: Residency,
     },
     Direct(Blocking),
-    Int8(Packing, Sharing, Rounded),
+    Int8(Packing, Sharing, RoundedBuffers),
     Rounding(Packing, Sharing),
     Exact(Packing, Sharing),
     TensorCores {
@@ -60,14 +60,14 @@ pub(super) enum Kernels {
 
 /// The places of activations that are rounded to int8.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rounded {
+pub(super) struct RoundedBuffers {
     quants: Buffer<3>,
     steps: Buffer<3>,
     run_sums: Buffer<3>,
     bytes: usize,
 }
 
-impl Rounded {
+impl RoundedBuffers {
     fn new(packing: Packing, m: usize) -> Self {
         // Plans for similar m then have the same places, and an export serves them with one case.
         let (m, mut arena) = (m.next_power_of_two(), Workspace::default());
@@ -135,7 +135,7 @@ impl Kernels {
                 match (layer.exact, is_fused) {
                     (true, _) => Self::Exact(packing, sharing),
                     (_, true) => Self::Rounding(packing, sharing),
-                    _ => Self::Int8(packing, sharing, Rounded::new(packing, m)),
+                    _ => Self::Int8(packing, sharing, RoundedBuffers::new(packing, m)),
                 }
             }
         })
@@ -184,7 +184,7 @@ impl Kernels {
     pub fn workspace_bytes(&self) -> usize {
         match *self {
             Self::Gemm(gemm) => gemm.workspace_bytes(),
-            Self::Int8(.., Rounded { bytes, .. }) | Self::TensorCores { bytes, .. } => bytes,
+            Self::Int8(.., RoundedBuffers { bytes, .. }) | Self::TensorCores { bytes, .. } => bytes,
             Self::Gemv { .. } | Self::Direct(_) | Self::Rounding(..) | Self::Exact(..) => 0,
             Self::Wgmma(_) => 0,
         }

@@ -4,7 +4,10 @@
 use kdsl::prelude::*;
 
 use super::epilogue::{Epilogue, Prologue};
-use crate::op::{Error, Formula, Knob, Result, Target};
+use crate::{
+    op::{Error, Formula, Knob, Result, Target},
+    operators::common::FULL_GRID,
+};
 
 /// The only target that has the instructions, and so the only one where the schedule is a candidate.
 pub(crate) const HOPPER: Target = Target::Cuda(90);
@@ -14,15 +17,13 @@ pub(crate) const GROUP_ROWS: usize = 64;
 /// The most columns of one product.
 const MAX_COLUMNS: usize = 256;
 /// The shared memory that each warp's stores pass through, and that barriers take.
-pub(crate) const OUTGOING_BYTES: usize = 4 << 10;
+pub(crate) const STORE_STAGING_BYTES: usize = 4 << 10;
 pub(crate) const BARRIER_BYTES: usize = 1 << 10;
 /// The bytes along k of a stage, which are the widest that TMA swizzles.
 const DEPTH_BYTES: usize = 128;
 /// The rows that the grid takes at a time. A card's 132 tiles then make a square, whose operands
 /// take the least of L2.
 const BAND_ROWS: usize = 2048;
-/// Tiles enough for the largest cards.
-const FULL_GRID: usize = 128;
 
 /// How a GPU's warpgroups cut a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,9 +53,9 @@ impl Knobs<'_> {
     /// The largest tile, of at most `widest` columns, that still fills a card, in as many stages as fit.
     pub fn choose(&self, [m, k, n]: [usize; 3], dtype: DType, widest: usize) -> Result<Warpgroups> {
         // Rows that TMA can't take go through registers.
-        let is_fetched = self.target == HOPPER && (k * dtype.size()).is_multiple_of(16);
+        let uses_tma = self.target == HOPPER && (k * dtype.size()).is_multiple_of(16);
         let fills = |&(rows, columns): &(usize, usize)| {
-            is_fetched && m > rows / 2 && m.div_ceil(rows) * n.div_ceil(columns) >= FULL_GRID
+            uses_tma && m > rows / 2 && m.div_ceil(rows) * n.div_ceil(columns) >= FULL_GRID
         };
         let tiles = [(128, widest), (128, 128), (64, 128)];
         let (rows, columns) = tiles.into_iter().find(fills).unwrap_or((64, 64));
@@ -63,10 +64,10 @@ impl Knobs<'_> {
         let groups = if block_m.is_multiple_of(2 * GROUP_ROWS) { 2 } else { 1 };
         let warps = self.warps.multiple(groups * GROUP_WARPS, GROUP_WARPS)?;
         check_tile([("block_m", block_m), ("block_n", block_n)], warps)?;
-        let room =
-            (self.target.max_shared_bytes() - BARRIER_BYTES).saturating_sub(warps * OUTGOING_BYTES);
+        let room = (self.target.max_shared_bytes() - BARRIER_BYTES)
+            .saturating_sub(warps * STORE_STAGING_BYTES);
         let stages = self.stages.or((room / ((block_m + block_n) * DEPTH_BYTES)).clamp(1, 6))?;
-        let pairs_up = is_fetched && m.div_ceil(block_m).is_multiple_of(2);
+        let pairs_up = uses_tma && m.div_ceil(block_m).is_multiple_of(2);
         let cluster = self.cluster.map_or(Ok(1), |knob| knob.or(if pairs_up { 2 } else { 1 }))?;
         let block_k = DEPTH_BYTES / dtype.size();
         Ok(Warpgroups { block_m, block_n, block_k, warps, stages, cluster })

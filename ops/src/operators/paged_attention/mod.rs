@@ -9,8 +9,9 @@ use crate::op::*;
 
 /// The rows of a tensor-core fragment.
 const FRAGMENT: usize = 16;
-/// A GPU's decoding wants this many warps, and a CPU's this many blocks.
-const ENOUGH: [usize; 2] = [1024, 8];
+/// Decoding splits the context until there are this many one-warp blocks on a GPU, or on a CPU.
+const GPU_BLOCKS: usize = 1024;
+const CPU_BLOCKS: usize = 8;
 const MAX_SPLITS: usize = 64;
 
 /// Causal attention of new tokens over a paged KV cache, for decoding and for a ragged prefill.
@@ -97,7 +98,8 @@ impl Op for Forward {
     fn cut(&self, t: &ForwardTunables, workspace: &mut Workspace) -> Result<Self::Cut> {
         let (Self { batch, heads, kv_heads, head_dim, .. }, tiling) = (*self, self.tiling(t)?);
         let tiles = (heads / kv_heads).div_ceil(tiling.rows);
-        let wanted = ENOUGH[usize::from(!t.target.is_cuda())].div_ceil(batch * kv_heads * tiles);
+        let enough = if t.target.is_cuda() { GPU_BLOCKS } else { CPU_BLOCKS };
+        let wanted = enough.div_ceil(batch * kv_heads * tiles);
         let steps = (self.seq_pages * self.page_size).div_ceil(tiling.columns);
         let usual = wanted.min(steps.div_ceil(4)).min(MAX_SPLITS / 2);
         let splits =
@@ -164,11 +166,7 @@ impl Op for Forward {
     }
 
     fn adjust(&self, tensor: &str, shape: &mut [usize]) -> Result<()> {
-        match tensor {
-            "starts" => shape[0] = self.batch + 1,
-            "k_cache" | "v_cache" => shape[0] = self.paging().pages(),
-            _ => {}
-        }
+        self.paging().adjust(tensor, shape);
         Ok(())
     }
 }

@@ -110,9 +110,7 @@ impl Op for Forward {
     fn adjust(&self, tensor: &str, shape: &mut [usize]) -> Result<()> {
         match tensor {
             "frequencies" => shape[0] = self.head_dim / 2,
-            "starts" => shape[0] = self.batch + 1,
-            "k_cache" | "v_cache" => shape[0] = self.paging().pages(),
-            _ => {}
+            _ => self.paging().adjust(tensor, shape),
         }
         Ok(())
     }

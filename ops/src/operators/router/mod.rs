@@ -5,8 +5,6 @@ pub(super) mod reference;
 pub(super) mod rival;
 pub(super) mod schedule;
 
-use kdsl_runtime::BlasKind;
-
 use self::schedule::Config;
 use super::common::{QUIET, handwritten::cublas::Cublas};
 use crate::op::*;
@@ -57,12 +55,12 @@ impl Forward {
         Values::normal((self.k as f64).sqrt().recip())
     }
 
-    /// With `has_tail`, the last block of each tile of tokens has more to do.
+    /// With `needs_counters`, the last block of each tile of tokens has more to do.
     pub(super) fn cut_with(
         &self,
         t: &ForwardTunables,
         workspace: &mut Workspace,
-        has_tail: bool,
+        needs_counters: bool,
     ) -> Result<Cut> {
         let (Config { schedule, tile: [tile_m, tile_n], split }, Self { m, n, .. }) =
             (schedule::choose(self, t)?, *self);
@@ -70,7 +68,7 @@ impl Forward {
             split > 1 && !t.target.has_clusters(),
             [m.div_ceil(tile_m), n.div_ceil(tile_n).max(split)],
         );
-        let counters = (in_memory || has_tail).then(|| workspace.counter(DType::I32, tiles));
+        let counters = (in_memory || needs_counters).then(|| workspace.counter(DType::I32, tiles));
         let partials = in_memory.then(|| workspace.scratch(DType::F32, [split, m, n]));
         Ok(Cut { schedule, counters, tile_m, partials })
     }
@@ -118,9 +116,7 @@ impl Op for Forward {
 
     fn rivals(rivals: &mut Rivals<Self>) {
         [rival::HANDWRITTEN, rival::HANDWRITTEN_MMA].into_iter().for_each(|own| rivals.push(own));
-        [BlasKind::Cublas, BlasKind::CublasLt]
-            .into_iter()
-            .for_each(|kind| rivals.push(Cublas(kind)));
+        Cublas::BOTH.into_iter().for_each(|rival| rivals.push(rival));
     }
 
     fn flops(&self) -> Option<f64> {

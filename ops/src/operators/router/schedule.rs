@@ -13,7 +13,7 @@ use super::{
 use crate::{
     harness::MAX_COUNT,
     op::{self, Choice, Result, Tunables},
-    operators::common::{pieces::even_piece, residency::Residency},
+    operators::common::{FULL_GRID, pieces::even_piece, residency::Residency},
 };
 
 #[derive(Choice, Clone, Copy, PartialEq)]
@@ -24,8 +24,6 @@ pub(crate) enum Kind {
     Panels,
 }
 
-/// About a block for each multiprocessor of an H100 or an A100.
-const ENOUGH_BLOCKS: usize = 128;
 /// With fewer, too many of them idle.
 const FEWEST_BLOCKS: usize = 96;
 /// The largest portable cluster.
@@ -79,9 +77,8 @@ fn preferred(shape: &Forward, target: Target) -> Kind {
     let m = nominal_tokens(shape);
     // A block of stripes reads all of x for an expert or two, which passes while x is small.
     let x_is_small = m * shape.x_dtype.size() <= 2 * shape.w_dtype.size();
-    let tiles_fill_the_card =
-        shape.n.div_ceil(16) * m.div_ceil(32) * MAX_SPLIT >= ENOUGH_BLOCKS / 2;
-    let few_blocks = shape.n * m.div_ceil(MAX_STATIC_TOKENS) < ENOUGH_BLOCKS;
+    let tiles_fill_the_card = shape.n.div_ceil(16) * m.div_ceil(32) * MAX_SPLIT >= FULL_GRID / 2;
+    let few_blocks = shape.n * m.div_ceil(MAX_STATIC_TOKENS) < FULL_GRID;
     if !target.is_cuda() {
         Kind::Panels
     } else if !x_is_small && tiles_fill_the_card && suits_tensor_cores(shape) {
@@ -109,16 +106,16 @@ pub(super) fn choose(shape: &Forward, t: &ForwardTunables) -> Result<Config> {
 
 /// The parts of k, a power of two, that bring `blocks` up to enough.
 fn split_for(shape: &Forward, blocks: usize) -> usize {
-    let wanted = ENOUGH_BLOCKS.div_ceil(blocks).next_power_of_two();
+    let wanted = FULL_GRID.div_ceil(blocks).next_power_of_two();
     1 << wanted.min(shape.k / LEAST_PART).clamp(1, MAX_SPLIT).ilog2()
 }
 
 fn stripes(shape: &Forward, splits: bool, t: &ForwardTunables) -> Result<Stripes> {
     let (m, tokens) = (nominal_tokens(shape), shape.m.clamp(1, MAX_STATIC_TOKENS));
     let experts = match (splits, m) {
-        (true, _) => (shape.n * MAX_SPLIT / ENOUGH_BLOCKS).clamp(1, 8),
+        (true, _) => (shape.n * MAX_SPLIT / FULL_GRID).clamp(1, 8),
         (false, ..=3) => 1,
-        (false, ..=MAX_STATIC_TOKENS) => (shape.n / ENOUGH_BLOCKS).clamp(1, 2),
+        (false, ..=MAX_STATIC_TOKENS) => (shape.n / FULL_GRID).clamp(1, 2),
         (false, _) => shape.n.min(4),
     };
     let split =
@@ -129,7 +126,7 @@ fn stripes(shape: &Forward, splits: bool, t: &ForwardTunables) -> Result<Stripes
     // A group's sums stay within 64 registers, and the block within 512 threads. Where blocks are
     // too few to fill the card, more groups shorten each warp's work.
     let is_sparse =
-        splits && shape.n.div_ceil(experts) * m.div_ceil(tokens) * split <= processors(t.target);
+        splits && shape.n.div_ceil(experts) * m.div_ceil(tokens) * split <= sm_count(t.target);
     let wanted =
         if is_sparse { tokens } else { (tokens * experts).div_ceil(64).max(tokens.div_ceil(16)) };
     let groups = wanted.min(512 / block).max(1);
@@ -146,7 +143,7 @@ fn stripes(shape: &Forward, splits: bool, t: &ForwardTunables) -> Result<Stripes
 }
 
 /// The multiprocessors of an H100 that clusters of 3, 4, 6 or 8 can fill, or else those of an A100.
-fn processors(target: Target) -> usize {
+fn sm_count(target: Target) -> usize {
     if target.has_clusters() { 120 } else { 108 }
 }
 
@@ -164,7 +161,7 @@ fn balanced_cut(shape: &Forward, target: Target) -> (usize, usize) {
         let blocks = shape.n.div_ceil(tile_n) * m.div_ceil(32) * split;
         let column = tile_n * shape.w_dtype.size() + m.min(32) * shape.x_dtype.size();
         let bytes = column.saturating_mul(shape.k.div_ceil(split));
-        let waves = blocks.div_ceil(processors(target));
+        let waves = blocks.div_ceil(sm_count(target));
         (blocks < FEWEST_BLOCKS, waves > 1, bytes.saturating_mul(waves))
     };
     [16, 8, 32].into_iter().cartesian_product(splits).min_by_key(cost).expect("k has one part")
@@ -185,7 +182,7 @@ pub(super) fn tensor_cores(shape: &Forward, t: &ForwardTunables) -> Result<Tenso
     let blocks =
         shape.n.div_ceil(tile_n).saturating_mul(shape.m.div_ceil(tile_m)).saturating_mul(split);
     let resident =
-        if blocks > processors(t.target) && tile_m * tile_n <= 512 && warps <= 8 { 2 } else { 1 };
+        if blocks > sm_count(t.target) && tile_m * tile_n <= 512 && warps <= 8 { 2 } else { 1 };
     let resident = t.blocks_per_sm.or(resident)?;
     // All of a chunk's loads are in flight at once, beside the addresses and the sums of three
     // terms. A loop keeps their total too.

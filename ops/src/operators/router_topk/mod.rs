@@ -72,7 +72,8 @@ impl Op for Forward {
             args;
         let Self { score, groups, top_groups, renormalize, scale, .. } = *self;
         let [partials, counters] = self.buffers(cut, x, args.workspace)?;
-        let (partials, counters) = (partials.as_ref(), &counters.expect("a tail has counters"));
+        let (partials, counters) =
+            (partials.as_ref(), &counters.expect("`cut` asked for counters"));
         let rule = kernels::Rule { score, groups, top_groups, renormalize };
         let kernel = kernels::RouterTopk { schedule: cut.schedule, rule };
         queue.launch(kernel.bind(

@@ -3,7 +3,10 @@
 use kdsl::prelude::*;
 
 use super::{GROUP, Scaling};
-use crate::operators::linear::{Tiling, epilogue::Epilogue, wgmma::Warpgroups};
+use crate::operators::{
+    common::pieces::warps_along_m,
+    linear::{Tiling, epilogue::Epilogue, wgmma::Warpgroups},
+};
 
 /// The most products of two `i8`s that an `i32` is sure to hold.
 const EXACT_TERMS: usize = (1 << 17) - 1;
@@ -37,7 +40,7 @@ impl Scales {
     }
 
     /// Whether one set of integer sums can take all `k` products.
-    pub fn stays_whole(self, dtype: DType, k: usize) -> bool {
+    pub fn sums_in_i32(self, dtype: DType, k: usize) -> bool {
         let is_grouped = self.x.varies_along_k() || self.w.varies_along_k();
         dtype == DType::I8 && !is_grouped && k <= EXACT_TERMS
     }
@@ -52,7 +55,7 @@ impl Scales {
         col: Digit,
         stages: usize,
     ) -> Tile {
-        let ([(_, m, _), (_, n, _)], stays_whole) = (by, self.stays_whole(x.dtype(), x.dim(1)));
+        let ([(_, m, _), (_, n, _)], stays_whole) = (by, self.sums_in_i32(x.dtype(), x.dim(1)));
         let mut sums = if stays_whole { Var::full((m, n), 0) } else { Var::zeros((m, n)) };
         for k in x.axis(1).steps(GROUP).stages(stages).over(col).vector(4) {
             let (xs, ws) = (x.view((m, k)).stage(), w.view((n, k)).stage());
@@ -79,7 +82,7 @@ pub fn scaled_matmul(
     scales: Scales,
     tiling: Tiling,
 ) {
-    let down = if tiling.block_m >= 64 && tiling.warps.is_multiple_of(2) { 2 } else { 1 };
+    let down = warps_along_m(tiling.block_m, tiling.warps);
     let [warp_m, warp_n, row, col] = threads([down, tiling.warps / down, 8, 4]);
     tiling.blocks_per_sm.apply();
     let m = tiling.rows(x).over(warp_m).over(row);

@@ -5,7 +5,7 @@ mod reference;
 
 use self::kernels::{ScaledGemv, ScaledMatmul, ScaledMatmulWgmma, Scales};
 use super::{
-    common::residency::Residency,
+    common::{FULL_GRID, residency::Residency},
     linear::{
         Tiling,
         wgmma::{HOPPER, Knobs, Warpgroups},
@@ -15,8 +15,6 @@ use crate::op::*;
 
 /// The columns that share a scale, and the products that are summed before they go into f32.
 const GROUP: usize = 128;
-/// Blocks enough for the largest cards.
-const FULL_GRID: usize = 128;
 
 /// The elements of a matrix that share a scale.
 #[derive(Choice, Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -108,7 +106,7 @@ impl Forward {
     /// A warpgroup has registers for one set of sums of 256 columns, or for two of half that. Rows
     /// that TMA can't store take more.
     fn widest(&self) -> usize {
-        let is_whole = self.scales().stays_whole(self.dtype, self.k);
+        let is_whole = self.scales().sums_in_i32(self.dtype, self.k);
         if is_whole && self.n.is_multiple_of(8) { 256 } else { 128 }
     }
 
@@ -153,22 +151,16 @@ impl Op for Forward {
         ];
         // A GPU's f32 units can't widen bytes as fast as memory brings them, for more than a token.
         let most = if t.target.is_cuda() { 1 } else { 8 };
-        Ok(
-            match t
-                .schedule
-                .choose(&schedules, if self.m <= most { Kind::Gemv } else { Kind::Tiled })?
-            {
-                Kind::Gemv => {
-                    let tokens = t.tokens.at_most(self.m.clamp(1, 4), self.m.max(8))?;
-                    let warps = if t.target.is_cuda() { t.warps.or(4)? } else { 1 };
-                    Cut::Gemv(ScaledGemv { scales, tokens, rows: t.rows.at_most(2, 16)?, warps })
-                }
-                Kind::Tiled => Cut::Tiled(ScaledMatmul { scales, tiling: self.tiling(t)? }),
-                Kind::Wgmma => {
-                    Cut::Wgmma(ScaledMatmulWgmma { scales, tiling: self.warpgroups(t)? })
-                }
-            },
-        )
+        let preferred = if self.m <= most { Kind::Gemv } else { Kind::Tiled };
+        Ok(match t.schedule.choose(&schedules, preferred)? {
+            Kind::Gemv => {
+                let tokens = t.tokens.at_most(self.m.clamp(1, 4), self.m.max(8))?;
+                let warps = if t.target.is_cuda() { t.warps.or(4)? } else { 1 };
+                Cut::Gemv(ScaledGemv { scales, tokens, rows: t.rows.at_most(2, 16)?, warps })
+            }
+            Kind::Tiled => Cut::Tiled(ScaledMatmul { scales, tiling: self.tiling(t)? }),
+            Kind::Wgmma => Cut::Wgmma(ScaledMatmulWgmma { scales, tiling: self.warpgroups(t)? }),
+        })
     }
 
     fn launch(&self, cut: &Self::Cut, queue: &Queue, args: ForwardArgs) -> Result<()> {

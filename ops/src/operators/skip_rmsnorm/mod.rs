@@ -15,10 +15,12 @@ use super::common::{
 };
 use crate::op::*;
 
-/// A long row's block, whose threads get 128 registers each, and the floats that they hold without
-/// spilling. A thread holds fewer of a short row: enough loads in flight to hide their latency.
+/// The threads of a block for a long row. Each then gets 128 registers.
 const LONG_BLOCK: usize = 512;
-const HELD: [usize; 2] = [48, 16];
+/// The most floats of a row that a thread holds without spilling.
+const MOST_HELD: usize = 48;
+/// The floats that it holds of a short row: enough loads in flight to hide their latency.
+const USUAL_HELD: usize = 16;
 const ONLY: &str = "it gives only `output` and `residual`";
 
 /// A residual add and RMSNorm, in one pass.
@@ -55,7 +57,7 @@ pub struct Forward {
     #[tune(gpu = [1, 2, 4])] lane_words: usize,
     #[tune] cluster: usize,
     #[tune(cpu = [1, 4, 16])] rows_per_block: usize,
-    #[tune(cpu = [1, NEVER])] stream_kb: usize,
+    #[tune(cpu = [1, NEVER_STREAM])] stream_kb: usize,
 }
 
 #[derive(Choice, Clone, Copy, PartialEq)]
@@ -70,7 +72,7 @@ impl Op for Forward {
     fn cut(&self, t: &ForwardTunables, _: &mut Workspace) -> Result<Self::Cut> {
         let (words, word) = (row_words(self.hidden, self.dtype), WORD_BYTES / self.dtype.size());
         let block = t.block.pinned().unwrap_or(LONG_BLOCK).clamp(1, MAX_BLOCK);
-        let blocks = words.div_ceil(block.min(LONG_BLOCK) * (HELD[0] / word)).next_power_of_two();
+        let blocks = words.div_ceil(block.min(LONG_BLOCK) * (MOST_HELD / word)).next_power_of_two();
         let (most_blocks, on_gpu) =
             (if t.target.has_clusters() { 8 } else { 1 }, t.target.is_cuda());
         let own = [&t.block, &t.lane_words, &t.cluster, &t.rows_per_block, &t.stream_kb];
@@ -85,7 +87,7 @@ impl Op for Forward {
             (Passes::OnePass, true) => {
                 let cluster = t.cluster.or(blocks)?;
                 let words = words.div_ceil(cluster);
-                let usual = words.div_ceil(block).max(HELD[1] / word);
+                let usual = words.div_ceil(block).max(USUAL_HELD / word);
                 let Teams { rows, lanes, .. } =
                     Teams::choose([&t.block, &t.lane_words], words, 1, usual)?;
                 Left(SkipRmsnorm { rows, lanes, cluster, ..one })

@@ -11,7 +11,11 @@ use crate::{
 
 const THREADS: usize = 256;
 
-pub(crate) struct Cublas(pub BlasKind);
+pub(crate) struct Cublas(BlasKind);
+
+impl Cublas {
+    pub const BOTH: [Self; 2] = [Self(BlasKind::Cublas), Self(BlasKind::CublasLt)];
+}
 
 impl Rival for Cublas {
     fn name(&self) -> &'static str {

@@ -36,9 +36,12 @@ impl Rival for Handwritten {
         device: &Device,
         pinned: &Tunables,
     ) -> Result<Option<Box<dyn Plan>>> {
+        if is_fused(problem) {
+            return Ok(None);
+        }
         let choices = Choices::new(device.target(), pinned);
         let launches = (self.launches)(problem, device, &choices)?;
-        if launches.is_empty() || is_fused(problem) {
+        if launches.is_empty() {
             return Ok(None);
         }
         Ok(Some(Box::new(Launches { launches, tunables: choices.chosen() })))

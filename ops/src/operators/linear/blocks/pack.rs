@@ -35,7 +35,7 @@ pub(super) fn pack_blocks(weight: In<2>, packed: Out<5>, packing: Packing) {
         }
     };
 
-    if !packing.has_free_runs() {
+    if !packing.has_float_scales() {
         return fill(0..bytes, &source);
     }
     let halves_at = |first: usize| move |at: Tile| source(at / 2 * size + first + at % 2);

@@ -17,30 +17,30 @@ fn attention_blind(rows: Out<4>, lse: Option<Out<3>>) {
 }
 
 impl Forward {
-    pub(super) fn blind(&self) -> usize {
+    pub(super) fn masked_rows(&self) -> usize {
         if self.causal { self.seq.saturating_sub(self.kv_seq) } else { 0 }
     }
 
     /// The layer without them.
-    pub(super) fn seeing(&self) -> Self {
-        Self { seq: self.seq - self.blind(), ..*self }
+    pub(super) fn without_masked_rows(&self) -> Self {
+        Self { seq: self.seq - self.masked_rows(), ..*self }
     }
 
     /// A tensor without them.
-    pub(super) fn after_blind(&self, by_query: &Tensor) -> Result<Tensor> {
-        by_query.narrow(2, self.blind(), self.seq - self.blind())
+    pub(super) fn skip_masked_rows(&self, by_query: &Tensor) -> Result<Tensor> {
+        by_query.narrow(2, self.masked_rows(), self.seq - self.masked_rows())
     }
 
-    pub(super) fn fill_blind(
+    pub(super) fn fill_masked_rows(
         &self,
         queue: &Queue,
         rows: &Tensor,
         lse: Option<&Tensor>,
     ) -> Result<()> {
-        if self.blind() == 0 {
+        if self.masked_rows() == 0 {
             return Ok(());
         }
-        let first = |tensor: &Tensor| tensor.narrow(2, 0, self.blind());
+        let first = |tensor: &Tensor| tensor.narrow(2, 0, self.masked_rows());
         queue.launch(AttentionBlind.bind(&first(rows)?, lse.map(first).transpose()?.as_ref()))
     }
 }
