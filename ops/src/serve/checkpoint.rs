@@ -12,7 +12,12 @@ use itertools::Itertools;
 use kdsl::DType;
 use serde_json::{Map, Value};
 
-use super::{config::Config, hub, vocabulary::Vocabulary};
+use super::{
+    config::Config,
+    hub,
+    names::{self, Name, Projection, Stacking},
+    vocabulary::Vocabulary,
+};
 use crate::{
     files::{Stored, TensorFile},
     harness::{Choice, Distribution, HostTensor, Layout},
@@ -26,27 +31,9 @@ pub struct Checkpoint {
     /// `None` gives random weights.
     file: Option<TensorFile>,
     is_gguf: bool,
-    is_cut: bool,
+    is_truncated: bool,
     used: RefCell<HashSet<String>>,
 }
-
-/// A layer's tensors, by their names in transformers and in GGUF.
-pub const NORMS: [[&str; 2]; 2] =
-    [["input_layernorm", "attn_norm"], ["post_attention_layernorm", "ffn_norm"]];
-pub const HEAD_NORMS: [[&str; 2]; 2] =
-    [["self_attn.q_norm", "attn_q_norm"], ["self_attn.k_norm", "attn_k_norm"]];
-pub const QKV: [[&str; 2]; 3] = [
-    ["self_attn.q_proj", "attn_q"],
-    ["self_attn.k_proj", "attn_k"],
-    ["self_attn.v_proj", "attn_v"],
-];
-pub const OUT: [&str; 2] = ["self_attn.o_proj", "attn_output"];
-pub const MLP: [[&str; 2]; 3] =
-    [["mlp.gate_proj", "ffn_gate"], ["mlp.up_proj", "ffn_up"], ["mlp.down_proj", "ffn_down"]];
-/// The same for the model's own.
-pub const TABLE: [&str; 2] = ["model.embed_tokens", "token_embd"];
-pub const LAST_NORM: [&str; 2] = ["model.norm", "output_norm"];
-pub const HEAD: [&str; 2] = ["lm_head", "output"];
 
 /// Rows of a weight that have been found and checked, and not yet read.
 #[derive(Clone)]
@@ -89,8 +76,8 @@ fn read_config(path: &Path) -> anyhow::Result<Config> {
 }
 
 impl Checkpoint {
-    /// Opens a folder, a GGUF file or a hub's model. With `may_invent`, a config alone will do.
-    pub fn open(model: &Path, may_invent: bool) -> anyhow::Result<Self> {
+    /// Opens a folder, a GGUF file or a hub's model. With `allows_random`, a config alone will do.
+    pub fn open(model: &Path, allows_random: bool) -> anyhow::Result<Self> {
         let mut path = hub::locate(model, |config| read_config(config).map(drop))?;
         if path.file_name().is_some_and(|name| name == "config.json") {
             path = std::path::absolute(&path)?.with_file_name("");
@@ -100,9 +87,9 @@ impl Checkpoint {
                 .iter()
                 .any(|end| entry.file_name().to_string_lossy().ends_with(end))
         };
-        let is_bare =
-            may_invent && path.read_dir().is_ok_and(|entries| !entries.flatten().any(is_weights));
-        let file = (!is_bare).then(|| TensorFile::open_whole(&path)).transpose()?;
+        let is_config_only = allows_random
+            && path.read_dir().is_ok_and(|entries| !entries.flatten().any(is_weights));
+        let file = (!is_config_only).then(|| TensorFile::open_whole(&path)).transpose()?;
         let is_setting = |key: &str| !key.starts_with("tokenizer.") || key.ends_with("_id");
         let metadata = file.as_ref().map(|file| file.metadata(is_setting)).transpose()?.flatten();
         let config = match metadata.as_ref().zip(file.as_ref()) {
@@ -121,7 +108,7 @@ impl Checkpoint {
                 config
             }
         };
-        if is_bare {
+        if is_config_only {
             log::info!("{} has no weights, so they are random.", path.display());
         }
         Ok(Self {
@@ -129,7 +116,7 @@ impl Checkpoint {
             path,
             file,
             is_gguf: metadata.is_some(),
-            is_cut: false,
+            is_truncated: false,
             used: RefCell::default(),
         })
     }
@@ -139,23 +126,22 @@ impl Checkpoint {
         let all = self.config.layers.len();
         ensure!((1..=all).contains(&layers), "`layers` is {layers}, but should be from 1 to {all}");
         self.config.layers.truncate(layers);
-        self.is_cut = true;
+        self.is_truncated = true;
         Ok(())
     }
 
     pub fn vocabulary(&self) -> anyhow::Result<Vocabulary> {
-        let read = match self
-            .file
-            .as_ref()
-            .map(|file| file.metadata(|key| key.starts_with("tokenizer.ggml.")))
-            .transpose()?
-            .flatten()
-        {
+        let is_vocabulary = |key: &str| key.starts_with("tokenizer.ggml.");
+        let metadata = self.file.as_ref().map(|file| file.metadata(is_vocabulary)).transpose()?;
+        let read = match metadata.flatten() {
             Some(metadata) => Vocabulary::from_gguf(metadata),
             None => Vocabulary::from_file(&self.path.join("tokenizer.json")),
         };
         read.with_context(|| {
-            format!("{} has no vocabulary to use, and so takes only tokens", self.path.display())
+            format!(
+                "{} has no usable vocabulary, so give its prompts as --tokens",
+                self.path.display()
+            )
         })
     }
 
@@ -166,11 +152,14 @@ impl Checkpoint {
         self.file.iter().flat_map(TensorFile::paths).chain(beside)
     }
 
-    /// The start of a tensor's name.
-    pub fn name(&self, layer: Option<usize>, names: [&str; 2]) -> String {
-        let (own, layers) =
-            (names[usize::from(self.is_gguf)], if self.is_gguf { "blk" } else { "model.layers" });
-        layer.map_or(own.into(), |layer| format!("{layers}.{layer}.{own}"))
+    /// A module's full name in this file, without `.weight` or `.bias`.
+    pub fn name(&self, layer: Option<usize>, name: Name) -> String {
+        let own = if self.is_gguf { name.gguf } else { name.transformers };
+        layer.map_or(own.into(), |layer| self.in_layer(layer, own))
+    }
+
+    fn in_layer(&self, layer: usize, name: &str) -> String {
+        format!("{}.{layer}.{name}", if self.is_gguf { "blk" } else { "model.layers" })
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -207,68 +196,37 @@ impl Checkpoint {
         Ok(Rows { name, format, n, k, stored: Some(stored.rows(rows)) })
     }
 
-    /// The first of these names that the file has, or else the first.
-    fn first_of<T>(&self, layer: usize, names: Vec<(String, T)>) -> (String, T) {
-        let mut names = names
-            .into_iter()
-            .map(|(name, with)| (self.name(Some(layer), [&name; 2]), with))
-            .collect_vec();
-        names.swap_remove(names.iter().position(|(name, _)| self.has(name)).unwrap_or(0))
+    /// The position of the first of these tensors of a layer that the file has. If it has none that
+    /// is 0, so that the error gives the usual name.
+    fn first_present<'a>(&self, layer: usize, mut names: impl Iterator<Item = &'a str>) -> usize {
+        names.position(|name| self.has(&self.in_layer(layer, name))).unwrap_or(0)
     }
 
     pub fn router(&self, layer: usize, experts: usize) -> anyhow::Result<Rows> {
-        let names: &[&str] = match &*self.config.family {
-            _ if self.is_gguf => &["ffn_gate_inp"],
-            "granitemoe" => &["block_sparse_moe.router.layer", "block_sparse_moe.router"],
-            "mixtral" => &["block_sparse_moe.gate", "mlp.gate"],
-            _ => &["mlp.gate"],
-        };
-        let (name, ()) =
-            self.first_of(layer, names.iter().map(|name| (format!("{name}.weight"), ())).collect());
-        self.whole(name, &[experts, self.config.hidden])
+        let names = names::router(&self.config, self.is_gguf);
+        let name = names[self.first_present(layer, names.iter().copied())];
+        self.whole(self.in_layer(layer, name), &[experts, self.config.hidden])
     }
 
-    /// An expert's gate (0), up (1) or down (2) projection, which may be one of a stack.
+    /// One matrix of one of a layer's `experts`, which may be part of a larger tensor.
     pub fn expert(
         &self,
         layer: usize,
         [expert, experts]: [usize; 2],
-        which: usize,
+        projection: Projection,
         width: usize,
     ) -> anyhow::Result<Rows> {
-        let (own, fused) = (["gate", "up", "down"][which], ["gate_up", "gate_up", "down"][which]);
-        // Each name comes with the matrices that an expert has in that stack, if it is one.
-        let stacked = |name: String| (name, Some(if which < 2 { 2 } else { 1 }));
-        let names = match &*self.config.family {
-            _ if self.is_gguf => vec![
-                (format!("ffn_{own}_exps.weight"), Some(1)),
-                stacked(format!("ffn_{fused}_exps.weight")),
-            ],
-            "granitemoe" => vec![
-                stacked(format!(
-                    "block_sparse_moe.{}_linear.weight",
-                    ["input", "input", "output"][which]
-                )),
-                stacked(format!("block_sparse_moe.experts.{fused}_proj")),
-            ],
-            "mixtral" => vec![
-                (format!("block_sparse_moe.experts.{expert}.w{}.weight", [1, 3, 2][which]), None),
-                stacked(format!("mlp.experts.{fused}_proj")),
-            ],
-            _ => vec![
-                (format!("mlp.experts.{expert}.{own}_proj.weight"), None),
-                stacked(format!("mlp.experts.{fused}_proj")),
-            ],
+        let names = projection.expert_names(&self.config, self.is_gguf, expert);
+        let (name, stacking) = &names[self.first_present(layer, names.iter().map(|of| &*of.0))];
+        let name = self.in_layer(layer, name);
+        let [n, k] = projection.shape(self.config.hidden, width);
+        let (per_expert, within) = match stacking {
+            Stacking::Alone => return self.whole(name, &[n, k]),
+            Stacking::Experts => (1, 0),
+            Stacking::FusedGateUp => (2, usize::from(projection == Projection::Up)),
         };
-        let [n, k] =
-            if which < 2 { [width, self.config.hidden] } else { [self.config.hidden, width] };
-        match self.first_of(layer, names) {
-            (name, None) => self.whole(name, &[n, k]),
-            (name, Some(each)) => {
-                let first = (expert * each + which % each) * n;
-                self.rows(name, &[experts, each * n, k], first..first + n)
-            }
-        }
+        let first = (expert * per_expert + within) * n;
+        self.rows(name, &[experts, per_expert * n, k], first..first + n)
     }
 
     /// Once all weights have been found. In GGUF a tensor asks for a feature, as a key would.
@@ -280,7 +238,7 @@ impl Checkpoint {
                 .any(|end| name.ends_with(end))
         };
         let unused = names
-            .filter(|&name| !self.is_cut && !used.contains(name) && !is_implied(name))
+            .filter(|&name| !self.is_truncated && !used.contains(name) && !is_implied(name))
             .collect_vec();
         let Some(first) = unused.first() else { return Ok(()) };
         ensure!(
@@ -289,7 +247,7 @@ impl Checkpoint {
             self.path.display()
         );
         log::warn!(
-            "the config has no place for {} of the tensors, such as `{first}`",
+            "the model doesn't use {} of the checkpoint's tensors, such as `{first}`",
             unused.len()
         );
         Ok(())

@@ -6,12 +6,13 @@ use kdsl::DType;
 use kdsl_runtime::{Device, Graph, Queue, Recording, Tensor};
 
 use super::{
+    config::Config,
     decoder::{Batch, Cache, Decoder, PAGE},
-    pass::{Memory, Pass, Plans, Recorded, Swap, zeros},
+    pass::{Arena, Memory, Pass, Plans, Recorded, Swap},
     weights::Weights,
 };
 use crate::{
-    harness::{Result, Tuning, liveness::Placement},
+    harness::{Result, Tuning},
     operators::sample,
 };
 
@@ -61,8 +62,13 @@ pub struct Engine {
     pub plans: Plans,
     queue: Queue,
     state: State,
-    /// A prefill's workspace, once there has been one, and whether it is for one with logits.
-    prefill: Option<(bool, (Tensor, Placement))>,
+    /// The last prefill's memory, which the next one reuses.
+    prefill: Option<PrefillMemory>,
+}
+
+struct PrefillMemory {
+    has_logits: bool,
+    arena: Arena,
 }
 
 impl Room {
@@ -82,7 +88,7 @@ impl Room {
 
     /// Refuses what the model or the device can't hold.
     pub fn check(self, weights: &Weights, device: &Device) -> anyhow::Result<()> {
-        let (config, (most, key)) = (&weights.config, &weights.config.context);
+        let config @ Config { context: most, context_key: key, .. } = &weights.config;
         ensure!(
             self.tokens <= *most,
             "{} tokens are past the model's context: its `{key}` is {most}",
@@ -205,16 +211,11 @@ impl Engine {
     }
 
     /// Compiles a pass, and makes its workspace.
-    fn prepare(
-        &mut self,
-        work: Work,
-        swap: Option<Swap>,
-        keeps_buffers: bool,
-    ) -> Result<(Tensor, Placement)> {
+    fn prepare(&mut self, work: Work, swap: Option<Swap>, keeps_buffers: bool) -> Result<Arena> {
         let (recording, buffers) = self.record(work, swap)?;
         self.device().warm_up([&recording])?;
-        let layout = if keeps_buffers { buffers.apart() } else { buffers.by_liveness() };
-        Ok((zeros(&self.device(), layout.bytes)?, layout))
+        let layout = if keeps_buffers { buffers.without_reuse() } else { buffers.by_liveness() };
+        Arena::new(&self.device(), layout)
     }
 
     /// The launches of a prefill and of a step. Their operators are then among the `plans`.
@@ -226,8 +227,8 @@ impl Engine {
     /// One step: it adds each sequence's next token to the cache, and draws the one after.
     pub fn step(&mut self, sampling: Sampling, swap: Option<Swap>) -> Result<Graph> {
         let (work, queue) = (Work::Step(sampling), self.queue.clone());
-        let memory = self.prepare(work, swap, false)?;
-        queue.capture(|queue| self.run(queue, work, Memory::of(&memory), swap, None))
+        let arena = self.prepare(work, swap, false)?;
+        queue.capture(|queue| self.run(queue, work, arena.memory(), swap, None))
     }
 
     /// Makes one step, and gives each operator's launches of it, which replay on the same values.
@@ -236,13 +237,12 @@ impl Engine {
         sampling: Sampling,
     ) -> Result<Vec<(&'static str, Graph, usize)>> {
         let (work, queue) = (Work::Step(sampling), self.queue.clone());
-        let memory = self.prepare(work, None, true)?;
-        self.run(&queue, work, Memory::of(&memory), None, None)?;
+        let arena = self.prepare(work, None, true)?;
+        self.run(&queue, work, arena.memory(), None, None)?;
         let names =
             self.plans.jobs().map(|job| job.operator.signature().name).unique().collect_vec();
         let part = |name| {
-            let mut run =
-                |queue: &Queue| self.run(queue, work, Memory::of(&memory), None, Some(name));
+            let mut run = |queue: &Queue| self.run(queue, work, arena.memory(), None, Some(name));
             let launches = queue.record(&mut run)?.launches().count();
             Ok((name, queue.capture(run)?, launches))
         };
@@ -253,7 +253,7 @@ impl Engine {
     /// step gives the first new token.
     pub fn begin(&mut self, prompts: &[Vec<i32>]) -> Result<()> {
         let earlier = prompts.iter().map(|prompt| &prompt[..prompt.len() - 1]).collect_vec();
-        self.fill(&earlier, None, |_| Ok(()))?;
+        self.prefill(&earlier, None, |_| Ok(()))?;
         self.rewind(prompts)
     }
 
@@ -273,13 +273,13 @@ impl Engine {
     ) -> Result<()> {
         let logits =
             self.device().zeros(self.state.logits.dtype(), &[CHUNK, self.weights.config.vocab])?;
-        self.fill(&[tokens], Some(&logits), |rows| {
+        self.prefill(&[tokens], Some(&logits), |rows| {
             (0..rows).try_for_each(|row| each(logits.select(0, row)?))
         })
     }
 
     /// Prefills in chunks, and tells `done` the tokens of each.
-    fn fill(
+    fn prefill(
         &mut self,
         prompts: &[&[i32]],
         logits: Option<&Tensor>,
@@ -300,19 +300,20 @@ impl Engine {
             self.state.chunk.narrow(0, 0, tokens.len())?.write::<i32>(&tokens)?;
             self.state.starts.write(&starts)?;
             self.state.cache.lengths.write(&lengths)?;
-            let memory = match self.prefill.take().filter(|prefill| prefill.0 == logits.is_some()) {
-                Some((_, memory)) => memory,
+            let has_logits = logits.is_some();
+            let arena = match self.prefill.take().filter(|last| last.has_logits == has_logits) {
+                Some(last) => last.arena,
                 None => self.prepare(Work::Prefill { tokens: CHUNK, logits }, None, false)?,
             };
             let rows = logits.map(|logits| logits.narrow(0, 0, tokens.len())).transpose()?;
             self.run(
                 &queue,
                 Work::Prefill { tokens: tokens.len(), logits: rows.as_ref() },
-                Memory::of(&memory),
+                arena.memory(),
                 None,
                 None,
             )?;
-            self.prefill = Some((logits.is_some(), memory));
+            self.prefill = Some(PrefillMemory { has_logits, arena });
             done(tokens.len())?;
         }
     }

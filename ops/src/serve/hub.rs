@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use crate::files::TensorFile;
 
-const WHOLE: &str = "model.safetensors";
+const UNSHARDED: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
 /// The small files that go with a model's config and weights.
@@ -143,13 +143,43 @@ fn download(name: &str, check: Check) -> anyhow::Result<PathBuf> {
     // A model that can't run is refused before its weights are fetched.
     check(&need("config.json")?)?;
     BESIDE.into_iter().try_for_each(|file| remote.get(file).map(drop))?;
-    if remote.get(WHOLE)?.is_none() {
+    if remote.get(UNSHARDED)?.is_none() {
         let Some(index) = remote.get(INDEX)? else {
-            bail!("it has no {WHOLE}, and no shards of one")
+            bail!("it has no {UNSHARDED}, and no shards of one")
         };
         for shard in TensorFile::open_in_part(&index)?.paths().skip(1).collect_vec() {
             need(&shard.strip_prefix(&remote.folder)?.to_string_lossy())?;
         }
     }
     Ok(remote.folder.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_owner_and_a_model_make_a_hub_name() {
+        assert!(is_hub_name("openai-community/gpt2") && is_hub_name("Qwen/Qwen3-0.6B"));
+        for name in ["", "gpt2", "a/", "/b", "a/b/c", "../b", "a/..", "a/b?c", "a b/c", "a/b.gguf"]
+        {
+            assert!(!is_hub_name(name), "{name}");
+        }
+    }
+
+    /// The name is refused before any request, so this needs no server.
+    #[test]
+    fn a_shard_outside_the_models_folder_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let remote = Remote {
+            agent: ureq::agent(),
+            address: String::new(),
+            token: None,
+            folder: folder.path().into(),
+        };
+        for file in ["../shard", "/shard", "a/../../shard"] {
+            let error = remote.get(file).unwrap_err().to_string();
+            assert_eq!(error, format!("{file} is outside the model's folder"));
+        }
+    }
 }

@@ -5,6 +5,7 @@ mod config;
 mod decoder;
 mod engine;
 pub mod hub;
+mod names;
 mod pass;
 mod vocabulary;
 mod weights;

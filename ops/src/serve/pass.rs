@@ -22,10 +22,10 @@ pub struct Swap {
 pub struct Plans {
     device: Device,
     tuning: Tuning,
-    all: Vec<Known>,
+    all: Vec<CachedPlan>,
 }
 
-struct Known {
+struct CachedPlan {
     /// Its case, as a command would take it.
     job: Job,
     plan: Box<dyn Any>,
@@ -58,7 +58,7 @@ impl Recorded {
     }
 
     /// With no overlap, so that each buffer keeps its values.
-    pub fn apart(&self) -> Placement {
+    pub fn without_reuse(&self) -> Placement {
         Placement::new(
             &self.buffers.iter().map(|buffer| (buffer.size_in_bytes(), 0..1)).collect_vec(),
         )
@@ -73,9 +73,19 @@ pub enum Memory<'a> {
     Placed { workspace: &'a Tensor, offsets: std::slice::Iter<'a, usize> },
 }
 
-impl<'a> Memory<'a> {
-    pub fn of((workspace, layout): &'a (Tensor, Placement)) -> Self {
-        Self::Placed { workspace, offsets: layout.offsets.iter() }
+/// One allocation for all of a pass's buffers, and their places in it.
+pub struct Arena {
+    workspace: Tensor,
+    layout: Placement,
+}
+
+impl Arena {
+    pub fn new(device: &Device, layout: Placement) -> Result<Self> {
+        Ok(Self { workspace: zeros(device, layout.bytes)?, layout })
+    }
+
+    pub fn memory(&self) -> Memory<'_> {
+        Memory::Placed { workspace: &self.workspace, offsets: self.layout.offsets.iter() }
     }
 }
 
@@ -112,7 +122,7 @@ impl Plans {
 
     /// With its stored winner, or else with `usual`.
     fn find<O: Op>(&mut self, op: O, args: &O::Args<'_>, usual: &Tunables) -> Result<usize> {
-        let is_it = |known: &Known| {
+        let is_it = |known: &CachedPlan| {
             known.plan.downcast_ref::<Planned<O>>().is_some_and(|plan| *plan.op() == op)
         };
         if let Some(at) = self.all.iter().position(is_it) {
@@ -129,7 +139,7 @@ impl Plans {
         let plan = Planned::new(op, target, &pins)?;
         let workspace = (plan.workspace().zeroed_bytes() > 0)
             .then(|| zeros(&self.device, plan.workspace_bytes()));
-        self.all.push(Known {
+        self.all.push(CachedPlan {
             job,
             plan: Box::new(plan),
             workspace: workspace.transpose()?,
@@ -139,7 +149,7 @@ impl Plans {
     }
 }
 
-pub fn zeros(device: &Device, bytes: usize) -> Result<Tensor> {
+fn zeros(device: &Device, bytes: usize) -> Result<Tensor> {
     device.zeros(DType::U8, &[bytes.div_ceil(LINE), LINE])
 }
 
@@ -171,7 +181,7 @@ impl Pass<'_> {
     /// `usual` stands in for the operator's own defaults.
     pub fn run_with<O: Op>(&mut self, op: O, args: O::Args<'_>, usual: &Tunables) -> Result<()> {
         let (at, signature) = (self.plans.find(op, &args, usual)?, O::signature());
-        let plan = |known: &'_ Known| {
+        let plan = |known: &'_ CachedPlan| {
             known.plan.downcast_ref::<Planned<O>>().map(Planned::workspace_bytes)
         };
         let bytes = plan(&self.plans.all[at]).unwrap_or(0);
@@ -204,7 +214,7 @@ impl Pass<'_> {
     }
 }
 
-impl Known {
+impl CachedPlan {
     /// A rival takes weights as they are stored, and so serves nothing that has been packed.
     fn rival<O: Op>(
         &mut self,

@@ -1,6 +1,9 @@
 //! Text to tokens and back, by a `tokenizer.json` or by a GGUF file's own vocabulary.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 use anyhow::{anyhow, bail};
 use itertools::Itertools;
@@ -26,7 +29,7 @@ const ENDINGS: [&str; 5] =
 pub struct Vocabulary {
     tokenizer: Tokenizer,
     /// The token that begins each text, where the tokenizer doesn't add it.
-    pub first: Option<u32>,
+    bos: Option<u32>,
     pub stops: Vec<u32>,
 }
 
@@ -45,7 +48,7 @@ impl Vocabulary {
         let text = kdsl_cases::read_text_up_to(path, 1 << 28)?;
         let tokenizer =
             tokenizers::from_str(&text).map_err(|error| anyhow!("{}: {error}", path.display()))?;
-        Ok(Self { tokenizer, first: None, stops: Vec::new() })
+        Ok(Self { tokenizer, bos: None, stops: Vec::new() })
     }
 
     pub fn from_gguf(metadata: Map<String, Value>) -> anyhow::Result<Self> {
@@ -89,9 +92,8 @@ impl Vocabulary {
             .filter_map(|word| vocab.get(word).copied().filter(is_control))
             .map(|id| id as u32)
             .collect();
-        let first = keys
-            .get("bos_token_id")?
-            .filter(|_| keys.or("add_bos_token", is_llama3 || model == "llama").unwrap_or(false));
+        let adds_bos = keys.or("add_bos_token", is_llama3 || model == "llama")?;
+        let bos = keys.get("bos_token_id")?.filter(|_| adds_bos);
 
         #[derive(Serialize)]
         struct File<'a> {
@@ -110,30 +112,28 @@ impl Vocabulary {
         drop(metadata);
         Ok(Self {
             tokenizer: tokenizers::from_str(&text).map_err(|error| anyhow!("{error}"))?,
-            first,
+            bos,
             stops,
         })
     }
 
-    /// With `has_markup`, the name of a special token in the text stands for that token.
-    pub fn encode(&self, text: &str, has_markup: bool) -> anyhow::Result<Vec<u32>> {
+    /// With `parses_special`, the name of a special token in the text stands for that token.
+    pub fn encode(&self, text: &str, parses_special: bool) -> anyhow::Result<Vec<u32>> {
         let mut options = EncodeOptions::default();
-        options.encode_special_tokens = !has_markup;
-        let encoded =
-            self.tokenizer.encode(text, &options).wait().map_err(|error| anyhow!("{error}"))?;
-        Ok(self
-            .first
-            .into_iter()
-            .chain(encoded.iter().flat_map(|one| one.ids().iter().copied()))
-            .collect())
+        options.encode_special_tokens = !parses_special;
+        Ok(self.bos.into_iter().chain(self.ids(text, &options)?).collect())
     }
 
     /// A text's own tokens, with none put round them. The name of a special token stands for it.
     pub fn encode_bare(&self, text: &str) -> anyhow::Result<Vec<u32>> {
         let mut options = EncodeOptions::default();
         options.add_special_tokens = false;
+        self.ids(text, &options)
+    }
+
+    fn ids(&self, text: &str, options: &EncodeOptions) -> anyhow::Result<Vec<u32>> {
         let encoded =
-            self.tokenizer.encode(text, &options).wait().map_err(|error| anyhow!("{error}"))?;
+            self.tokenizer.encode(text, options).wait().map_err(|error| anyhow!("{error}"))?;
         Ok(encoded.iter().flat_map(|one| one.ids().iter().copied()).collect())
     }
 
@@ -185,9 +185,12 @@ fn merges_by_score<'a>(
     scores: &[f32],
 ) -> Vec<(&'a str, &'a str)> {
     let best_first = words.iter().zip(scores).sorted_by(|a, b| b.1.total_cmp(a.1));
+    // Testing the lengths first keeps the time for a huge word from being quadratic.
+    let lengths: HashSet<_> = words.iter().map(|word| word.len()).collect();
+    let is_word = |text: &str| lengths.contains(&text.len()) && vocab.contains_key(text);
     let halves = best_first
         .flat_map(|(word, _)| word.char_indices().skip(1).map(|(at, _)| word.split_at(at)));
-    halves.filter(|(left, right)| vocab.contains_key(left) && vocab.contains_key(right)).collect()
+    halves.filter(|(left, right)| is_word(left) && is_word(right)).collect()
 }
 
 #[cfg(test)]
@@ -234,6 +237,39 @@ mod tests {
             "é <|im_end|>\n日"
         );
         assert!(of("tekken").err().unwrap().to_string().contains("`tokenizer.ggml.pre` is tekken"));
+    }
+
+    #[test]
+    fn a_huge_word_does_not_take_quadratic_time() {
+        let huge = "a".repeat(1 << 20);
+        let words = ["a", "aa", &huge];
+        let vocab = words.into_iter().zip(0..).collect();
+        assert_eq!(merges_by_score(&words, &vocab, &[0.0; 3]), [("a", "a")]);
+    }
+
+    #[test]
+    fn a_damaged_vocabulary_is_read_or_refused() {
+        let bytes = ('!'..='~').chain('¡'..='¬').chain('®'..='Ń').map(String::from);
+        let byte_level = json!({ "model": "gpt2", "pre": "gpt-2", "merges": ["1 1"],
+            "tokens": bytes.chain(["11".into()]).collect_vec(), "token_type": [1],
+            "bos_token_id": 0, "add_bos_token": true });
+        let bytes = (0..256).map(|byte| format!("<0x{byte:02X}>"));
+        let words = ["<s>", "▁", "1", "11"].map(String::from).into_iter();
+        let sentence_piece = json!({ "model": "llama", "tokens": words.chain(bytes).collect_vec(),
+            "scores": [0, -1, -2, -3], "token_type": [CONTROL], "add_space_prefix": true });
+        let wrong = json!([null, -1, "", [], [""], ["a", "a"], ["a b"], [3, 3, 3], [[]]]);
+        for sound in [byte_level, sentence_piece] {
+            assert!(vocabulary(sound.clone()).is_ok());
+            let keys = sound.as_object().unwrap().keys();
+            for (key, value) in keys.cartesian_product(wrong.as_array().unwrap()) {
+                let mut damaged = sound.clone();
+                damaged[key] = value.clone();
+                println!("{key} = {value}");
+                let read = vocabulary(damaged);
+                assert!(key != "add_bos_token" || read.is_err() != value.is_null());
+                read.and_then(|vocabulary| vocabulary.encode("11 é", true)).ok();
+            }
+        }
     }
 
     #[test]

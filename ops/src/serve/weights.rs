@@ -7,8 +7,9 @@ use kdsl_runtime::{Device, Tensor};
 use rayon::prelude::*;
 
 use super::{
-    checkpoint::{self as names, Checkpoint, Rows},
+    checkpoint::{Checkpoint, Rows},
     config::{self, Config},
+    names::{self, Name, Projection},
 };
 use crate::{
     harness::Choice,
@@ -149,13 +150,8 @@ impl Placer<'_> {
         Ok((first.format, tensor?))
     }
 
-    fn vector(
-        &mut self,
-        layer: Option<usize>,
-        names: [&str; 2],
-        len: usize,
-    ) -> anyhow::Result<Tensor> {
-        let rows = self.checkpoint.whole(self.checkpoint.name(layer, names) + ".weight", &[len])?;
+    fn vector(&mut self, layer: Option<usize>, name: Name, len: usize) -> anyhow::Result<Tensor> {
+        let rows = self.checkpoint.whole(self.checkpoint.name(layer, name) + ".weight", &[len])?;
         Ok(self.place(vec![rows], &[len])?.1)
     }
 
@@ -163,11 +159,11 @@ impl Placer<'_> {
     fn linear(
         &self,
         layer: Option<usize>,
-        names: [&str; 2],
+        name: Name,
         [n, k]: [usize; 2],
         is_biased: Option<bool>,
     ) -> anyhow::Result<Linear> {
-        let name = self.checkpoint.name(layer, names);
+        let name = self.checkpoint.name(layer, name);
         let bias = Some(format!("{name}.bias"))
             .filter(|bias| is_biased.unwrap_or_else(|| self.checkpoint.has(bias)));
         let bias = bias.map(|bias| self.checkpoint.whole(bias, &[n])).transpose()?;
@@ -194,15 +190,13 @@ impl Placer<'_> {
 
     fn model(&mut self) -> anyhow::Result<Weights> {
         let config = self.checkpoint.config.clone();
-        let mut whole = |names| {
-            self.linear(None, names, [config.vocab, config.hidden], Some(false))
-                .and_then(|one| self.matrix(vec![one], None))
-        };
-        let table = whole(names::TABLE)?;
         let is_tied = config.is_tied.unwrap_or_else(|| !self.checkpoint.has("output.weight"));
-        let head = (!is_tied)
-            .then(|| self.linear(None, names::HEAD, [config.vocab, config.hidden], Some(false)));
-        let head = head.transpose()?.map(|head| self.matrix(vec![head], None)).transpose()?;
+        let mut by_token = |name| {
+            let weight = self.linear(None, name, [config.vocab, config.hidden], Some(false))?;
+            self.matrix(vec![weight], None)
+        };
+        let table = by_token(names::TABLE)?;
+        let head = (!is_tied).then(|| by_token(names::HEAD)).transpose()?;
         let layers =
             config.layers.iter().enumerate().map(|(at, &mlp)| self.layer(at, mlp)).try_collect()?;
         let norm = self.vector(None, names::LAST_NORM, config.hidden)?;
@@ -215,37 +209,36 @@ impl Placer<'_> {
         config::Mlp { width, routing }: config::Mlp,
     ) -> anyhow::Result<Layer> {
         let (checkpoint, layer) = (self.checkpoint, Some(at));
-        let Config { hidden, heads, kv_heads, head_dim, biases, normalises_heads, .. } =
-            checkpoint.config;
-        let [of_attention, of_mlp] = [0, 1].map(|which| biases.map(|biases| biases[which]));
+        let Config { hidden, heads, kv_heads, head_dim, normalises_heads, .. } = checkpoint.config;
+        let Config { attention_bias, mlp_bias, .. } = checkpoint.config;
         let mut runs = Vec::<Vec<Linear>>::new();
-        for (names, heads) in names::QKV.into_iter().zip([heads, kv_heads, kv_heads]) {
-            let next = self.linear(layer, names, [heads * head_dim, hidden], of_attention)?;
-            match runs.last_mut().filter(|run| run.last().is_some_and(|last| joins(last, &next))) {
+        for (name, heads) in names::QKV.into_iter().zip([heads, kv_heads, kv_heads]) {
+            let next = self.linear(layer, name, [heads * head_dim, hidden], attention_bias)?;
+            match runs
+                .last_mut()
+                .filter(|run| run.last().is_some_and(|last| can_concatenate(last, &next)))
+            {
                 Some(run) => run.push(next),
                 None => runs.push(vec![next]),
             }
         }
         let qkv = runs.into_iter().map(|run| self.matrix(run, None)).try_collect()?;
-        let out = self.linear(layer, names::OUT, [hidden, heads * head_dim], of_attention)?;
+        let out = self.linear(layer, names::OUT, [hidden, heads * head_dim], attention_bias)?;
         let out = self.matrix(vec![out], None)?;
 
         let experts = routing.map_or(1, |routing| routing.experts);
-        let mut stack = |which: &[usize]| {
-            let parts =
-                (0..experts).cartesian_product(which).map(|(expert, &which)| match routing {
-                    Some(_) => Ok((checkpoint.expert(at, [expert, experts], which, width)?, None)),
-                    None => self.linear(
-                        layer,
-                        names::MLP[which],
-                        if which < 2 { [width, hidden] } else { [hidden, width] },
-                        of_mlp,
-                    ),
-                });
-            let parts = parts.try_collect()?;
+        let mut stack = |projections: &[Projection]| {
+            let part = |(expert, &which): (usize, &Projection)| match routing {
+                Some(_) => Ok((checkpoint.expert(at, [expert, experts], which, width)?, None)),
+                None => {
+                    self.linear(layer, which.dense_name(), which.shape(hidden, width), mlp_bias)
+                }
+            };
+            let parts = (0..experts).cartesian_product(projections).map(part).try_collect()?;
             self.matrix(parts, Some(experts))
         };
-        let (gate_up, down) = (stack(&[0, 1])?, stack(&[2])?);
+        let gate_up = stack(&[Projection::Gate, Projection::Up])?;
+        let down = stack(&[Projection::Down])?;
         let router = routing.map(|_| {
             let rows = checkpoint.router(at, experts)?;
             ensure!(
@@ -256,7 +249,7 @@ impl Placer<'_> {
             Ok(self.place(vec![rows], &[experts, hidden])?.1)
         });
         let router = router.transpose()?;
-        let mut pair = |[first, second]: [[&str; 2]; 2], len| {
+        let mut pair = |[first, second]: [Name; 2], len| {
             anyhow::Ok([self.vector(layer, first, len)?, self.vector(layer, second, len)?])
         };
         let head_norms = normalises_heads.then(|| pair(names::HEAD_NORMS, head_dim)).transpose()?;
@@ -276,7 +269,7 @@ impl Placer<'_> {
 type Linear = (Rows, Option<Rows>);
 
 /// Whether two layers can be one product.
-fn joins((first, bias): &Linear, (second, other): &Linear) -> bool {
+fn can_concatenate((first, bias): &Linear, (second, other): &Linear) -> bool {
     let format = |bias: &Option<Rows>| bias.as_ref().map(|bias| bias.format);
     first.format == second.format
         && format(bias) == format(other)

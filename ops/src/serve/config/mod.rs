@@ -1,6 +1,8 @@
 //! The sizes and switches of a decoder, from a `config.json` or from a GGUF file's metadata.
 
 mod gguf;
+#[cfg(test)]
+mod tests;
 mod transformers;
 
 use anyhow::{Context, bail, ensure};
@@ -23,8 +25,9 @@ pub struct Config {
     pub heads: usize,
     pub kv_heads: usize,
     pub head_dim: usize,
-    /// The most tokens of a sequence, and the key that says so.
-    pub context: (usize, String),
+    /// The most tokens of a sequence, and the key that gave that.
+    pub context: usize,
+    pub context_key: String,
     /// Each layer's MLP.
     pub layers: Vec<Mlp>,
     pub activation: Gate,
@@ -33,9 +36,10 @@ pub struct Config {
     pub frequencies: Vec<f32>,
     pub interleaved: bool,
     pub normalises_heads: bool,
-    /// Whether the attention and the MLPs have biases, and whether the head is the embedding. `None`
-    /// leaves it to the tensors that the file has.
-    pub biases: Option<[bool; 2]>,
+    /// `None` in these three leaves it to the tensors that the file has, as GGUF does.
+    pub attention_bias: Option<bool>,
+    pub mlp_bias: Option<bool>,
+    /// Whether the head shares the embedding table.
     pub is_tied: Option<bool>,
     /// What multiplies the embedding, and each layer's output before it joins the residual.
     pub embedding_scale: f32,

@@ -45,8 +45,11 @@ impl Config {
         };
         // Within its window, attention that slides is plain attention.
         let window = keys.get::<usize>("sliding_window")?.filter(|_| is_mixtral);
-        let contexts = [(keys.or("max_position_embeddings", longest)?, "max_position_embeddings")];
-        let contexts = contexts.into_iter().chain(window.zip(Some("sliding_window")));
+        let positions = keys.or("max_position_embeddings", longest)?;
+        let (context, context_key) = match window {
+            Some(window) if window < positions => (window, "sliding_window"),
+            _ => (positions, "max_position_embeddings"),
+        };
         let granite = |key| if family == "granitemoe" { keys.or(key, 1f32) } else { Ok(1.0) };
         let dtype = keys.get::<String>("dtype")?.or(keys.get("torch_dtype")?);
         Self {
@@ -55,7 +58,8 @@ impl Config {
             heads,
             kv_heads: keys.size("num_key_value_heads", Some(kv_heads))?,
             head_dim,
-            context: contexts.min().map(|(most, key)| (most, key.into())).expect("there is one"),
+            context,
+            context_key: context_key.into(),
             layers: layers(keys, &family)?,
             activation: match &*keys.or("hidden_act", String::from("silu"))? {
                 "silu" | "swish" => Gate::Silu,
@@ -67,10 +71,8 @@ impl Config {
             frequencies: rope(keys, if is_mixtral { 1e6 } else { 1e4 }, head_dim)?,
             interleaved: false,
             normalises_heads: is_qwen,
-            biases: Some([
-                !is_mixtral && keys.or("attention_bias", false)?,
-                family == "llama" && keys.or("mlp_bias", false)?,
-            ]),
+            attention_bias: Some(!is_mixtral && keys.or("attention_bias", false)?),
+            mlp_bias: Some(family == "llama" && keys.or("mlp_bias", false)?),
             is_tied: Some(keys.or("tie_word_embeddings", false)?),
             embedding_scale: granite("embedding_multiplier")?,
             residual_scale: granite("residual_multiplier")?,
