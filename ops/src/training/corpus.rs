@@ -40,15 +40,14 @@ impl Corpus {
     /// Refuses too few tokens for a batch of `count`, and any that is past the vocabulary.
     pub fn check(&self, count: usize, vocab: usize) -> Result<()> {
         let Self { name, len, .. } = self;
-        match len {
-            0 => return Err(Error::Invalid(format!("{name} is empty"))),
-            _ if *len <= count => {
-                return Err(Error::Invalid(format!(
-                    "{name} has {len} tokens, and a batch takes batch·seq + 1 = {}",
-                    count + 1
-                )));
-            }
-            _ => {}
+        if *len == 0 {
+            return Err(Error::Invalid(format!("{name} is empty")));
+        }
+        if *len <= count {
+            return Err(Error::Invalid(format!(
+                "{name} has {len} tokens, and a batch takes batch·seq + 1 = {}",
+                count + 1
+            )));
         }
         for start in (0..*len).step_by(PIECE) {
             let tokens = self.read(start, PIECE.min(len - start))?;

@@ -42,14 +42,18 @@ pub fn check_heads(width: usize, heads: usize) -> Result<()> {
     )))
 }
 
+/// Refuses a batch whose tokens don't fit one dimension of a tensor.
+pub fn check_tokens(tokens: usize) -> Result<()> {
+    match tokens {
+        ..=MAX_DIM => Ok(()),
+        _ => Err(Error::Limit(format!("`batch*seq` is {tokens}, past the limit of {MAX_DIM}"))),
+    }
+}
+
 impl Layers {
     pub fn new([batch, seq]: [usize; 2], dtype: DType, fuse: bool) -> Result<Self> {
-        match batch.saturating_mul(seq) {
-            ..=MAX_DIM => Ok(Self { tape: Tape::new()?, batch, seq, dtype, fuse }),
-            tokens => {
-                Err(Error::Limit(format!("`batch*seq` is {tokens}, past the limit of {MAX_DIM}")))
-            }
-        }
+        check_tokens(batch.saturating_mul(seq))?;
+        Ok(Self { tape: Tape::new()?, batch, seq, dtype, fuse })
     }
 
     pub fn tokens(&self) -> usize {

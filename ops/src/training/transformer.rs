@@ -192,7 +192,7 @@ impl Transformer {
                 "the model has {count} parameters, past the limit of {MAX_DIM}"
             )));
         }
-        let mut flat = |name| net.tape.outside(name, DType::F32, &[count]);
+        let mut flat = |name| net.tape.external(name, DType::F32, &[count]);
         let [full, gradients, m, v] =
             [flat("parameters")?, flat("gradients")?, flat("m")?, flat("v")?];
         net.tape.train(&full, &gradients);
@@ -203,7 +203,7 @@ impl Transformer {
             full,
             narrow,
         };
-        let mut ids = |name| net.tape.outside(name, DType::I32, &[batch * seq]);
+        let mut ids = |name| net.tape.external(name, DType::I32, &[batch * seq]);
         let (inputs, targets) = (ids("inputs")?, ids("targets")?);
 
         let x = self.forward(&mut net, &w, &inputs, pass)?;
@@ -218,12 +218,12 @@ impl Transformer {
         let (loss, mut tape) = (net.loss(&x, &head, bias.as_ref(), &targets)?, net.tape);
         tape.expose("loss", &loss);
         let Goal::Step { optimiser, has_scaler } = goal else {
-            let (scale, dloss) =
-                (fixed_loss_scale(batch * seq), tape.constant(fixed_loss_scale(batch * seq))?);
+            let scale = fixed_loss_scale(batch * seq);
+            let dloss = tape.constant(scale)?;
             return tape.backward(&loss, &dloss, scale.recip()).map(|()| tape);
         };
         let (steps, scaler) =
-            (tape.outside("steps", DType::I32, &[1])?, tape.outside("scaler", DType::F32, &[2])?);
+            (tape.external("steps", DType::I32, &[1])?, tape.external("scaler", DType::F32, &[2])?);
         let dloss = if has_scaler { scaler.narrow(0, 0, 1)? } else { tape.constant(1.0)? };
         tape.backward(&loss, &dloss, 1.0)?;
         tape.call(

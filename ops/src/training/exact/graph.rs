@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 
 /// Gives the gradient of each input, from their values and the gradient of the result.
-type Pull = Box<dyn Fn(&[&[f64]], &[f64]) -> Vec<Vec<f64>>>;
+type Backward = Box<dyn Fn(&[&[f64]], &[f64]) -> Vec<Vec<f64>>>;
 
 #[derive(Clone, Copy)]
 pub struct Node(usize);
@@ -12,7 +12,7 @@ pub struct Node(usize);
 pub struct Graph {
     values: Vec<Vec<f64>>,
     /// What each was computed from. A leaf has nothing.
-    sources: Vec<Option<(Vec<Node>, Pull)>>,
+    sources: Vec<Option<(Vec<Node>, Backward)>>,
 }
 
 /// The gradient of a node.
@@ -71,10 +71,10 @@ impl Graph {
         backward: impl Fn([&[f64]; N], &[f64]) -> [Vec<f64>; N] + 'static,
     ) -> Node {
         let node = self.leaf(forward(inputs.map(|input| self.get(input))));
-        let pull = move |inputs: &[&[f64]], dy: &[f64]| {
+        let erased = move |inputs: &[&[f64]], dy: &[f64]| {
             backward(std::array::from_fn(|at| inputs[at]), dy).into()
         };
-        self.sources[node.0] = Some((inputs.into(), Box::new(pull)));
+        self.sources[node.0] = Some((inputs.into(), Box::new(erased)));
         node
     }
 
@@ -84,10 +84,10 @@ impl Graph {
         gradients[self.values.len() - 1].values.push(1.0);
         while let Some(source) = self.sources.pop() {
             self.values.pop();
-            let Some((inputs, pull)) = source else { continue };
+            let Some((inputs, backward)) = source else { continue };
             let dy = std::mem::take(&mut gradients[self.values.len()]).values;
             let values = inputs.iter().map(|&input| self.get(input)).collect_vec();
-            for (input, value, terms) in izip!(&inputs, &values, pull(&values, &dy)) {
+            for (input, value, terms) in izip!(&inputs, &values, backward(&values, &dy)) {
                 gradients[input.0].add(terms, value.len());
             }
         }

@@ -100,7 +100,7 @@ impl Ladder {
         let (mut net, problem) = (Layers::new(tokens, self.dtype, self.fuse)?, self.problem()?);
         let mut t = HashMap::new();
         for (name, layout) in problem.layouts().filter(|(name, _)| !["y", "loss"].contains(name)) {
-            t.insert(name, net.tape.outside(name, layout.dtype, &layout.shape)?);
+            t.insert(name, net.tape.external(name, layout.dtype, &layout.shape)?);
         }
         for (gradient, parameter) in
             t.iter().filter_map(|(name, own)| Some((own, t.get(name.strip_prefix('d')?)?)))

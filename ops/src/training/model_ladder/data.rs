@@ -2,11 +2,9 @@
 
 use std::{fmt, io::Write, sync::OnceLock};
 
-use kdsl::MAX_DIM;
-
 use crate::{
     op::{Error, Expect, Result, Tensor},
-    training::corpus::Corpus,
+    training::{corpus::Corpus, layers::check_tokens},
 };
 
 /// The step whose batch is read. It is the file's last.
@@ -32,10 +30,8 @@ pub fn expect<'a>(count: usize, vocab: usize) -> Expect<'a> {
 
 impl Loader {
     pub fn new(count: usize, vocab: usize) -> Result<Self> {
-        match count {
-            ..=MAX_DIM => Ok(Self { count, vocab, corpus: OnceLock::new() }),
-            _ => Err(Error::Limit(format!("`batch*seq` is {count}, past the limit of {MAX_DIM}"))),
-        }
+        check_tokens(count)?;
+        Ok(Self { count, vocab, corpus: OnceLock::new() })
     }
 
     fn write(&self) -> Result<Corpus> {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::{Argument, Call, Simple, Tape, Work};
+use super::{Argument, Call, Primitive, Tape, Work};
 use crate::{
     harness::{Request, TensorRole},
     op::*,
@@ -25,63 +25,63 @@ impl Tape {
         gradient: &Tensor,
         parameter_scale: f32,
     ) -> Result<()> {
-        self.slab(output).gradient = Some(self.find(gradient));
-        self.slab(gradient).written.push(gradient.clone());
-        let (forward, mut copies, mut needless) = (self.calls.clone(), HashMap::new(), Vec::new());
+        self.storage(output).gradient = Some(self.find(gradient));
+        self.storage(gradient).written.push(gradient.clone());
+        let (forward, mut copies, mut redundant) = (self.calls.clone(), HashMap::new(), Vec::new());
         for (at, call) in forward.iter().enumerate().rev() {
             if let Some(run) = self.checkpoints.iter().find(|run| run.end == at + 1).cloned() {
                 copies.clear();
-                forward[run].iter().try_for_each(|call| self.repeat(call, &mut copies))?;
+                forward[run].iter().try_for_each(|call| self.recompute(call, &mut copies))?;
             }
-            if call.writes().all(|output| self.reached(&output.view).is_none()) {
+            if call.writes().all(|output| self.gradient_so_far(&output.view).is_none()) {
                 continue;
             }
-            let values = self.renamed(call, &copies)?;
+            let values = self.with_copies(call, &copies)?;
             match &call.work {
                 Work::Kernel(kernel) => self.kernel_backward(*kernel, call, &values)?,
                 Work::Operator(request) => {
                     let added =
                         self.operator_backward(request, [call, &values], parameter_scale)?;
-                    let is_taken_over = |output: &Argument| {
+                    let is_made_by_backward = |output: &Argument| {
                         let is_read = |later: &Call| {
                             later.reads().any(|input| input.view.may_overlap(&output.view))
                         };
                         added.writes().any(|own| own.name == output.name)
                             && !forward[at..].iter().any(is_read)
                     };
-                    needless.extend(call.writes().all(is_taken_over).then_some(at));
+                    redundant.extend(call.writes().all(is_made_by_backward).then_some(at));
                 }
             }
         }
-        needless.into_iter().for_each(|at| drop(self.calls.remove(at)));
+        redundant.into_iter().for_each(|at| drop(self.calls.remove(at)));
         self.checkpoints.clear();
         Ok(())
     }
 
     /// Makes a call again, on copies of whatever its checkpoint writes.
-    fn repeat(&mut self, call: &Call, copies: &mut HashMap<usize, usize>) -> Result<()> {
+    fn recompute(&mut self, call: &Call, copies: &mut HashMap<usize, usize>) -> Result<()> {
         for buffer in call.writes().map(|output| self.find(&output.view)).collect_vec() {
-            let copy = copies.get(&buffer).copied().map_or_else(|| self.twin(buffer), Ok)?;
+            let copy = copies.get(&buffer).copied().map_or_else(|| self.buffer_like(buffer), Ok)?;
             copies.insert(buffer, copy);
         }
-        self.calls.push(self.renamed(call, copies)?);
+        self.calls.push(self.with_copies(call, copies)?);
         Ok(())
     }
 
-    fn renamed(&self, call: &Call, copies: &HashMap<usize, usize>) -> Result<Call> {
+    fn with_copies(&self, call: &Call, copies: &HashMap<usize, usize>) -> Result<Call> {
         let mut call = call.clone();
         for Argument { view, .. } in &mut call.arguments {
             if let Some(&copy) = copies.get(&self.find(view)) {
-                *view = self.mirror(view, copy)?;
+                *view = self.same_view_of(view, copy)?;
             }
         }
         Ok(call)
     }
 
     /// The gradient of a view, if any has reached it yet.
-    fn reached(&self, view: &Tensor) -> Option<Tensor> {
+    fn gradient_so_far(&self, view: &Tensor) -> Option<Tensor> {
         let buffer = self.buffers[self.find(view)].gradient?;
-        let gradient = self.mirror(view, buffer).ok()?;
+        let gradient = self.same_view_of(view, buffer).ok()?;
         self.buffers[buffer]
             .written
             .iter()
@@ -90,38 +90,38 @@ impl Tape {
     }
 
     /// Where the gradient of a view goes, and whether that holds some of it already.
-    fn claim(&mut self, view: &Tensor) -> Result<(Tensor, bool)> {
-        if let Some(gradient) = self.reached(view) {
+    fn gradient_to_write(&mut self, view: &Tensor) -> Result<(Tensor, bool)> {
+        if let Some(gradient) = self.gradient_so_far(view) {
             return Ok((gradient, true));
         }
         let own = self.find(view);
-        let buffer = self.buffers[own].gradient.map_or_else(|| self.twin(own), Ok)?;
-        let gradient = self.mirror(view, buffer)?;
+        let buffer = self.buffers[own].gradient.map_or_else(|| self.buffer_like(own), Ok)?;
+        let gradient = self.same_view_of(view, buffer)?;
         self.buffers[own].gradient = Some(buffer);
         self.buffers[buffer].written.push(gradient.clone());
         Ok((gradient, false))
     }
 
     fn accumulate(&mut self, sum: &Tensor, term: &Tensor) {
-        self.push_simple(
-            Simple::Map(Formula::X + Slot::A.each()),
+        self.push_primitive(
+            Primitive::Map(Formula::X + Slot::A.each()),
             [Some(sum), Some(term), None],
             sum,
         );
     }
 
     /// Gives an input its share of a gradient, which `kernel` makes of these tensors.
-    fn pull(
+    fn propagate(
         &mut self,
         input: Option<&Tensor>,
-        kernel: Simple,
+        kernel: Primitive,
         from: [Option<&Tensor>; 3],
     ) -> Result<()> {
-        let Some(input) = input.filter(|input| self.is_trained(input)) else { return Ok(()) };
-        match self.claim(input)? {
-            (gradient, false) => self.push_simple(kernel, from, &gradient),
+        let Some(input) = input.filter(|input| self.requires_grad(input)) else { return Ok(()) };
+        match self.gradient_to_write(input)? {
+            (gradient, false) => self.push_primitive(kernel, from, &gradient),
             (sum, true) => {
-                let term = self.simple(kernel, from, sum.dtype(), sum.shape())?;
+                let term = self.primitive(kernel, from, sum.dtype(), sum.shape())?;
                 self.accumulate(&sum, &term);
             }
         }
@@ -129,29 +129,33 @@ impl Tape {
     }
 
     /// `values` is the call with the tensors that hold its values now, which a checkpoint changes.
-    fn kernel_backward(&mut self, kernel: Simple, call: &Call, values: &Call) -> Result<()> {
-        let dy = call.get("y").and_then(|y| self.reached(y));
+    fn kernel_backward(&mut self, kernel: Primitive, call: &Call, values: &Call) -> Result<()> {
+        let dy = call.get("y").and_then(|y| self.gradient_so_far(y));
         match kernel {
-            Simple::Map(formula) => {
+            Primitive::Map(formula) => {
                 for (input, by) in [("x", Formula::X), ("a", Slot::A.each())] {
                     let gradient = formula.gradient(by, Slot::B);
                     let named = |slot, name| gradient.along(slot).and(values.get(name));
-                    self.pull(
+                    self.propagate(
                         call.get(input),
-                        Simple::Map(gradient),
+                        Primitive::Map(gradient),
                         [dy.as_ref(), named(Slot::A, "a"), named(Slot::B, "x")],
                     )?;
                 }
                 Ok(())
             }
-            Simple::RepeatStreams => {
-                self.pull(call.get("x"), Simple::SumStreams, [dy.as_ref(), None, None])
+            Primitive::RepeatStreams => {
+                self.propagate(call.get("x"), Primitive::SumStreams, [dy.as_ref(), None, None])
             }
-            Simple::SumStreams => {
-                self.pull(call.get("x"), Simple::RepeatStreams, [dy.as_ref(), None, None])
+            Primitive::SumStreams => {
+                self.propagate(call.get("x"), Primitive::RepeatStreams, [dy.as_ref(), None, None])
             }
-            Simple::Cast | Simple::Positions | Simple::Constant(_) | Simple::Noop => Ok(()),
-            Simple::MeanSquare => Err(Error::Invalid("a mean square has no backward pass".into())),
+            Primitive::Cast | Primitive::Positions | Primitive::Constant(_) | Primitive::Noop => {
+                Ok(())
+            }
+            Primitive::MeanSquare => {
+                Err(Error::Invalid("a mean square has no backward pass".into()))
+            }
         }
     }
 
@@ -174,7 +178,7 @@ impl Tape {
         }
         let port = |name: &str| signature.tensors.iter().find(|port| port.name() == name);
         let is_dropped = |input: &&Argument| {
-            self.is_trained(&input.view) && port(&format!("d{}", input.name)).is_none()
+            self.requires_grad(&input.view) && port(&format!("d{}", input.name)).is_none()
         };
         if let Some(input) = call.reads().find(is_dropped) {
             return Err(lacks(&format!("gradient of `{}`", input.name)));
@@ -190,11 +194,11 @@ impl Tape {
                 continue;
             };
             if own.is_input() {
-                self.reached(of)
+                self.gradient_so_far(of)
                     .into_iter()
                     .for_each(|gradient| add(own.name(), own.role, gradient));
-            } else if self.is_trained(of) || !own.is_optional() {
-                let (mut gradient, has_some) = self.claim(of)?;
+            } else if self.requires_grad(of) || !own.is_optional() {
+                let (mut gradient, has_some) = self.gradient_to_write(of)?;
                 match port(&format!("{}_start", own.name())) {
                     _ if !has_some => {}
                     Some(start) => add(start.name(), TensorRole::Input, gradient.clone()),

@@ -21,19 +21,19 @@ const SPACE: [usize; 2] = [1 << 24; 2];
 pub struct Tape {
     space: Tensor,
     /// In the order of their addresses.
-    buffers: Vec<Slab>,
+    buffers: Vec<Storage>,
     calls: Vec<Call>,
     /// The runs of calls that a backward pass makes again, in place of keeping what they wrote.
     checkpoints: Vec<Range<usize>>,
 }
 
 /// A buffer of a tape.
-struct Slab {
+struct Storage {
     whole: Tensor,
     /// The caller's tensor that it is. Any other lies in the workspace.
     name: Option<&'static str>,
     /// Whether it is a parameter, or depends on one.
-    is_trained: bool,
+    requires_grad: bool,
     /// The buffer that has its gradient, element for element.
     gradient: Option<usize>,
     /// In a gradient, the views that have been written so far.
@@ -56,12 +56,12 @@ struct Argument {
 #[derive(Clone)]
 enum Work {
     Operator(Box<Request>),
-    Kernel(Simple),
+    Kernel(Primitive),
 }
 
 /// A kernel with nothing to tune. It reads `x`, and writes `y`.
 #[derive(Clone, Copy, Debug)]
-enum Simple {
+enum Primitive {
     /// Its formula may name `a` and `b`.
     Map(Formula),
     /// A copy in another type that shares the original's gradient, and so has no backward call.
@@ -108,10 +108,10 @@ impl Tape {
             ));
         }
         let whole = self.space.carve(end.next_multiple_of(LINE), dtype, shape)?;
-        self.buffers.push(Slab {
+        self.buffers.push(Storage {
             whole: whole.clone(),
             name: None,
-            is_trained: false,
+            requires_grad: false,
             gradient: None,
             written: Vec::new(),
         });
@@ -119,20 +119,25 @@ impl Tape {
     }
 
     /// A contiguous tensor that each launch is given under this name.
-    pub fn outside(&mut self, name: &'static str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    pub fn external(
+        &mut self,
+        name: &'static str,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor> {
         self.buffer(dtype, shape).inspect(|whole| self.expose(name, whole))
     }
 
     /// Makes this tensor's buffer such a tensor.
     pub fn expose(&mut self, name: &'static str, tensor: &Tensor) {
-        self.slab(tensor).name = Some(name);
+        self.storage(tensor).name = Some(name);
     }
 
     /// Makes `parameter` one whose gradient a backward pass writes to `gradient`.
     pub fn train(&mut self, parameter: &Tensor, gradient: &Tensor) {
         let gradient = Some(self.find(gradient));
-        let slab = self.slab(parameter);
-        (slab.is_trained, slab.gradient) = (true, gradient);
+        let storage = self.storage(parameter);
+        (storage.requires_grad, storage.gradient) = (true, gradient);
     }
 
     /// Records an operator. An optional output that nothing goes on to read is left out.
@@ -166,21 +171,25 @@ impl Tape {
         a: Option<&Tensor>,
         dtype: DType,
     ) -> Result<Tensor> {
-        self.simple(Simple::Map(formula), [Some(x), a, None], dtype, x.shape())
+        self.primitive(Primitive::Map(formula), [Some(x), a, None], dtype, x.shape())
     }
 
     /// A parameter's whole buffer in another type.
     pub fn cast(&mut self, parameters: &Tensor, dtype: DType) -> Result<Tensor> {
-        let copy =
-            self.simple(Simple::Cast, [Some(parameters), None, None], dtype, parameters.shape())?;
-        self.slab(&copy).gradient = self.slab(parameters).gradient;
+        let copy = self.primitive(
+            Primitive::Cast,
+            [Some(parameters), None, None],
+            dtype,
+            parameters.shape(),
+        )?;
+        self.storage(&copy).gradient = self.storage(parameters).gradient;
         Ok(copy)
     }
 
     /// [tokens, width] as [tokens, streams, width].
     pub fn repeat_streams(&mut self, x: &Tensor, streams: usize) -> Result<Tensor> {
-        self.simple(
-            Simple::RepeatStreams,
+        self.primitive(
+            Primitive::RepeatStreams,
             [Some(x), None, None],
             x.dtype(),
             &[x.shape()[0], streams, x.shape()[1]],
@@ -188,8 +197,8 @@ impl Tape {
     }
 
     pub fn sum_streams(&mut self, x: &Tensor) -> Result<Tensor> {
-        self.simple(
-            Simple::SumStreams,
+        self.primitive(
+            Primitive::SumStreams,
             [Some(x), None, None],
             x.dtype(),
             &[x.shape()[0], x.shape()[2]],
@@ -198,35 +207,35 @@ impl Tape {
 
     /// Each token's position in its sequence.
     pub fn positions(&mut self, batch: usize, seq: usize) -> Result<Tensor> {
-        self.simple(Simple::Positions, [None; 3], DType::I32, &[batch, seq])
+        self.primitive(Primitive::Positions, [None; 3], DType::I32, &[batch, seq])
     }
 
     pub fn constant(&mut self, value: f32) -> Result<Tensor> {
-        self.simple(Simple::Constant(value), [None; 3], DType::F32, &[1])
+        self.primitive(Primitive::Constant(value), [None; 3], DType::F32, &[1])
     }
 
     /// mean(x²), which a backward pass doesn't go through.
     pub fn mean_square(&mut self, x: &Tensor) -> Result<Tensor> {
         let parts = self.buffer(DType::F32, &[x.len().div_ceil(4096).min(1024), 1])?;
-        self.simple(Simple::MeanSquare, [Some(x), Some(&parts), None], DType::F32, &[1])
+        self.primitive(Primitive::MeanSquare, [Some(x), Some(&parts), None], DType::F32, &[1])
     }
 
     /// A launch that does nothing.
     pub fn noop(&mut self) {
-        self.push(Call { work: Work::Kernel(Simple::Noop), arguments: Vec::new() });
+        self.push(Call { work: Work::Kernel(Primitive::Noop), arguments: Vec::new() });
     }
 
-    fn simple(
+    fn primitive(
         &mut self,
-        kernel: Simple,
+        kernel: Primitive,
         inputs: [Option<&Tensor>; 3],
         dtype: DType,
         shape: &[usize],
     ) -> Result<Tensor> {
-        self.buffer(dtype, shape).inspect(|y| self.push_simple(kernel, inputs, y))
+        self.buffer(dtype, shape).inspect(|y| self.push_primitive(kernel, inputs, y))
     }
 
-    fn push_simple(&mut self, kernel: Simple, inputs: [Option<&Tensor>; 3], y: &Tensor) {
+    fn push_primitive(&mut self, kernel: Primitive, inputs: [Option<&Tensor>; 3], y: &Tensor) {
         let inputs = ["x", "a", "b"].into_iter().zip(inputs);
         let inputs = inputs.filter_map(|(name, view)| {
             Some(Argument { name, role: TensorRole::Input, view: view?.clone() })
@@ -236,23 +245,24 @@ impl Tape {
     }
 
     fn push(&mut self, call: Call) {
-        let is_trained = call.reads().any(|input| self.is_trained(&input.view));
-        call.writes().for_each(|output| self.slab(&output.view).is_trained |= is_trained);
+        let requires_grad = call.reads().any(|input| self.requires_grad(&input.view));
+        call.writes().for_each(|output| self.storage(&output.view).requires_grad |= requires_grad);
         self.calls.push(call);
     }
 
     /// The buffer that this is a view of.
     fn find(&self, view: &Tensor) -> usize {
-        self.buffers.partition_point(|slab| slab.whole.byte_offset() <= view.byte_offset()) - 1
+        self.buffers.partition_point(|storage| storage.whole.byte_offset() <= view.byte_offset())
+            - 1
     }
 
-    fn slab(&mut self, view: &Tensor) -> &mut Slab {
+    fn storage(&mut self, view: &Tensor) -> &mut Storage {
         let at = self.find(view);
         &mut self.buffers[at]
     }
 
-    fn is_trained(&self, view: &Tensor) -> bool {
-        self.buffers[self.find(view)].is_trained
+    fn requires_grad(&self, view: &Tensor) -> bool {
+        self.buffers[self.find(view)].requires_grad
     }
 
     /// How many elements into its buffer a view begins.
@@ -262,12 +272,12 @@ impl Tape {
     }
 
     /// The same view of another buffer.
-    fn mirror(&self, view: &Tensor, buffer: usize) -> Result<Tensor> {
+    fn same_view_of(&self, view: &Tensor, buffer: usize) -> Result<Tensor> {
         self.buffers[buffer].whole.as_strided(view.shape(), view.strides(), self.start(view))
     }
 
     /// A new buffer of the same type and shape.
-    fn twin(&mut self, buffer: usize) -> Result<usize> {
+    fn buffer_like(&mut self, buffer: usize) -> Result<usize> {
         let whole = self.buffers[buffer].whole.clone();
         self.buffer(whole.dtype(), whole.shape()).map(|_| self.buffers.len() - 1)
     }

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Call, Simple, Tape, Work, kernels};
+use super::{Call, Primitive, Tape, Work, kernels};
 use crate::{
     harness::{Choices, Job, LINE, Part, TensorRole, liveness::Placement},
     op::*,
@@ -31,16 +31,16 @@ struct Step {
 #[derive(Clone, Copy, Debug)]
 enum Launcher {
     Part(usize),
-    Kernel(Simple),
+    Kernel(Primitive),
 }
 
 /// Where a view with the layout of this phantom begins.
 #[derive(Clone, Debug)]
 enum Place {
     /// So many bytes into the buffers.
-    Inside(usize, Tensor),
+    Workspace(usize, Tensor),
     /// So many elements into one of the caller's tensors.
-    Outside(&'static str, usize, Tensor),
+    External(&'static str, usize, Tensor),
 }
 
 impl Tape {
@@ -63,8 +63,8 @@ impl Tape {
         }
         let Placement { offsets, bytes } = self.place(&calls);
         let place = |view: &Tensor| match self.buffers[self.find(view)].name {
-            Some(name) => Place::Outside(name, self.start(view), view.clone()),
-            None => Place::Inside(
+            Some(name) => Place::External(name, self.start(view), view.clone()),
+            None => Place::Workspace(
                 offsets[self.find(view)] + self.start(view) * view.dtype().size(),
                 view.clone(),
             ),
@@ -90,7 +90,7 @@ impl Tape {
 
     /// The calls that lead to the caller's tensors, without the optional outputs that lead to none.
     fn live_calls(&self) -> Vec<Call> {
-        let mut is_needed = self.buffers.iter().map(|slab| slab.name.is_some()).collect_vec();
+        let mut is_needed = self.buffers.iter().map(|storage| storage.name.is_some()).collect_vec();
         let mut live = Vec::new();
         for mut call in self.calls.iter().rev().cloned() {
             if !call.arguments.is_empty()
@@ -120,9 +120,9 @@ impl Tape {
         let mut lives: Vec<(usize, Range<usize>)> = vec![(0, 0..0); self.buffers.len()];
         for (at, call) in calls.iter().enumerate() {
             for buffer in call.arguments.iter().map(|argument| self.find(&argument.view)) {
-                let ((bytes, life), slab) = (&mut lives[buffer], &self.buffers[buffer]);
+                let ((bytes, life), storage) = (&mut lives[buffer], &self.buffers[buffer]);
                 *life = if life.end == 0 { at } else { life.start }..at + 1;
-                *bytes = if slab.name.is_none() { slab.whole.size_in_bytes() } else { 0 };
+                *bytes = if storage.name.is_none() { storage.whole.size_in_bytes() } else { 0 };
             }
         }
         Placement::new(&lives)
@@ -153,31 +153,30 @@ impl Program {
     /// Launches it on the tensors of an operator that has the same names for them.
     pub fn launch_as<O: Op>(&self, queue: &Queue, args: O::Args<'_>) -> Result<()> {
         let fields = || O::signature().fields();
-        let outside = |name: &str| O::tensor(&args, fields().position(|field| field == name)?);
-        self.launch(queue, &outside, O::tensor(&args, fields().count()))
+        let external = |name: &str| O::tensor(&args, fields().position(|field| field == name)?);
+        self.launch(queue, &external, O::tensor(&args, fields().count()))
     }
 
     /// Allocates nothing, once its kernels are compiled.
     pub fn launch<'a>(
         &self,
         queue: &Queue,
-        outside: &dyn Fn(&str) -> Option<&'a Tensor>,
+        external: &dyn Fn(&str) -> Option<&'a Tensor>,
         workspace: Option<&Tensor>,
     ) -> Result<()> {
         let buffers = self.buffers.of(workspace)?;
-        let tensor =
-            |place: &Place| match place {
-                Place::Inside(offset, like) => buffers
-                    .carve(*offset, like.dtype(), &[1])?
-                    .as_strided(like.shape(), like.strides(), 0),
-                Place::Outside(name, start, like) => {
-                    let whole = outside(name).filter(|whole| whole.is_contiguous());
-                    let whole = whole.ok_or_else(|| {
-                        Error::Invalid(format!("`{name}` is needed, and should be contiguous"))
-                    })?;
-                    whole.as_strided(like.shape(), like.strides(), *start)
-                }
-            };
+        let tensor = |place: &Place| match place {
+            Place::Workspace(offset, like) => buffers
+                .carve(*offset, like.dtype(), &[1])?
+                .as_strided(like.shape(), like.strides(), 0),
+            Place::External(name, start, like) => {
+                let whole = external(name).filter(|whole| whole.is_contiguous());
+                let whole = whole.ok_or_else(|| {
+                    Error::Invalid(format!("`{name}` is needed, and should be contiguous"))
+                })?;
+                whole.as_strided(like.shape(), like.strides(), *start)
+            }
+        };
         for Step { launcher, places } in &self.steps {
             let mut tensors = SmallVec::<[Option<Tensor>; 16]>::new();
             for place in places {
@@ -198,7 +197,7 @@ impl Program {
 
     fn launch_kernel(
         &self,
-        kernel: Simple,
+        kernel: Primitive,
         queue: &Queue,
         tensors: &[Option<Tensor>],
         workspace: Option<&Tensor>,
@@ -216,13 +215,13 @@ impl Program {
             ))
         };
         match kernel {
-            Simple::Map(formula) => map(formula),
-            Simple::Cast => map(Formula::X),
-            Simple::RepeatStreams => queue.launch(kernels::RepeatStreams.bind(own(0), own(3))),
-            Simple::SumStreams => queue.launch(kernels::SumStreams.bind(own(0), own(3))),
-            Simple::Positions => queue.launch(kernels::Positions.bind(own(3))),
-            Simple::Constant(value) => queue.launch(kernels::Constant.bind(own(3), value)),
-            Simple::MeanSquare => {
+            Primitive::Map(formula) => map(formula),
+            Primitive::Cast => map(Formula::X),
+            Primitive::RepeatStreams => queue.launch(kernels::RepeatStreams.bind(own(0), own(3))),
+            Primitive::SumStreams => queue.launch(kernels::SumStreams.bind(own(0), own(3))),
+            Primitive::Positions => queue.launch(kernels::Positions.bind(own(3))),
+            Primitive::Constant(value) => queue.launch(kernels::Constant.bind(own(3), value)),
+            Primitive::MeanSquare => {
                 let (x, arrived) = (own(0).reshape(&[own(0).len()])?, self.arrived.of(workspace)?);
                 queue.launch(kernels::MeanSquare.bind(
                     &x,
@@ -232,7 +231,7 @@ impl Program {
                     1.0 / x.len() as f32,
                 ))
             }
-            Simple::Noop => queue.launch(kernels::Noop.bind()),
+            Primitive::Noop => queue.launch(kernels::Noop.bind()),
         }
     }
 }
