@@ -9,6 +9,7 @@ mod fusion;
 mod harness;
 mod hopper;
 mod layers;
+mod limits;
 mod linear;
 mod misuse;
 mod own_operators;
