@@ -76,7 +76,8 @@ fn read_config(path: &Path) -> anyhow::Result<Config> {
 }
 
 impl Checkpoint {
-    /// Opens a folder, a GGUF file or a hub's model. With `allows_random`, a config alone will do.
+    /// Opens a folder, a GGUF file or a model on the hub. With `allows_random`, a folder with only
+    /// a config gets random weights.
     pub fn open(model: &Path, allows_random: bool) -> anyhow::Result<Self> {
         let mut path = hub::locate(model, |config| read_config(config).map(drop))?;
         if path.file_name().is_some_and(|name| name == "config.json") {
@@ -171,7 +172,7 @@ impl Checkpoint {
         self.rows(name, shape, 0..shape[..shape.len() - 1].iter().product())
     }
 
-    /// These runs of the last dimension of a tensor, which must have this shape.
+    /// These rows of a tensor, with its leading dimensions flattened. It must have this shape.
     fn rows(&self, name: String, shape: &[usize], rows: Range<usize>) -> anyhow::Result<Rows> {
         let (n, k) = (rows.len(), shape[shape.len() - 1]);
         let Some(file) = &self.file else {
@@ -229,7 +230,8 @@ impl Checkpoint {
         self.rows(name, &[experts, per_expert * n, k], first..first + n)
     }
 
-    /// Once all weights have been found. In GGUF a tensor asks for a feature, as a key would.
+    /// Call this once all weights have been found. An unused tensor is an error in GGUF, where it
+    /// is how a file asks for a feature. In safetensors it is a warning.
     pub fn check_unused(&self) -> anyhow::Result<()> {
         let (used, names) = (self.used.borrow(), self.file.iter().flat_map(TensorFile::names));
         let is_implied = |name: &str| {

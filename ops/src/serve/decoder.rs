@@ -18,14 +18,14 @@ use crate::{
 /// The tokens of a page of the cache.
 pub const PAGE: usize = 32;
 
-/// What lasts from pass to pass, apart from the weights.
+/// The KV cache, and the other tensors that every pass reads, apart from the weights.
 pub struct Cache {
     /// `[pages, layers·2, kv_heads, PAGE, head_dim]`: each layer's keys, and its values.
     pub pages: Tensor,
     pub table: Tensor,
     pub lengths: Tensor,
     pub frequencies: Tensor,
-    /// What the first layer adds to the embedding.
+    /// The first layer's residual update, so that its norm is the same kernel as the others'.
     pub zeros: Tensor,
 }
 
@@ -101,7 +101,8 @@ impl Decoder<'_, '_> {
 
     fn linear(&mut self, x: &Tensor, w: &Matrix, epilogue: Formula, y: &Tensor) -> Result<()> {
         let (most, mut usual) = (self.batch.most, Tunables::new());
-        // On a GPU a launch costs more than rounding a few rows again in each block.
+        // On a GPU, quantising a few rows again in each block costs less than a launch to do it
+        // once.
         if self.pass.queue.target().is_cuda() && w.format.quant().is_some() && most <= 4 {
             usual.set("schedule", "fused-gemv");
         }

@@ -16,10 +16,10 @@ use crate::{
     operators::sample,
 };
 
-/// The most tokens of a prefill's pass.
+/// The most tokens in one chunk of a prefill.
 const CHUNK: usize = 512;
 
-/// What an engine must have room for.
+/// The capacity that an engine needs.
 #[derive(Clone, Copy)]
 pub struct Room {
     pub batch: usize,
@@ -50,7 +50,7 @@ struct State {
     /// Each sequence's next token, and its tokens so far.
     next: Tensor,
     history: Tensor,
-    /// What the last step drew from.
+    /// The logits of the last step.
     logits: Tensor,
     /// A prefill's tokens, and each sequence's first among them.
     chunk: Tensor,
@@ -80,7 +80,8 @@ impl Room {
         })
     }
 
-    /// The pages of a sequence. They are part of some kernels, so they come in few sizes.
+    /// The pages of each sequence. Some kernels are compiled for this number, so it is rounded up
+    /// to one of a few sizes.
     fn pages(self) -> usize {
         let pages = self.tokens.max(CHUNK).div_ceil(PAGE);
         pages.next_multiple_of(pages.next_power_of_two().div_ceil(4).max(CHUNK / PAGE))
@@ -122,7 +123,8 @@ impl Engine {
         let is_real = weights.norm.device().is_some();
         let shape =
             [batch * pages, 2 * config.layers.len(), config.kv_heads, PAGE, config.head_dim];
-        // The sequences' first pages come first, so a CPU maps only as much as they have filled.
+        // Interleaving the sequences' pages keeps the used ones together, so a CPU commits only the
+        // memory that they have filled.
         let table =
             (0..batch).cartesian_product(0..pages).map(|(b, page)| (page * batch + b) as i32);
         let ints = |shape: &[usize]| device.zeros(DType::I32, shape);
@@ -164,7 +166,7 @@ impl Engine {
         swap: Option<Swap>,
         only: Option<&str>,
     ) -> Result<()> {
-        // The references are borrowed anew, so that a pass needs only one lifetime.
+        // Reborrow, so that `Pass` needs only one lifetime.
         let memory = match memory {
             Memory::Phantoms(all) => Memory::Phantoms(all),
             Memory::Placed { workspace, offsets } => Memory::Placed { workspace, offsets },
@@ -218,7 +220,7 @@ impl Engine {
         Arena::new(&self.device(), layout)
     }
 
-    /// The launches of a prefill and of a step. Their operators are then among the `plans`.
+    /// Records a prefill and a step without running them. `plans` then has all their operators.
     pub fn rehearse(&mut self, sampling: Sampling) -> Result<[Recording; 2]> {
         let prefill = self.record(Work::Prefill { tokens: CHUNK, logits: None }, None)?.0;
         Ok([prefill, self.record(Work::Step(sampling), None)?.0])
@@ -231,7 +233,8 @@ impl Engine {
         queue.capture(|queue| self.run(queue, work, arena.memory(), swap, None))
     }
 
-    /// Makes one step, and gives each operator's launches of it, which replay on the same values.
+    /// Runs one step, and gives each operator's name, a graph of only its launches, and their
+    /// number. The graphs replay on that step's values.
     pub fn step_by_operator(
         &mut self,
         sampling: Sampling,
@@ -249,15 +252,15 @@ impl Engine {
         names.into_iter().map(part).collect()
     }
 
-    /// Begins each sequence anew. All of a prompt but its last token goes into the cache, so the first
-    /// step gives the first new token.
+    /// Restarts each sequence from its prompt. All of a prompt but its last token is prefilled, so
+    /// the first step gives the first new token.
     pub fn begin(&mut self, prompts: &[Vec<i32>]) -> Result<()> {
         let earlier = prompts.iter().map(|prompt| &prompt[..prompt.len() - 1]).collect_vec();
         self.prefill(&earlier, None, |_| Ok(()))?;
         self.rewind(prompts)
     }
 
-    /// Goes back to the ends of the prompts that the sequences began with.
+    /// Discards the generated tokens, and keeps the prefilled prompts.
     pub fn rewind(&self, prompts: &[Vec<i32>]) -> Result<()> {
         let (last, lengths): (Vec<_>, Vec<_>) =
             prompts.iter().map(|all| (all[all.len() - 1], all.len() as i32)).unzip();
@@ -265,7 +268,8 @@ impl Engine {
         self.state.cache.lengths.write(&lengths)
     }
 
-    /// Begins the one sequence anew, and gives `each` the logits after each of its tokens in turn.
+    /// Restarts the only sequence with these tokens, and calls `each` with the logits after each of
+    /// them.
     pub fn score(
         &mut self,
         tokens: &[i32],
@@ -278,7 +282,7 @@ impl Engine {
         })
     }
 
-    /// Prefills in chunks, and tells `done` the tokens of each.
+    /// Prefills in chunks, and calls `done` with each chunk's number of tokens.
     fn prefill(
         &mut self,
         prompts: &[&[i32]],
@@ -332,8 +336,9 @@ impl Engine {
         &self.state.logits
     }
 
-    /// The bytes that a step reads when its sequences have `tokens`: all but the embedding table,
-    /// with as many experts as random choices reach.
+    /// The bytes that a step reads when its sequences have `tokens` tokens: the cache, and the
+    /// matrices other than the embedding table. It counts the expected number of distinct experts
+    /// under uniform routing.
     pub fn bytes_a_step(&self, tokens: usize) -> f64 {
         let (Weights { layers, config, .. }, batch) = (&self.weights, self.state.next.len());
         let bytes = |tensor: &Tensor| tensor.size_in_bytes() as f64;

@@ -62,8 +62,8 @@ fn folder(mut file: PathBuf) -> PathBuf {
 
 /// A model's files on the hub, and their folder in the cache.
 ///
-/// hf-hub's own client looks for a file's commit in the answer to a ranged GET. Mirrors give it only
-/// for a HEAD, which is how the Python client asks.
+/// hf-hub's own client expects the commit in the response to a ranged GET. Mirrors give it only for
+/// a HEAD request, which is what the Python client sends.
 struct Remote {
     agent: ureq::Agent,
     address: String,

@@ -11,7 +11,7 @@ use crate::harness::{
     liveness::Placement,
 };
 
-/// A rival that takes the place of an operator, wherever it serves.
+/// A rival to run in place of an operator, in each case that it supports.
 #[derive(Clone, Copy)]
 pub struct Swap {
     pub operator: &'static str,
@@ -26,10 +26,11 @@ pub struct Plans {
 }
 
 struct CachedPlan {
-    /// Its case, as a command would take it.
+    /// Its case, as `ops check` and `ops tune` take it.
     job: Job,
     plan: Box<dyn Any>,
-    /// A workspace that has counters stays its own, since they must stay zeros.
+    /// A workspace with counters must stay zeroed between launches, so it is not in the shared
+    /// arena.
     workspace: Option<Tensor>,
     /// Each rival that has been asked, and its plan if it serves.
     rivals: Vec<(&'static str, Option<Swapped>)>,
@@ -46,8 +47,8 @@ pub struct Recorded {
 }
 
 impl Recorded {
-    /// A buffer is live from the first call that has it to the last. So it outlasts each launch of
-    /// such a call, and no operator's output lies over its input.
+    /// A buffer is live from the first operator call that uses it through the last. So it survives
+    /// all of a call's launches, and no operator's output overlaps its input.
     pub fn by_liveness(&self) -> Placement {
         let life = |buffer: &Tensor| {
             let has_it = |tensors: &Vec<Tensor>| tensors.iter().any(|of| of.shares_storage(buffer));
@@ -120,7 +121,8 @@ impl Plans {
         })
     }
 
-    /// With its stored winner, or else with `usual`.
+    /// The index of this operator's plan. A new plan takes its tunables from `ops tune`'s results,
+    /// or else from `usual`.
     fn find<O: Op>(&mut self, op: O, args: &O::Args<'_>, usual: &Tunables) -> Result<usize> {
         let is_it = |known: &CachedPlan| {
             known.plan.downcast_ref::<Planned<O>>().is_some_and(|plan| *plan.op() == op)
@@ -215,7 +217,8 @@ impl Pass<'_> {
 }
 
 impl CachedPlan {
-    /// A rival takes weights as they are stored, and so serves nothing that has been packed.
+    /// The rival's plan for this case, if it has one. A rival takes unpacked weights, so it can't
+    /// replace an operator whose weights are packed.
     fn rival<O: Op>(
         &mut self,
         rival: &'static dyn Rival,

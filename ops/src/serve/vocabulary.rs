@@ -18,7 +18,8 @@ const UNKNOWN: i32 = 2;
 const CONTROL: i32 = 3;
 const USER_DEFINED: i32 = 4;
 
-/// The pieces that Llama 3 and Qwen cut a text into, before and after their rule for digits.
+/// The pre-tokenizer regex of Llama 3 and Qwen, before and after the rule for digits, in which they
+/// differ.
 const WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
 const OTHERS: &str = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
@@ -124,7 +125,8 @@ impl Vocabulary {
         Ok(self.bos.into_iter().chain(self.ids(text, &options)?).collect())
     }
 
-    /// A text's own tokens, with none put round them. The name of a special token stands for it.
+    /// Encodes a text with no BOS or EOS added. The name of a special token in it stands for that
+    /// token.
     pub fn encode_bare(&self, text: &str) -> anyhow::Result<Vec<u32>> {
         let mut options = EncodeOptions::default();
         options.add_special_tokens = false;
@@ -143,7 +145,7 @@ impl Vocabulary {
     }
 }
 
-/// The steps around GPT-2's merges of bytes, for the rule that llama.cpp calls `pre`.
+/// The pre-tokenizer and decoder of a byte-level BPE, for the rule that llama.cpp calls `pre`.
 fn byte_level(pre: &str, is_llama3: bool) -> anyhow::Result<Value> {
     let split = |pattern: &str| json!({ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated", "invert": false });
     let bytes = |use_regex| json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex });
@@ -163,7 +165,7 @@ fn byte_level(pre: &str, is_llama3: bool) -> anyhow::Result<Value> {
     )
 }
 
-/// The steps around SentencePiece's merges, which write a space as `▁`.
+/// The normaliser and decoder of SentencePiece, which writes a space as `▁`.
 fn sentence_piece(adds_space: bool) -> Value {
     let replace = |old: &str, new: &str| json!({ "type": "Replace", "pattern": { "String": old }, "content": new });
     let before = adds_space
@@ -178,7 +180,8 @@ fn sentence_piece(adds_space: bool) -> Value {
             "decoder": { "type": "Sequence", "decoders": after } })
 }
 
-/// SentencePiece merges whichever neighbours make the word with the best score.
+/// BPE merges equivalent to SentencePiece, which joins the neighbours that make the best-scoring
+/// word.
 fn merges_by_score<'a>(
     words: &[&'a str],
     vocab: &HashMap<&str, usize>,

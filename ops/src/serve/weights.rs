@@ -16,12 +16,12 @@ use crate::{
     operators::linear::{Format, blocks::GROUP_ROWS},
 };
 
-/// Each weight begins on such a boundary.
+/// The alignment of each weight, in bytes.
 const ALIGNMENT: usize = 256;
 /// About how much is read at a time. It stays in cache until it has been copied or packed.
 const PIECE_BYTES: usize = 512 << 10;
 
-/// Matrices of one format, one after another, as an operator's launch takes them.
+/// One or more matrices of one format, concatenated as an operator takes them.
 pub struct Matrix {
     pub format: Format,
     /// The rows of them all.
@@ -51,7 +51,7 @@ pub struct Weights {
     pub bytes: usize,
 }
 
-/// Hands out places for weights. With no `slab` they are phantoms.
+/// Lays the weights out in one allocation, the `slab`. Without one they are phantoms.
 struct Placer<'a> {
     checkpoint: &'a Checkpoint,
     device: &'a Device,
@@ -88,7 +88,7 @@ impl Weights {
                 .step_by(step)
                 .map(move |first| (rows, *offset, first..rows.n.min(first + step)))
         });
-        // Few pieces are in memory at once, however many cores there are.
+        // Four threads at most, so that few pieces are in host memory at once.
         let pieces = pieces.collect_vec();
         pieces.par_chunks(pieces.len().div_ceil(4)).try_for_each(|pieces| {
             pieces.iter().try_for_each(|(rows, offset, part)| {
@@ -123,7 +123,7 @@ fn size(rows: &Rows, n: usize, device: &Device) -> usize {
 }
 
 impl Placer<'_> {
-    /// Lays these one after another. If they are dense, that has this `shape`.
+    /// Places these contiguously, as one tensor. If they are dense it has this `shape`.
     fn place(&mut self, parts: Vec<Rows>, shape: &[usize]) -> anyhow::Result<(Format, Tensor)> {
         let (first, start) = (parts[0].clone(), self.bytes);
         for rows in parts {
@@ -155,7 +155,7 @@ impl Placer<'_> {
         Ok(self.place(vec![rows], &[len])?.1)
     }
 
-    /// A linear layer's weight, and its bias if `is_biased` or else the file says that it has one.
+    /// A linear layer's weight and bias. If `is_biased` is `None`, it has a bias if the file does.
     fn linear(
         &self,
         layer: Option<usize>,
@@ -170,7 +170,7 @@ impl Placer<'_> {
         Ok((self.checkpoint.whole(name + ".weight", &[n, k])?, bias))
     }
 
-    /// These as one matrix, or with `stack` as so many.
+    /// Concatenates these into one matrix, or with `stack` into a stack of that many.
     fn matrix(&mut self, parts: Vec<Linear>, stack: Option<usize>) -> anyhow::Result<Matrix> {
         let (n, k) = (parts.iter().map(|part| part.0.n).sum::<usize>(), parts[0].0.k);
         let shape = stack.map_or(vec![n, k], |count| vec![count, n / count, k]);
@@ -268,7 +268,7 @@ impl Placer<'_> {
 /// A weight and its bias.
 type Linear = (Rows, Option<Rows>);
 
-/// Whether two layers can be one product.
+/// Whether two linear layers on the same input can be concatenated into one GEMM.
 fn can_concatenate((first, bias): &Linear, (second, other): &Linear) -> bool {
     let format = |bias: &Option<Rows>| bias.as_ref().map(|bias| bias.format);
     first.format == second.format

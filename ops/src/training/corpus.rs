@@ -4,7 +4,7 @@ use std::{fs::File, os::unix::fs::FileExt};
 
 use crate::op::{Error, Result};
 
-/// The tokens of a file that are looked at together.
+/// The tokens that `check` reads at a time.
 const PIECE: usize = 1 << 20;
 
 pub struct Corpus {

@@ -18,9 +18,9 @@ pub struct Layers {
     pub tape: Tape,
     batch: usize,
     seq: usize,
-    /// That of the products' operands.
+    /// The type of the GEMMs' operands.
     dtype: DType,
-    /// Whether an activation or a residual add shares the launch of its neighbour.
+    /// Whether activations and residual adds are fused into the neighbouring kernel.
     fuse: bool,
 }
 
@@ -132,7 +132,7 @@ impl Layers {
         Ok(y)
     }
 
-    /// On a projection [tokens, 3·width], which it reads in place.
+    /// Attention over a fused QKV projection [tokens, 3·width], which it reads in place.
     pub fn attention(&mut self, qkv: &Tensor, heads: usize, causal: bool) -> Result<Tensor> {
         let Self { batch, seq, dtype, .. } = *self;
         let width = qkv.shape()[1] / 3;

@@ -1,4 +1,4 @@
-//! One transformer with switches: its parameters, and its forward pass.
+//! One configurable transformer: its parameters, and its forward pass.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -52,7 +52,7 @@ pub struct Parameter {
     pub elements: Range<usize>,
 }
 
-/// What a model is run on, how, and for what.
+/// The batch's shape, the options and the goal of one recorded pass.
 #[derive(Clone, Copy)]
 pub struct Pass {
     pub batch: usize,
@@ -63,14 +63,15 @@ pub struct Pass {
     pub goal: Goal,
 }
 
-/// Each takes `inputs` and `parameters`.
+/// What a pass computes. Each takes the tensors `inputs` and `parameters`.
 #[derive(Clone, Copy)]
 pub enum Goal {
     /// Gives `logits`.
     Logits,
     /// Takes `targets`, and gives `loss` and `gradients`.
     Gradients,
-    /// Goes on to update `parameters`, `m`, `v`, `steps` and any `scaler`, which `gradients` are then scaled by.
+    /// As `Gradients`, and then updates `parameters`, `m`, `v`, `steps` and any `scaler`. With a
+    /// scaler, `gradients` are left multiplied by the loss scale.
     Step { optimiser: adamw::Step, has_scaler: bool },
 }
 
@@ -78,7 +79,7 @@ pub enum Goal {
 struct Weights {
     all: HashMap<String, Parameter>,
     full: Tensor,
-    /// The same in the products' type.
+    /// The same in the type of the GEMMs' operands.
     narrow: Tensor,
 }
 
@@ -103,7 +104,7 @@ impl Weights {
         net.linear(x, [&weight, &self.get(&format!("{layer}.bias"))?], activation)
     }
 
-    /// Some of a layer's own, in f32.
+    /// These parameters of a layer, in f32.
     fn of<const N: usize>(&self, layer: &str, names: [&str; N]) -> Result<[Tensor; N]> {
         let all: Vec<_> =
             names.iter().map(|name| self.get(&format!("{layer}.{name}"))).try_collect()?;
@@ -159,7 +160,7 @@ impl Transformer {
         all
     }
 
-    /// In the order in which they lie. Those whose length is a multiple of 8 go first, and so stay aligned.
+    /// In memory order. Those whose length is a multiple of 8 go first, and so stay aligned.
     pub fn parameters(&self) -> Vec<Parameter> {
         let (len, mut end) = (|shape: &[usize]| shape.iter().product::<usize>(), 0usize);
         let shapes =
@@ -172,7 +173,7 @@ impl Transformer {
         shapes.map(parameter).collect()
     }
 
-    /// Their elements together, saturating.
+    /// The number of scalar parameters, saturating.
     pub fn count(&self) -> usize {
         self.parameters().last().map_or(0, |last| last.elements.end)
     }
@@ -234,7 +235,7 @@ impl Transformer {
         Ok(tape)
     }
 
-    /// What the head is given.
+    /// The last hidden states, which are the head's input.
     fn forward(
         &self,
         net: &mut Layers,

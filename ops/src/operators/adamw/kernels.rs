@@ -1,16 +1,16 @@
-//! AdamW in the DSL: one launch decides on the step, and another makes it.
+//! AdamW in the DSL. One launch finds the gradients' norm, and a second updates the parameters.
 
 use kdsl::prelude::*;
 
 const BLOCK: usize = 256;
 
-/// What the first launch leaves for the second, by position.
+/// The elements of `verdict`, which the first launch writes for the second.
 const IS_FINITE: usize = 0;
 const GRADIENT_FACTOR: usize = 1;
 const CORRECTIONS: [usize; 2] = [2, 3];
 pub const VERDICT: usize = 4;
 
-/// 1 − βᵗ, which is the small difference of two numbers near 1 while t·ln β is small.
+/// The bias correction 1 − βᵗ. A series avoids cancellation while t·ln β is small.
 #[helper]
 fn correction(ln_beta: Scalar<f32>, t: Tile) -> Tile {
     let y = t.f32() * ln_beta;
@@ -18,8 +18,8 @@ fn correction(ln_beta: Scalar<f32>, t: Tile) -> Tile {
     select(y.gt(-0.25), -y * series, 1.0 - y.exp())
 }
 
-/// Each element of `parts` takes the squares of a run of the unscaled gradients. The last block makes
-/// their norm of those, and with it the `verdict` and the next loss scale.
+/// Each block sums the squares of a range of the unscaled gradients into its element of `parts`.
+/// The last block finishes the norm, and writes the `verdict` and the next loss scale.
 #[kernel]
 pub fn adamw_norm(
     gradients: In<1>,

@@ -48,7 +48,7 @@ fn quiet(values: Values, small: f64) -> Values {
 }
 
 impl Op for Step {
-    /// The update's kernel, and the norm's counter, parts and verdict.
+    /// The update kernel, and the norm kernel's `arrived`, `parts` and `verdict`.
     type Cut = (AdamwUpdate, [Buffer<1>; 3]);
 
     fn cut(&self, t: &StepTunables, workspace: &mut Workspace) -> Result<Self::Cut> {

@@ -11,9 +11,9 @@ use crate::{
 pub struct Update {
     op: Step,
     pub norm: f64,
-    /// `None` skips the step.
+    /// Unscales and clips a gradient. `None` skips the step.
     factor: Option<f64>,
-    /// As they are afterwards.
+    /// `steps` and `scaler` after the step.
     steps: f64,
     scaler: [f64; 2],
     /// 1 − βᵗ.
@@ -21,7 +21,8 @@ pub struct Update {
 }
 
 impl Update {
-    /// From the scaled gradients' norm, and from `steps` and any `scaler` among the inputs.
+    /// `norm` is that of the gradients before unscaling. `inputs` has `steps`, and may have
+    /// `scaler`.
     pub fn new(op: &Step, norm: f64, inputs: &HostTensors) -> Self {
         let scaler = inputs.get("scaler").map_or(vec![1.0, 0.0], HostTensor::to_f64);
         let (scale, good, clip) = (scaler[0], scaler[1] + 1.0, f64::from(op.clip));

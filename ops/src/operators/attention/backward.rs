@@ -1,4 +1,4 @@
-//! Attention's gradients, alone and behind a forward pass.
+//! Attention's backward pass: by itself, and together with the forward pass that it needs.
 
 use super::{
     Forward, ForwardArgs, cpu, expect, gpu, range,
@@ -8,7 +8,7 @@ use crate::op::*;
 
 /// Attention's gradients, from the `out` and `lse` that its forward pass left.
 ///
-/// It computes the scores anew, a tile at a time.
+/// It recomputes the scores, a tile at a time.
 #[operator("attention-gradients")]
 #[rustfmt::skip]
 pub struct Backward {
@@ -32,11 +32,13 @@ pub struct Cut {
     tiling: Tiling,
     /// Σ dout·out of each query.
     delta: Buffer<3>,
-    /// What is taken off the exponents of each query's probabilities, so that they add up to 1.
+    /// Subtracted from the exponents of each query's probabilities, so that they add up to 1.
     excess: Buffer<3>,
-    /// A CPU's unfinished `dq`, padded to whole panels both ways. It is empty on a GPU.
+    /// On a CPU, each part's share of `dq`, padded to whole panels in both dimensions. Empty on a
+    /// GPU.
     partial: Buffer<5>,
-    /// The sizes of `v` and `dout`, by which a GPU scales gradients to fit f16.
+    /// The largest squared norms of rows of `v` and `dout`, by which a GPU scales gradients to fit
+    /// f16.
     peaks: Option<Buffer<4>>,
 }
 
@@ -117,7 +119,7 @@ impl Op for Backward {
         schedule::candidates(&self.without_masked_rows(), t, true)
     }
 
-    /// The five products that a backward pass can't do without.
+    /// The five matrix products that any backward pass needs.
     fn flops(&self) -> Option<f64> {
         Some(2.5 * self.forward.flops()?)
     }
@@ -139,7 +141,8 @@ pub struct BothPasses {
 }
 
 impl Op for BothPasses {
-    /// The pins are the backward pass's. `out` and `lse` follow its buffers.
+    /// The forward plan, the backward plan, `out` and `lse`. Pinned tunables apply to the backward
+    /// pass.
     type Cut = (Planned<Forward>, Cut, Buffer<4>, Buffer<3>);
 
     fn cut(&self, t: &BothPassesTunables, workspace: &mut Workspace) -> Result<Self::Cut> {

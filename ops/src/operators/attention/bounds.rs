@@ -1,8 +1,9 @@
 //! How far attention's results may be from the reference's.
 //!
-//! Each element has two measures. Its *worst case* adds up the sizes of its terms' errors. Its
-//! *spread* adds their squares, as befits independent roundings. A sum of n terms of either sign is
-//! √n times smaller than their sizes, so on a long sequence the worst case alone passes anything.
+//! Each element's error has two estimates. Its *worst case* adds the magnitudes of its terms'
+//! errors. Its *spread* is their root sum of squares, as for independent roundings. A sum of n
+//! terms of random sign is √n times smaller than the sum of their magnitudes, so on a long sequence
+//! the worst case alone would pass any result.
 
 use itertools::{Itertools, izip};
 use kdsl::DType;
@@ -10,7 +11,8 @@ use kdsl::DType;
 use super::reference::{Band, Head};
 use crate::operators::common::exact::{EPSILON, inner};
 
-/// An element may be this many spreads off, and the worst case allows each term as many.
+/// An element may be off by this many spreads. In the worst case each term is off by this many
+/// units.
 const SPREADS: f64 = 4.0;
 
 /// One output of one head.
@@ -21,7 +23,7 @@ pub(crate) struct Judged {
 }
 
 impl Judged {
-    /// Its sum with another head's.
+    /// Adds another head's, for the gradients of keys and values that heads share.
     pub fn add(&mut self, other: &Self) {
         for at in 0..self.want.len() {
             self.want[at] += other.want[at];
@@ -30,7 +32,7 @@ impl Judged {
         }
     }
 
-    /// It behind `count` elements that are exactly `value`.
+    /// Prepends `count` elements that must be exactly `value`.
     pub fn after(self, count: usize, value: f64) -> Self {
         let join = |first: f64, rest| [vec![first; count], rest].concat();
         Self {
@@ -41,7 +43,7 @@ impl Judged {
     }
 }
 
-/// What is rounded to the tensors' type may be off by `unit` of itself, plus `floor`.
+/// Rounding to the tensors' type may change a value by `unit` times itself, plus `floor`.
 pub(crate) struct Bounds<'a> {
     head: Head<'a>,
     unit: f64,
@@ -49,7 +51,7 @@ pub(crate) struct Bounds<'a> {
 }
 
 impl<'a> Bounds<'a> {
-    /// A 16-bit type has a unit in its last place, which is over four times a usual rounding.
+    /// For a 16-bit type `unit` is one ulp, which is over four times a typical rounding error.
     pub fn new(head: Head<'a>, dtype: DType) -> Self {
         let (unit, floor) = match dtype {
             DType::F16 => (2f64.powi(-10), -24),
@@ -69,7 +71,7 @@ impl<'a> Bounds<'a> {
             worst.extend(band.by_query(&self.worst_weights(&band), &v_sizes));
             variance.extend(band.by_query(&self.weight_variances(&band), &v_squares));
             lse.extend(band.lse(self.head.scale()));
-            // The scores' own errors, as their probabilities weigh them, and that of the f32 sum.
+            // The scores' errors, weighted by their probabilities, and the error of the f32 sum.
             let (scores, of_sum) = (band.dots(&q_sizes, &k_sizes), 8.0 + (band.keys as f64).sqrt());
             let means = izip!(band.p.chunks(band.keys), scores.chunks(band.keys))
                 .map(|(p, of)| inner(p, of));
@@ -117,7 +119,7 @@ impl<'a> Bounds<'a> {
         })
     }
 
-    /// The unit, and what an f32 sum over the sequence adds to it.
+    /// `unit`, plus the relative error of an f32 sum over the sequence.
     fn relative(&self) -> f64 {
         self.unit + EPSILON * (self.head.lengths().into_iter().fold(0, usize::max) as f64).sqrt()
     }
@@ -138,7 +140,7 @@ impl<'a> Bounds<'a> {
         band.p.iter().map(|p| SPREADS * self.unit * p + self.floor).collect()
     }
 
-    /// The same for the scores' gradients, from the sizes of dout·vᵀ.
+    /// The worst-case errors of the scores' gradients. `sizes` is |dout|·|v|ᵀ.
     fn worst_slopes(&self, band: &Band, weights: &[f64], mut sizes: Vec<f64>) -> Vec<f64> {
         let (keys, scale) = (band.keys, self.head.scale());
         for (p, weights, sizes) in
@@ -152,7 +154,8 @@ impl<'a> Bounds<'a> {
         sizes
     }
 
-    /// A score is an f32 sum, whose error is its probability's relative one.
+    /// The variances of the probabilities. A score's absolute error is its probability's relative
+    /// error.
     fn weight_variances(&self, band: &Band) -> Vec<f64> {
         let rows = izip!(band.p.chunks(band.keys), &band.tops).flat_map(|(p, top)| {
             let relative = self.relative() + EPSILON * top.abs() / self.head.scale();

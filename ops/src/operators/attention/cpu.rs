@@ -1,27 +1,28 @@
 //! The `panels` schedule, for a CPU.
 //!
-//! Tiles are packed as f32, with zeros past their edges, so the inner loops have no masks. Every
-//! product keeps `unroll` rows by two vectors in registers. The side that a block owns is packed
-//! transposed, in panels of two vectors, which makes the softmax elementwise across lanes.
+//! Tiles are packed as f32 and padded with zeros, so the inner loops have no masks. Every product
+//! keeps `unroll` rows by two vectors of accumulators in registers. A block's own rows (queries in
+//! the forward pass, keys in the backward pass) are packed transposed, in *panels* two vectors
+//! wide, which makes the softmax element-wise across SIMD lanes.
 
 use kdsl::prelude::*;
 
 use super::{excess::lost_to_rounding, exponent_scale, groups::Pairing, score_scale};
 
-/// Any vector above 1 is a CPU's own width.
+/// On a CPU any vector length above 1 means the SIMD width.
 const SIMD: usize = 2;
 
-/// Up to these sizes of `lse`, in powers of two, its rounding moves a probability by under 3e-6 and
-/// 5e-5 of itself.
+/// While |`lse`|, as a base-2 exponent, is below these, rounding it changes a probability by under
+/// 3e-6 and 5e-5, relatively.
 const FINE_IN_F32: f32 = 64.0;
 const FINE_IN_16_BITS: f32 = 1024.0;
 
-/// How a block is cut. `rows` and `columns` are multiples of a panel, which `unroll` divides.
+/// A block's tile sizes. `rows` and `columns` are multiples of `width`, which `unroll` divides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     /// Positions that a block owns at a time: queries going forward, keys going backward.
     pub rows: usize,
-    /// Positions of the other side that it takes in each step.
+    /// The keys (in the backward pass, the queries) of each iteration of its loop.
     pub columns: usize,
     /// The elements of a panel: two vectors.
     pub width: usize,
@@ -127,8 +128,8 @@ pub(super) fn attention_delta(
     });
 }
 
-/// All three gradients from one pass over the scores. A head's tiles of keys are dealt out to its
-/// parts, and each part adds up a `dq` of its own, in `partial`.
+/// All three gradients from one pass over the scores. A head's tiles of keys go round-robin to its
+/// blocks, and each block accumulates its own `dq` in `partial`.
 #[kernel]
 pub(super) fn attention_gradients(
     q: In<4>,
@@ -161,7 +162,7 @@ pub(super) fn attention_gradients(
         let values = head.pack_transposed(v, own.start());
         let key_rows = k.load((b, h, own.start() + panels * width + j, d.index())).f32().shared();
         let (key_acc, value_acc) = (View::zeros((panels, j, d)), View::zeros((panels, j, d)));
-        // Whole panels of queries, from the first of which one may see a key.
+        // Start at the first whole panel of queries in which one sees one of these keys.
         let ahead = pairing.ahead.map(|ahead| ahead.next_multiple_of(width));
         let seeing = Pairing { ahead, ..pairing }.seeing(q, own.start());
         pairing.each_head(h, |h| {
@@ -236,7 +237,7 @@ struct Head {
     lane: Axis,
     width: usize,
     dim: usize,
-    /// The keys, and in whole panels the positions of the block's own side and of each.
+    /// The number of keys. The next three are lengths rounded up to whole panels.
     keys: usize,
     padded_own: usize,
     padded_queries: usize,

@@ -1,4 +1,4 @@
-//! The reference of each head, joined into demands on whole tensors.
+//! Joins the references of all heads into expectations for whole tensors.
 
 use itertools::izip;
 use rayon::prelude::*;
@@ -31,7 +31,7 @@ fn each_head<T: Send>(
     (0..batch * heads).into_par_iter().map(head).collect()
 }
 
-/// Demands of each output what `judge` gives for each head.
+/// Expects of each output what `judge` gives for each head.
 pub(super) fn by_head<'a, const N: usize>(
     op: &Forward,
     inputs: &HostTensors,

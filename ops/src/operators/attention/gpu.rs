@@ -14,7 +14,7 @@ use super::{
 };
 use crate::operators::common::residency::Residency;
 
-/// How a block is cut. Rows are queries and columns keys, except in [`attention_dkv`].
+/// A block's tile sizes. Rows are queries and columns are keys, except in [`attention_dkv`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     pub warps: usize,
@@ -39,7 +39,7 @@ pub(super) fn attention(
     let shared = h / pairing.group;
     let (scale, lift) = (exponent_scale(q.dim(3)), Lift::of(q.dtype()));
 
-    // Wide queries don't fit in registers beside their sums.
+    // Past a `head_dim` of 128 the queries don't fit in registers beside the accumulators.
     let staged = q.view((b, h, i, d)).stage();
     let queries = (q.dim(3) <= 128).then(|| staged.load());
     let mut top = Var::full(i, f32::NEG_INFINITY);
@@ -64,8 +64,8 @@ pub(super) fn attention(
     }
 }
 
-/// A block of queries walks the keys. For [`attention_dkv`] it leaves each query's Σ dout·out in
-/// `delta`, and in `excess` what to take off its exponents. Both are scaled as that kernel needs.
+/// Each block takes a tile of queries, and loops over the keys. It also writes each query's Σ
+/// dout·out to `delta`, and its correction of `lse` to `excess`, both scaled for [`attention_dkv`].
 #[kernel]
 pub(super) fn attention_dq(
     q: In<4>,
@@ -106,8 +106,9 @@ pub(super) fn attention_dq(
     store_rows(dq, [b, h, i, d], acc.get() * unscale);
 }
 
-/// A block of keys walks the queries of each head that shares them, so no two blocks add to one
-/// gradient. A wide head's two gradients don't fit in registers together, and take a launch each.
+/// Each block takes a tile of keys, and loops over the queries of every head that shares them, so
+/// no two blocks add to one gradient. Past a `head_dim` of 128, `dk` and `dv` don't fit in
+/// registers together, and take a launch each.
 #[kernel]
 pub(super) fn attention_dkv(
     q: In<4>,
@@ -150,13 +151,14 @@ pub(super) fn attention_dkv(
     dv.inspect(|&dv| store_rows(dv, [b, h, j, d], lift.undo(value_acc.get())));
 }
 
-/// A block's `[batch, head, rows, head_dim]`, and the digit and the vector for its columns.
+/// A block's axes `[batch, head, rows, head_dim]`, and the thread digit and the vector length for
+/// its columns.
 ///
-/// `cut` must put the rows that see the most first. They vary more slowly than heads, so the
-/// shortest blocks run last.
+/// `cut` must put the rows with the most unmasked work first. Rows vary more slowly than heads in
+/// the grid, so the shortest blocks run last.
 #[helper]
 fn lay_out(x: In<4>, tiling: Tiling, cut: fn(Axis, usize) -> Axis) -> ([Axis; 4], Digit, usize) {
-    // In f32 a squarer share of the tile needs fewer reads of shared memory for each product.
+    // In f32, a squarer tile for each thread needs fewer shared-memory reads for each multiply.
     let (lanes, vector, run) = if x.dtype() == DType::F32 { (8, 4, 1) } else { (4, 2, 2) };
     let [warp, row, col] = threads([tiling.warps, 32 / lanes, lanes]);
     tiling.blocks_per_sm.apply();

@@ -1,4 +1,4 @@
-//! How queries meet keys that are of another number, or that several heads share.
+//! Which keys a query sees, with grouped-query attention and with `kv_seq` unequal to `seq`.
 
 use kdsl::prelude::*;
 
@@ -51,7 +51,7 @@ impl Forward {
         if self.folds() { Self { heads: self.kv_heads, seq, causal: false, ..self } } else { self }
     }
 
-    /// `q`, `out` or `lse`, likewise.
+    /// Reshapes `q`, `out` or `lse` to match [`folded`](Self::folded).
     pub(super) fn fold(&self, tensor: Tensor) -> Result<Tensor> {
         let shape = [self.batch, self.kv_heads, self.heads / self.kv_heads, self.head_dim];
         if self.without_masked_rows().folds() {

@@ -1,4 +1,4 @@
-//! The first queries of a causal sequence that is longer than its keys, which see none.
+//! Fully masked rows: with `causal` and more queries than keys, the first queries see no key.
 //!
 //! Their results are zeros, and their `lse` is −∞. The other kernels never get them.
 
@@ -17,16 +17,17 @@ fn attention_blind(rows: Out<4>, lse: Option<Out<3>>) {
 }
 
 impl Forward {
+    /// How many there are.
     pub(super) fn masked_rows(&self) -> usize {
         if self.causal { self.seq.saturating_sub(self.kv_seq) } else { 0 }
     }
 
-    /// The layer without them.
+    /// The same problem without those queries.
     pub(super) fn without_masked_rows(&self) -> Self {
         Self { seq: self.seq - self.masked_rows(), ..*self }
     }
 
-    /// A tensor without them.
+    /// A view without those queries' rows.
     pub(super) fn skip_masked_rows(&self, by_query: &Tensor) -> Result<Tensor> {
         by_query.narrow(2, self.masked_rows(), self.seq - self.masked_rows())
     }

@@ -54,12 +54,12 @@ pub struct Forward {
     #[tune] unroll: usize, #[tune] blocks_per_sm: usize,
 }
 
-/// What turns q·k into a score.
+/// 1/√head_dim, which turns q·k into a score.
 fn score_scale(head_dim: usize) -> f32 {
     (head_dim as f64).sqrt().recip() as f32
 }
 
-/// What turns q·k into a score in powers of two.
+/// log₂e/√head_dim, which turns q·k into an argument for `exp2`.
 fn exponent_scale(head_dim: usize) -> f32 {
     (std::f64::consts::LOG2_E / (head_dim as f64).sqrt()) as f32
 }
@@ -102,7 +102,7 @@ impl Op for Forward {
         schedule::candidates(&self.without_masked_rows().folded(), t, false)
     }
 
-    /// Two products over the scores that are seen.
+    /// Two matrix products, over the unmasked scores only.
     fn flops(&self) -> Option<f64> {
         let Self { batch, heads, seq, head_dim, kv_seq, causal, .. } = self.without_masked_rows();
         let seen = kv_seq as f64 - if causal { (seq - 1) as f64 / 2.0 } else { 0.0 };

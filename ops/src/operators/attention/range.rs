@@ -1,18 +1,18 @@
 //! Keeps what a GPU rounds to f16 for its tensor cores within that type's range.
 //!
-//! A probability on a long sequence is below f16's normal numbers. A score's gradient, which is
-//! ds = p·(dout·v − dout·out), is above them all under a loss scale and below them without one. Each
-//! is scaled by a power of two, in an operation that it needed anyway, and the sums are scaled back.
+//! On a long sequence a probability is subnormal in f16. A score's gradient, ds = p·(dout·v −
+//! dout·out), overflows f16 with a loss scale and underflows without one. So each is multiplied by
+//! a power of two, folded into an operation that it needs anyway, and the sums are scaled back.
 //! bf16 has the range of f32, and needs none of this.
 
 use kdsl::prelude::*;
 
 /// The most blocks of [`attention_peaks`] for one head, since each reader loads all their results.
 const MAX_PARTS: usize = 16;
-/// The positions that it takes in a step.
+/// The positions in one iteration of its loop.
 const ROWS: usize = 64;
 
-/// The power of two that probabilities are multiplied by.
+/// Probabilities are multiplied by 2 to this power.
 #[derive(Clone, Copy)]
 pub(super) struct Lift(pub Option<f32>);
 
@@ -48,7 +48,7 @@ impl Gain {
         let Some(peaks) = peaks else { return Self(None) };
         let part = peaks.axis(3);
         let [of_v, of_dout] = [0, 1].map(|which| peaks.load((b, h, which, part)).max(part));
-        // Only zeros have a product below the square of f16's least number.
+        // The floor is the square of f16's smallest number, so it changes only a product of zeros.
         let reach = (of_v * of_dout).sqrt().maximum(2f32.powi(-48));
         let leading = (reach.bitcast(DType::U32) & 0x7f80_0000u32).bitcast(DType::F32);
         let gain = 0.25 / leading;

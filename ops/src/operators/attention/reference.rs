@@ -24,7 +24,7 @@ impl Head<'_> {
         self.bands().flat_map(|band| band.by_query(&band.p, self.v)).collect()
     }
 
-    /// The log of each query's Σ exp(score), over the scale of a score.
+    /// The log of each query's Σ exp(score), times √head_dim.
     pub fn lse(&self) -> Vec<f64> {
         self.bands().flat_map(|band| band.lse(self.scale())).collect()
     }
@@ -49,7 +49,7 @@ impl Head<'_> {
         (self.head_dim as f64).sqrt().recip()
     }
 
-    /// The queries, and the keys.
+    /// The number of queries, and of keys.
     pub(super) fn lengths(&self) -> [usize; 2] {
         [self.q, self.k].map(|of| of.len() / self.head_dim)
     }
@@ -76,7 +76,8 @@ impl Head<'_> {
     }
 }
 
-/// A run of queries, and the keys that its last sees. Weights are row-major `[queries, keys]`.
+/// Consecutive queries, and the keys that the last of them sees. Weights are row-major
+/// `[queries, keys]`.
 pub(super) struct Band {
     /// Where the queries lie in a `[seq, head_dim]`.
     pub elements: Range<usize>,

@@ -1,4 +1,4 @@
-//! The schedule and the tunables for a shape, and the others worth timing.
+//! Chooses the schedule and the default tunables for a shape, and lists the candidates to tune.
 
 use either::{Either, Left, Right};
 use kdsl::{DType, Target};
@@ -17,8 +17,8 @@ const FRAGMENT: usize = 16;
 /// The rows and columns of a GPU's largest tile.
 const WIDE: usize = 128;
 
-/// A CPU's backward pass cuts heads into parts until there are this many blocks. The count rests
-/// on the shape alone, so that the bits of `dq` don't depend on the number of threads.
+/// A CPU's backward pass splits heads into parts until there are this many blocks. It depends only
+/// on the shape, so the bits of `dq` don't depend on the number of threads.
 const CPU_BLOCKS: usize = 16;
 
 #[derive(Choice, Clone, Copy, PartialEq)]
@@ -61,13 +61,13 @@ pub(super) fn backward(shape: &Forward, t: &ForwardTunables, parts: &Knob) -> Re
     }
 }
 
-/// The most positions of the side that blocks own, and of the side that they walk. A backward pass
-/// has them both ways round.
+/// The lengths of the dimension that is split among blocks, and of the one that a block loops over.
+/// The backward kernels use queries and keys in both roles.
 fn lengths(is_backward: bool, &Forward { seq, kv_seq, .. }: &Forward) -> [usize; 2] {
     if is_backward { [seq.max(kv_seq); 2] } else { [seq, kv_seq] }
 }
 
-/// As many as leave a GPU's accumulators in registers.
+/// The most columns with which a GPU's accumulators still fit in registers.
 fn most_columns(is_backward: bool, shape: &Forward) -> usize {
     match (is_backward, shape.dtype, shape.head_dim) {
         (_, DType::F32, 65..) | (true, _, 129..) => 16,
@@ -77,8 +77,9 @@ fn most_columns(is_backward: bool, shape: &Forward) -> usize {
     }
 }
 
-/// Whether a long forward pass has room for 128 keys at a time. The addresses, the barrier and the
-/// rescaling of a wide head's sums are then paid half as often. Masks for a ragged end would spill.
+/// Whether a long forward pass has room for 128 keys an iteration. That halves the cost of
+/// addressing, of the barrier and of rescaling the accumulators. The masks for a partial last tile
+/// would spill registers.
 fn takes_wide_tiles(is_backward: bool, shape: &Forward, target: Target) -> bool {
     let staged = 2 * 2 * WIDE * shape.head_dim.next_multiple_of(FRAGMENT) * shape.dtype.size();
     !is_backward
@@ -100,7 +101,8 @@ fn warps(is_backward: bool, shape: &Forward, t: &ForwardTunables) -> Result<Tili
         && takes_wide_tiles(is_backward, shape, t.target);
     let most = match shape.dtype {
         _ if wide => WIDE / FRAGMENT,
-        // Four warps' share of wide f32 rows is past the 99 KB of the smaller cards.
+        // With four warps, long f32 rows would exceed the 99 KB of shared memory of the smaller
+        // GPUs.
         DType::F32 if shape.head_dim > WIDE && is_backward => 1,
         DType::F32 if shape.head_dim > 96 => 2,
         _ if shape.head_dim > WIDE && is_backward => 2,
@@ -136,7 +138,8 @@ pub(super) fn candidates(shape: &Forward, t: &ForwardTunables, is_backward: bool
         let sizes: Vec<_> = [32, 64, 128, 256].into_iter().filter(useful).collect();
         return Tunables::new().product(&[t.rows.among(&sizes[1..]), t.columns.among(&sizes)]);
     }
-    // Two fragments a warp halve the reads of shared memory, where their sums fit in registers.
+    // Two row fragments for each warp halve the shared-memory reads, if the accumulators fit in
+    // registers.
     let roomy = !is_backward && shape.head_dim <= 64 && shape.dtype != DType::F32;
     let blocks = [(2, 32), (4, 64), (8, 128)].into_iter().chain(roomy.then_some((4, 128)));
     let most = if takes_wide_tiles(is_backward, shape, t.target) {

@@ -1,7 +1,7 @@
 //! The `wgmma` schedule of the forward pass: each warpgroup keeps 64 rows of the scores.
 //!
-//! It is written a tile at a time. On sm_90 the compiler starts a tile's product with the values
-//! after the next one's with the keys, so that the softmax runs while tensor cores work.
+//! The loop handles one tile of keys at a time. On sm_90 the compiler issues a tile's p·v after the
+//! next tile's q·kᵀ, so that the softmax overlaps the tensor cores' work.
 
 use kdsl::prelude::*;
 
@@ -13,23 +13,23 @@ use crate::{
     },
 };
 
-/// The keys and values that the blocks at work may have in L2.
+/// The bytes of keys and values that the running blocks may keep in L2.
 const CACHED_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
-    /// Those that multiply, without the producer's.
+    /// The consumer warps. The producer's are extra.
     warps: usize,
     rows: usize,
     columns: usize,
     stages: usize,
-    /// The heads that the grid takes at a time.
+    /// The heads whose blocks are scheduled together.
     heads: usize,
     /// Whether the queries stay in registers, which spares each product a third of its reads.
     holds_queries: bool,
 }
 
-/// As many keys as leave room in the registers for their scores, their probabilities and the sums.
+/// The most keys for which the scores, the probabilities and the accumulators fit in registers.
 fn most_columns(shape: &Forward) -> usize {
     if shape.head_dim > 128 { 64 } else { 128 }
 }
@@ -77,7 +77,7 @@ pub(super) fn candidates(shape: &Forward, t: &ForwardTunables) -> Vec<Tunables> 
     )
 }
 
-/// A row's `(factor, offset)`, which give a score its exponent in one multiply-add.
+/// A row's `(factor, offset)`, which turn a score into its exponent with one FMA.
 ///
 /// Rounding the offset scales a whole row alike, which cancels. Where that could leave f16's range,
 /// the scores' own rounding already changes their weights twofold. A power of two then serves as
@@ -110,7 +110,8 @@ pub(super) fn attention_wgmma(
     tiling: Tiling,
 ) {
     let [warp, row, col] = warpgroups(tiling.warps / GROUP_WARPS);
-    // The card's own scheduler evens out blocks of different lengths, which a fixed order doesn't.
+    // Causal blocks differ in length. The GPU's block scheduler balances them, and a persistent
+    // kernel's fixed order would not.
     if !causal {
         persistent();
     }
@@ -122,7 +123,7 @@ pub(super) fn attention_wgmma(
     let last = |query: Tile| ahead.map_or(full(k.dim(2) - 1), |ahead| query + ahead);
     let hides = causal || !k.dim(2).is_multiple_of(columns);
 
-    // Keys come in whole tiles, with zeros past the last, so that no trip needs a mask for the edge.
+    // Keys are padded with zeros to whole tiles, so that no iteration needs a bounds mask.
     let all = axis(k.dim(2).next_multiple_of(columns));
     let last_tile = last(i.end() - 1) / columns;
     let j = if causal { all.range(0, (last_tile + 1) * columns) } else { all }.over(col).vector(2);

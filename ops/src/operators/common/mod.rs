@@ -1,4 +1,4 @@
-//! What several operators use: pieces of kernels, of schedules, of references and of rivals.
+//! Code that several operators share: parts of kernels, schedules, references and rivals.
 
 pub(crate) mod exact;
 pub(crate) mod handwritten;

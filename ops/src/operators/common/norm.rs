@@ -1,5 +1,5 @@
-//! What a norm's two passes share: the sum that is normalised, in a kernel and in f64, and the rows
-//! that it is checked on.
+//! What skip-RMSNorm's forward and backward passes share: the residual sum, in a kernel and in f64,
+//! and the inputs that check it.
 
 use itertools::izip;
 use kdsl::prelude::*;
@@ -12,7 +12,7 @@ use crate::op::{Formula, HostTensor, HostTensors, Values};
 pub struct Form {
     pub prologue: Formula,
     pub epilogue: Formula,
-    /// Whether a shorter `skip` begins again after its last row.
+    /// Whether `skip` may have fewer rows than `input`, and is then broadcast by wrapping around.
     pub repeat_skip: bool,
 }
 
@@ -58,16 +58,17 @@ pub fn sum(
     }
 }
 
-/// Normal values, but for two of the `rows` in which epsilon matters: one whose sum is about
-/// √epsilon, and one whose sum is zero. This tensor cancels a `share` of the bias in both.
+/// Normal values, except for two rows in which epsilon matters: the residual sum is about √epsilon
+/// in one, and zero in the other. To get that, this tensor cancels `share` of the bias in both.
 pub fn quiet(rows: usize, epsilon: f32, share: f64) -> Values {
     Values::normal(1.0).amended(move |drawn, tensor| {
         let bias =
             drawn.get("bias").map_or(vec![0.0; drawn["gamma"].shape()[0]], HostTensor::to_f64);
-        // Any less would leave few bits in f16, or beside the bias in f32.
+        // A smaller sum would keep few bits in f16, or when added to the bias in f32.
         let least = bias.iter().fold(1e-6f64, |least, bias| least.max(bias.abs() / 1024.0));
         let small = f64::from(epsilon).sqrt().max(least).min(1.0);
-        // With no epsilon, a row of zeros has no answer. The first and last rows stay if they can.
+        // With no epsilon, a row of zeros normalises to NaN. The first and last rows stay normal if
+        // there are enough rows.
         let count = if epsilon == 0.0 { 0 } else { drawn["skip"].rows().min(rows) };
         let rows = [0..0, 0..1, 0..1, 1..2, 1..3][count.min(4)].clone();
         let scale = |row| if row == rows.start { small } else { 0.0 };

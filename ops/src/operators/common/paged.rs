@@ -45,7 +45,7 @@ pub struct Paging {
     pub ragged: bool,
     pub seq_pages: usize,
     pub page_size: usize,
-    /// 0 gives each sequence all its own.
+    /// The pages of the cache. 0 means `batch · seq_pages`, enough for every sequence.
     pub pages: usize,
 }
 
@@ -86,7 +86,7 @@ impl Paging {
         }
     }
 
-    /// Refuses a launch whose rows are not its sequences, unless it is ragged.
+    /// Unless the batch is ragged, `q` must have one row for each sequence.
     pub fn check_rows(self, q: &Tensor) -> Result<()> {
         let (rows, batch) = (q.shape()[0], self.batch);
         match self.ragged || rows == batch {
@@ -97,7 +97,7 @@ impl Paging {
         }
     }
 
-    /// Later sequences have more new tokens.
+    /// The first row of a generated sequence. Later sequences have more new tokens.
     fn start(self, b: usize) -> usize {
         if self.ragged { self.tokens * b * (b + 1) / (self.batch * (self.batch + 1)) } else { b }
     }
@@ -106,7 +106,8 @@ impl Paging {
         Values::each(move |b| self.start(b) as f64)
     }
 
-    /// The first sequence fills its pages, and the others fall to a half of that.
+    /// The length of a generated sequence. The first fills its pages, and later ones shrink to half
+    /// of that.
     pub fn length(self, b: usize) -> usize {
         let most = self.seq_pages * self.page_size;
         (most - most * b / (2 * self.batch)).max(self.start(b + 1) - self.start(b))
@@ -134,8 +135,8 @@ impl Paging {
         inputs["lengths"].to_f64().into_iter().enumerate().flat_map(of).collect()
     }
 
-    /// The row of a cache, as `[.., head_dim]`, that has this position of a sequence's head. `table`
-    /// is the sequence's own.
+    /// The row of a cache, viewed as `[.., head_dim]`, that holds this position of a head. `table`
+    /// is the sequence's row of the page table.
     pub fn row(self, table: &[f64], position: usize, [head, heads]: [usize; 2]) -> Option<usize> {
         let page = *table.get(position / self.page_size)?;
         let is_there = (0.0..self.pages() as f64).contains(&page);

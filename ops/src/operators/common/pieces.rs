@@ -1,18 +1,20 @@
-//! The arithmetic of cutting a dimension into pieces.
+//! Arithmetic for splitting a dimension into tiles.
 
 use kdsl::Target;
 
-/// The `f32` lanes of a CPU's vector. There a `vector` of any length above 1 is this long.
+/// The `f32` lanes of a CPU's SIMD register. On a CPU, any `.vector(n)` with n above 1 has this
+/// length.
 pub(crate) fn lanes(target: Target) -> usize {
     target.vector_bytes() / size_of::<f32>()
 }
 
-/// The length of the fewest equal pieces, of at most `most`, that cover `len`. It is at least 1.
+/// Splits `len` into the fewest pieces of at most `most`, as evenly as it can, and gives their
+/// length, which is at least 1.
 pub(crate) fn even_piece(len: usize, most: usize) -> usize {
     len.div_ceil(len.div_ceil(most.max(1)).max(1)).max(1)
 }
 
-/// The most elements, up to `widest`, by which rows of this length can move in aligned vectors.
+/// The longest vector, up to `widest` elements, that stays aligned in every row of this length.
 pub(crate) fn aligned_vector(row: usize, widest: usize) -> usize {
     1 << (row | widest).trailing_zeros()
 }

@@ -1,10 +1,10 @@
-//! The tunable `blocks_per_sm`.
+//! The tunable `blocks_per_sm`, which trades a thread's registers for occupancy.
 
 use std::fmt;
 
 use crate::op::{Knob, Result};
 
-/// How many blocks a multiprocessor must have registers for, unless the compiler is to choose.
+/// The blocks that must fit on one SM, as in `__launch_bounds__`. `None` lets the compiler choose.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Residency(pub Option<usize>);
 
@@ -14,7 +14,7 @@ impl Residency {
         Ok(Self(knob.is_pinned().then(|| knob.or(1)).transpose()?))
     }
 
-    /// Tells the kernel that is being traced, once it has its threads.
+    /// Applies it to the kernel that is being traced. Call it after `threads`.
     #[track_caller]
     pub fn apply(self) {
         if let Some(blocks) = self.0 {

@@ -1,4 +1,4 @@
-//! The last step of a sum that several blocks share.
+//! The last step of a reduction across blocks: adding up their partial sums.
 
 use kdsl::prelude::*;
 
@@ -18,7 +18,8 @@ pub(crate) fn add_rows(parts: In<2>, total: Out<1>, scale: Scalar<f32>, block: u
     }
 }
 
-/// `scale` times the sums of the rows of one or two matrices of one shape, by index and not by arrival.
+/// `scale` times the sum of the rows of `parts`, and likewise of `more_parts`, which has the same
+/// shape. The order is fixed, so the result is deterministic.
 #[kernel]
 pub(crate) fn sum_parts(
     parts: In<2>,

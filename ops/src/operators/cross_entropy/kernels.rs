@@ -1,12 +1,12 @@
-//! What cross-entropy does beside its products.
+//! Cross-entropy's kernels, other than its GEMMs.
 
 use kdsl::prelude::*;
 
-/// What a logit's gradient is stored times. Its size is at most 1, and f16 then keeps a probability
-/// of 10⁻⁹ to full precision.
+/// The logits' gradients are stored multiplied by this. Their magnitude is at most 1, so they still
+/// fit f16, and a probability of 10⁻⁹ keeps full precision.
 pub const UNIT: f32 = 32768.0;
 
-/// `scale` times the sum of `values`, over the number of targets that count.
+/// `scale` times the sum of `values`, divided by the number of targets inside the vocabulary.
 #[kernel]
 pub fn per_target(values: In<1>, targets: In<1>, mean: Out<1>, scale: Scalar<f32>, vocab: usize) {
     let [lane] = threads([256]);
@@ -25,8 +25,8 @@ fn counts(target: Tile, vocab: usize) -> Tile {
     target.ge(0) & target.lt(vocab)
 }
 
-/// A block takes a token. One sweep of its logits gives their softmax's largest term and its sum, and
-/// another their gradient, times [`UNIT`].
+/// A block takes a token. One pass over its logits finds the softmax's maximum and sum, and a
+/// second writes their gradient, times [`UNIT`].
 #[kernel]
 pub fn softmax_loss(
     logits: In<2>,
@@ -59,7 +59,7 @@ pub fn softmax_loss(
     }
 }
 
-/// `factor` and `scale` times the sum of the rows of `dlogits`, which it `adds` to `dbias` or stores.
+/// Sums the rows of `dlogits`, times `factor` and `scale`. With `adds` it accumulates into `dbias`.
 #[kernel]
 pub fn head_bias_gradient(
     dlogits: In<2>,

@@ -85,7 +85,8 @@ pub struct Cut {
 }
 
 impl Head {
-    /// Launches each chunk's logits and losses, and then whatever `then(first token, x, dlogits)` does.
+    /// For each chunk, computes the logits and the losses. With `dlogits`, it then calls
+    /// `then(first_token, x, dlogits)`.
     fn launch(
         &self,
         queue: &Queue,
@@ -141,7 +142,7 @@ impl Op for Forward {
 
     fn cut(&self, t: &ForwardTunables, workspace: &mut Workspace) -> Result<Head> {
         let Self { tokens, hidden, vocab, dtype, .. } = *self;
-        // Enough rows for a product to run at its peak, and never all of them.
+        // A chunk has enough tokens for a GEMM to reach its peak, and at most half of all tokens.
         let (most, block) = match t.target.is_cuda() {
             true => (4096, t.block.multiple(vocab.div_ceil(16).next_multiple_of(32).min(512), 32)?),
             false => (256, 32),

@@ -9,7 +9,7 @@ use crate::{
     operators::common::exact::{self, EPSILON, Matrix, roundoff},
 };
 
-/// Random ones, of which the fourth and the seventh don't count.
+/// Random targets. The fourth and the seventh are outside the vocabulary, and so ignored.
 pub(super) fn targets(vocab: usize) -> Values {
     let spoil = move |_, token, own| match token {
         3 => -100.0,
@@ -19,7 +19,7 @@ pub(super) fn targets(vocab: usize) -> Values {
     Values::uniform(0.0, vocab as f64).amended(move |_, drawn| drawn.edited([0], spoil))
 }
 
-/// The mean loss of rows of logits, which become its gradient.
+/// Gives the mean loss, and overwrites `logits` with its gradient.
 pub fn loss_and_gradient(logits: &mut [f64], targets: &[f64]) -> f64 {
     let vocab = logits.len() / targets.len();
     let counts = |target: &f64| (0.0..vocab as f64).contains(target);
@@ -39,7 +39,7 @@ pub fn loss_and_gradient(logits: &mut [f64], targets: &[f64]) -> f64 {
     logits.par_chunks_mut(vocab).zip(targets).map(token).collect::<Vec<_>>().iter().sum()
 }
 
-/// What the logits lead to.
+/// The loss, and its gradient by the logits.
 pub(super) struct Logits {
     loss: f64,
     gradient: Vec<f64>,
@@ -70,7 +70,7 @@ impl Logits {
         let mut slack = Vec::with_capacity(self.gradient.len());
         for (row, of_logits, target) in izip!(self.gradient.chunks(op.vocab), &self.slack, targets)
         {
-            // The target's own term is a difference from 1, and has the error of all the rest.
+            // The target's term is p − 1, which cancels, so it gets an absolute error too.
             let whole = |at: usize| {
                 if at as f64 == target { 8.0 * EPSILON / op.tokens as f64 } else { 0.0 }
             };

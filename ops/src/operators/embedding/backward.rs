@@ -22,7 +22,7 @@ pub struct Backward {
     /// The inverse of a loss scale.
     #[default(1.0)] parameter_scale: f32,
 
-    // Many repeat, as a text's do.
+    // Many ids repeat, as in real text.
     #[tensor(id_dtype[..tokens])] #[values(Values::uniform(-1.0, self.vocab.min(self.tokens) as f64))] ids: Input,
     #[tensor(dtype[..tokens, hidden])] dy: Input,
     /// What to add to, such as the gradient of a tied head. In place, only the ids' rows are touched.

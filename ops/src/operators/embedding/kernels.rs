@@ -41,7 +41,7 @@ pub fn embedding_blocks(
     }
 }
 
-/// Gives a table's gradient what it starts from.
+/// Initialises the table's gradient, to `start` or to zeros.
 #[kernel]
 pub fn embedding_start(start: Option<In<2>>, #[in_place(start)] dtable: Out<2>) {
     let [row, lane] = threads([8, 32]);
@@ -50,8 +50,8 @@ pub fn embedding_start(start: Option<In<2>>, #[in_place(start)] dtable: Out<2>) 
     dtable.store((v, h), start.map_or(full(0.0), |start| start.load((v, h))));
 }
 
-/// A warp takes a token, and stops unless that is the first with its id. The first adds up the rows
-/// of all that have it, in their order.
+/// A warp takes a token. If that is the first token with its id, the warp sums the `dy` rows of all
+/// tokens with that id, in order. Otherwise it stops.
 #[kernel]
 pub fn embedding_gradient(
     ids: In<1>,

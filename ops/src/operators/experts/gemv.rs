@@ -1,5 +1,4 @@
-//! An expert's products with rows that it takes a few at a time: all of a CPU's, and a GPU's for a
-//! token or two.
+//! An expert's GEMVs, a few rows at a time. A CPU always uses them, and a GPU for a token or two.
 
 use kdsl::prelude::*;
 
@@ -12,12 +11,12 @@ use crate::operators::{
     },
 };
 
-/// How a block is cut.
+/// How a block divides its work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gemv {
-    /// The rows that share one reading of the weights.
+    /// The rows of activations that share each load of the weights.
     pub tokens: usize,
-    /// On a GPU, the sets of `warps` that each work on a matrix.
+    /// On a GPU, the groups of `warps` warps that each take one matrix.
     pub teams: usize,
     pub warps: usize,
 }
@@ -33,7 +32,8 @@ pub struct Multiplier<'a> {
 }
 
 impl Gemv {
-    /// The rows of a dense matrix's group. A CPU's sums then fill most of its registers.
+    /// The rows in a group of a dense matrix. On a CPU their accumulators fill most of the
+    /// registers.
     pub fn dense_rows(self, on_gpu: bool) -> usize {
         if on_gpu { 2 * self.warps } else { [8, 4, 4, 2][self.tokens.min(4) - 1] }
     }

@@ -1,4 +1,5 @@
-//! The two layers of gated experts, and their weighted sum.
+//! The kernels of gated experts: the gate and up projections, the down projection, and the weighted
+//! sum.
 
 use kdsl::prelude::*;
 
@@ -12,7 +13,7 @@ use crate::{
     operators::linear::{blocks::Packing, epilogue::Prologue},
 };
 
-/// Matrices of `n` rows each.
+/// One projection's matrices for all experts. A packed matrix has `n` rows.
 #[derive(Clone, Copy)]
 pub enum Stack {
     Dense(Weights<3>),
@@ -53,8 +54,8 @@ impl Layer {
         Rows::of(self.order, tokens, ids, sorted, [self.experts, self.block_m])
     }
 
-    /// Multiplies the block's rows of `x`, which `source` picks, by each of an expert's `each`
-    /// matrices. `finish` is given some rows, some columns, and each matrix's sums there.
+    /// Multiplies the block's rows of `x` by each of its expert's `each` matrices. `source` maps a
+    /// row of the block to a row of `x`. `finish` gets rows, columns, and each matrix's sums there.
     #[helper]
     fn multiply(
         self,
@@ -132,8 +133,8 @@ pub fn experts_up(
     });
 }
 
-/// The experts' `results`, or with no routing `y` itself. With `finished`, the last of the experts
-/// to finish a tile adds its results up.
+/// The down projection, into `results`, or without routing straight into `y`. With `finished`, the
+/// last expert to finish a tile also does its weighted sum.
 #[kernel]
 pub fn experts_down(
     inner: In<2>,
@@ -200,7 +201,8 @@ pub fn sum_experts(
     y.store((m, n), epilogue.apply(sum, operand, (m, n)));
 }
 
-/// Adds each token's results up in the order of its choices. `row` finds one by its id and choice.
+/// Sums each token's weighted results, in the order of its choices. `row(id, choice)` is a result's
+/// row.
 #[helper]
 fn weighted_sum(
     results: In<2>,
@@ -243,7 +245,7 @@ pub fn experts_down_by_token(
         inner.load((select(is_expert(id(choice)), token * top_k + choice, -1), k))
     };
     let by = gemv.multiplier(layer.stack(dense, packed, y.dim(1)), top_k, full(top_k), load);
-    // A CPU goes expert by expert, and so reads long runs of each.
+    // Experts are the outer loop, so that a CPU reads long contiguous stretches of weights.
     let all = axis(layer.block_n);
     let sums = View::zeros(all);
     for choice in ids.axis(1).over(by.team).steps(gemv.teams) {

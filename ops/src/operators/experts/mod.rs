@@ -131,7 +131,7 @@ impl Op for Forward {
         Some(6.0 * (self.m * self.top_k) as f64 * self.hidden as f64 * self.width as f64)
     }
 
-    /// The weights of as many experts as random choices reach.
+    /// Counts the weights of the expected number of distinct experts, under uniform routing.
     fn bytes_moved(&self) -> Option<f64> {
         let unchosen = (1.0 - self.top_k as f64 / self.experts as f64).max(0.0).powf(self.m as f64);
         let bytes = |name| {

@@ -1,7 +1,7 @@
 //! Gated experts in f64.
 //!
-//! Through two layers the worst case of every rounding would allow anything. So each value carries
-//! the variance of its error, with the roundings taken as independent.
+//! Through two layers, a worst-case bound would pass any result. So each value carries the variance
+//! of its error, with the roundings taken as independent.
 
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ const DEVIATIONS: f64 = 8.0;
 /// Values, and the variances of their errors.
 type Uncertain = [Vec<f64>; 2];
 
-/// Distinct experts for each token. With eight rows, row 6 is padding.
+/// Distinct experts for each token. With eight rows or more, row 6 is padding.
 pub(super) fn ids(Forward { m, experts, top_k, .. }: Forward) -> Values {
     Values::with(move |_, seed, bytes| {
         let mut keys = vec![0f32; m * experts];
@@ -41,7 +41,7 @@ pub(super) fn ids(Forward { m, experts, top_k, .. }: Forward) -> Values {
     })
 }
 
-/// The standard deviation of a rounding to this type, as a share of the value, and at least.
+/// The standard deviation of rounding to this type: its relative part, and its absolute part.
 fn rounding(dtype: DType) -> [f64; 2] {
     let (bits, least) = match dtype {
         DType::F16 => (10, -24),
@@ -66,7 +66,7 @@ fn layer(
     let of_sum = (EPSILON * (8.0 + (k as f64).sqrt())).powi(2);
     let mut variance =
         izip!(x, variance).map(|(x, variance)| variance + of_sum * x * x).collect_vec();
-    // Beside quantised weights `x` is rounded to int8, or else both are to bf16.
+    // With quantised weights, either `x` is rounded to int8, or both operands are rounded to bf16.
     let blocks = x.chunks(k).flat_map(|row| row.chunks(ROUNDED_BLOCK));
     let steps = blocks.flat_map(|block| std::iter::repeat_n(step(block), block.len()));
     for (variance, x, step) in izip!(&mut variance, x, steps).filter(|_| format.quant().is_some()) {

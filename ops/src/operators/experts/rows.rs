@@ -4,7 +4,7 @@
 
 use kdsl::prelude::*;
 
-/// How pairs are dealt out to blocks.
+/// How pairs are assigned to blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Order {
     /// A block takes one pair.
@@ -23,7 +23,7 @@ pub struct Rows {
     pub expert: Tile,
     /// 0 if the block has no work.
     pub count: Tile,
-    /// The first pair, token or place in the sorted pairs.
+    /// By `order`: the block's pair, its first token, or its first position in the sorted pairs.
     pub first: Tile,
     /// For [`Order::Every`], the axes of the experts and of the tokens.
     pub cuts: Option<(Axis, Axis)>,
@@ -32,7 +32,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// `tokens` is a tensor with a row for each.
+    /// `tokens` is any tensor with a row for each token.
     #[helper]
     pub fn of(
         order: Order,
@@ -86,21 +86,21 @@ impl Rows {
         )
     }
 
-    /// The row of the inner layer's results.
+    /// The row of `inner`, the first layer's output.
     pub fn place(self, row: Tile) -> Tile {
         let earlier =
             if let Order::Every { room } = self.order { self.expert * room } else { full(0) };
         self.if_valid(row, earlier + self.first + row)
     }
 
-    /// The row of the expert's results.
+    /// The row of `results`, the second layer's output.
     pub fn result(self, row: Tile) -> Tile {
         if self.sorted.is_some() { self.if_valid(row, self.pair(row)) } else { self.place(row) }
     }
 }
 
-/// Lists the pairs by expert, in any order within each, and cuts each expert's into tiles of
-/// `block_m`. A row of `tiles` is an expert, a first place in `sorted`, and a count.
+/// Sorts the pairs by expert, in any order within an expert, and splits each expert's pairs into
+/// tiles of `block_m`. A row of `tiles` is `[expert, first position in sorted, count]`.
 #[kernel]
 pub fn sort_pairs(ids: In<2>, sorted: Out<1>, tiles: Out<2>, experts: usize, block_m: usize) {
     const BLOCK: usize = 512;

@@ -16,8 +16,8 @@ use crate::{
     },
 };
 
-/// Up to this many tokens, a GPU's tensor cores multiply them all by an expert in the time that its
-/// weights take to arrive.
+/// Up to this many tokens, multiplying all of them by an expert takes no longer than loading its
+/// weights.
 const MASKED_TOKENS: usize = 64;
 /// The blocks that keep a CPU's threads evenly busy.
 const CPU_BLOCKS: usize = 8;
@@ -46,10 +46,10 @@ enum Kernels {
 struct Layers {
     layers: [Layer; 2],
     activation: Formula,
-    /// The first layer's results, and the second's unless it adds them up as it goes.
+    /// The first layer's output, and the second's unless its kernel does the weighted sum itself.
     inner: Buffer<2>,
     results: Option<Buffer<2>>,
-    /// The experts that have finished each tile.
+    /// For each tile, a count of the experts that have finished it.
     finished: Option<Buffer<2>>,
     /// The sorted pairs, and their tiles.
     sorted: Option<(Buffer<1>, Buffer<2>)>,
@@ -122,7 +122,7 @@ impl Layers {
         let finished = (has_results && order != Order::Sorted).then(|| {
             workspace.counter(DType::I32, [m.div_ceil(block_m), hidden.div_ceil(block_n)])
         });
-        // Each expert that is chosen has one tile that isn't full.
+        // Each chosen expert has at most one partial tile.
         let tiles = rows / block_m + experts.min(rows);
         let sorted = (order == Order::Sorted).then(|| {
             (workspace.scratch(DType::I32, [rows]), workspace.scratch(DType::I32, [tiles, 3]))
@@ -227,7 +227,8 @@ fn by_rows(op: &Forward, t: &ForwardTunables, order: Order, usual: usize) -> Res
             if on_gpu { (teams, t.warps.or(usual_warps)?.min(16 / teams)) } else { (1, 1) };
         let gemv = Gemv { tokens, teams, warps };
         let group = if packing.is_none() && on_gpu { gemv.dense_rows(true) } else { GROUP_ROWS };
-        // Each block prepares its rows anew, so a CPU's are as wide as leaves enough of them.
+        // Each block gathers its rows again, so on a CPU blocks are as wide as they can be while
+        // there are enough of them.
         let tiles = match order {
             Order::Pairs if name == "down" => op.m,
             Order::Every { room } => room.div_ceil(block_m),

@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// How a block is cut.
+/// A block's warps, and its pipeline's stages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiles {
     pub warps: usize,
@@ -22,8 +22,8 @@ pub struct Tiles {
 pub type Sums = (Tile, Tile, Vec<Tile>);
 
 impl Tiles {
-    /// Multiplies `x`, whose rows `source` picks and which are gathered as they are staged, by the
-    /// block's `columns` of each of some `matrices`.
+    /// Multiplies rows of `x` by the block's `columns` of each of `matrices`. `source` picks the
+    /// rows, which are gathered as they are copied to shared memory.
     pub fn multiply(
         self,
         x: Prologue,

@@ -1,5 +1,5 @@
-//! The `wgmma` schedule. TMA moves only boxes, so each expert's rows are first gathered into whole
-//! tiles. Both layers are then plain products, in which each tile has weights of its own.
+//! The `wgmma` schedule. TMA can't gather, so each expert's rows are first copied into whole tiles.
+//! Both layers are then grouped GEMMs, in which each tile of rows has its own weights.
 
 use kdsl::prelude::*;
 
@@ -36,15 +36,15 @@ impl Products {
             (*op, op.m.max(1) * op.top_k);
         let ForwardTunables { target, block_m, block_n, warps, stages, .. } = t;
         let knobs = Knobs { target: *target, block_m, block_n, warps, stages, cluster: None };
-        // To fill a card, many experts of few rows count as one with more columns.
+        // For counting tiles, many experts with few rows each are like one GEMM with more columns.
         let chosen = experts.min(pairs);
         // Only the alignment of k matters to the choice, and both layers' must suit TMA.
         let least_aligned_k = std::cmp::min_by_key(hidden, width, |k| k.trailing_zeros());
         let shape = [pairs.div_ceil(chosen), least_aligned_k, chosen * hidden.min(2 * width)];
-        // A formula's tensors need registers beside the sums.
+        // A formula's tensors need registers beside the accumulators.
         let is_plain = routed || [op.prologue, op.epilogue] == [Formula::X; 2];
         let tiling = knobs.choose(shape, dtype, if is_plain { 256 } else { 128 })?;
-        // Each expert that is chosen has one tile that isn't full.
+        // Each chosen expert has at most one partial tile.
         let tiles = pairs / tiling.block_m + chosen;
         let rows = if routed { tiles * tiling.block_m } else { pairs };
         let routing = routed.then(|| Routing {
@@ -109,7 +109,7 @@ fn pair(sorted: In<1>, tiles: In<2>, tile: Tile, row: Tile) -> Tile {
     select(row.lt(tiles.load((tile, 2))), sorted.load(tiles.load((tile, 1)) + row), -1)
 }
 
-/// Runs `body` with the expert of the block's rows, unless the tile is a spare one.
+/// Runs `body` with the expert of the block's rows, unless the tile is empty.
 #[helper]
 fn with_expert(tiles: Option<In<2>>, m: Axis, experts: usize, body: impl Fn(Tile)) {
     let Some(tiles) = tiles else { return body(full(0)) };

@@ -4,7 +4,7 @@ use kdsl::prelude::*;
 
 use crate::operators::common::pieces::{aligned_vector, lanes};
 
-/// The most columns of a half, and elements of a head, that a thread takes at once.
+/// What a thread takes in one iteration: columns of one half of `weight`, and elements of a head.
 const COLUMNS: usize = 16;
 const ELEMENTS: usize = 8;
 
@@ -28,7 +28,8 @@ pub fn gated_rel_pos_bias(
     let (b, half, h) = (output.axis(0).blocks(sequences), axis(2), weight.axis(0).over(lane));
     let j = rel_pos.axis(3).aligned_to(output.view((b, head, i, 0))).over(lane).vector(word);
     for j in j.steps(step) {
-        // The row, which is one step unless it is huge, is in flight while its gate is computed.
+        // The row's load is in flight while its gate is computed. Only a huge row takes several
+        // steps.
         let position = rel_pos.load((0, head, i, j));
         let p = project(query, query_bias, weight, [b, i, head, half, h], ELEMENTS * lanes);
         let gate = gate(p, bias, half, eco_a.load((0, head, 0, 0)));
@@ -60,7 +61,7 @@ pub fn gated_rel_pos_bias_simd(
     for i in i.steps(1) {
         for b in b.steps(1) {
             if stream {
-                // The next block's queries lie too far apart for the processor to see them coming.
+                // The next block's queries are too far apart for the hardware prefetcher.
                 query.view((b, i + rows, head * h.len() + h)).prefetch();
             }
             let gate = gates.with((b, i)).load();

@@ -25,8 +25,8 @@ const BUSY_ROWS: usize = 2048;
 /// output = (u · (r · eco_a − 1) + 2) · rel_pos
 /// ```
 ///
-/// The plan's own `batch` and `seq` have a kernel to themselves. A launch may have any others,
-/// which share one kernel for each alignment of a row: four at most. Plan for the largest.
+/// The planned `batch` and `seq` get a specialised kernel. A launch may have any others, which
+/// share one kernel for each alignment of a row: four at most. Plan for the largest.
 #[operator("gated-rel-pos-bias", onnx = "com.microsoft.GatedRelativePositionBias", refuses(token_offset =
     "the packed form is not supported; pad `query_layer` to [batch, seq, num_heads*head_size]"))]
 #[rustfmt::skip]
@@ -80,7 +80,8 @@ impl Op for Forward {
         let (words, word) = (row_words(seq.max(1), dtype), WORD_BYTES / dtype.size());
         let Teams { rows, lanes, lane_words } =
             Teams::choose([&t.block, &t.lane_words], words, head_size / 2, 8)?;
-        // Sequences share a load of `rel_pos` where their rows are aligned alike, and blocks are plenty.
+        // Sequences share each load of `rel_pos` if their output rows have the same alignment, and
+        // enough blocks remain.
         let all_rows = num_heads * seq;
         let suits = |&share: &usize| {
             batch.is_multiple_of(share)

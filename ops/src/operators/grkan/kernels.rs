@@ -6,14 +6,14 @@ use kdsl::prelude::*;
 
 use crate::operators::common::sums::add_rows;
 
-/// How a block of rows of one group is laid over threads.
+/// How threads cover a block, which is some rows of one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     pub block: usize,
     /// Threads along a row.
     pub lanes: usize,
     pub vector: usize,
-    /// Channels in one trip of the inner loop.
+    /// Channels in one iteration of the inner loop.
     pub step: usize,
     pub rows_per_block: usize,
 }
@@ -47,7 +47,8 @@ fn reciprocal(q: Tile) -> Tile {
     if !target().is_cuda() {
         return 1.0 / q;
     }
-    // A GPU's exact division branches, which keeps neighbouring elements from overlapping.
+    // A GPU's IEEE division has a branch, which keeps the work on neighbouring elements from
+    // overlapping.
     let root = q.rsqrt();
     root * root
 }
@@ -82,9 +83,9 @@ pub(crate) fn grkan(x: In<3>, a: In<1>, b: In<2>, #[in_place(x)] y: Out<3>, tili
     }
 }
 
-/// Each thread sums its terms of the ten coefficient gradients, and each block adds its threads'
-/// sums into a row of `parts_a` and `parts_b`. The last block adds the rows, by index and not by
-/// arrival, and multiplies by `scale`.
+/// Each thread accumulates the ten coefficient gradients, and each block reduces those into a row
+/// of `parts_a` and `parts_b`. The last block to finish adds the rows in index order, and
+/// multiplies by `scale`.
 #[kernel]
 pub(crate) fn grkan_backward(
     x: In<3>,
@@ -144,7 +145,7 @@ pub(crate) fn grkan_backward(
     });
 }
 
-/// The coefficient gradients of no rows.
+/// Zeroes a coefficient gradient, for an empty batch.
 #[kernel]
 pub(crate) fn clear(gradient: Out<1>) {
     let [lane] = threads([32]);

@@ -10,7 +10,8 @@ use self::{kernels::Tiling, reference::Reference};
 use super::common::{QUIET, pieces};
 use crate::op::*;
 
-/// One block adds up all blocks' sums, so going backward a longer tensor gets longer blocks.
+/// The most blocks of a backward pass. One block adds all their partial sums, so a longer tensor
+/// gets longer blocks.
 const MOST_SUMMED_BLOCKS: usize = 2048;
 /// About this many elements are worth handing to another CPU thread.
 const CPU_BLOCK_ELEMENTS: usize = 8192;
@@ -29,7 +30,8 @@ pub struct Forward {
     #[default(8)] groups: usize,
     #[default(DType::F32)] dtype: DType,
 
-    // Signed coefficients that differ by group, unlike those that training starts from.
+    // Unlike the initial coefficients, these are signed and differ by group, so that a mix-up
+    // shows.
     #[tensor(dtype[..rows, d])] #[values(Values::normal(1.0).quiet_rows(QUIET))] x: Input,
     #[tensor(f32[6])] #[values(Values::normal(0.5))] a: Input,
     #[tensor(f32[groups, 4])] #[values(Values::normal(0.5))] b: Input,
@@ -65,7 +67,7 @@ pub(crate) enum Kind {
 }
 
 impl Forward {
-    /// Only the shape decides, so a card's bits are any card's.
+    /// It depends only on the shape, so every GPU gives the same bits.
     fn tiling(&self, t: &ForwardTunables, most_blocks: usize) -> Result<Tiling> {
         t.schedule.word_or(Kind::Tiled)?;
         let channels = self.d / self.groups;

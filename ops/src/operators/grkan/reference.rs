@@ -50,8 +50,8 @@ impl Sum {
         self.squares += size * size;
     }
 
-    /// Terms of either sign cancel, and so do their roundings: both grow as the root of their
-    /// number. Beside the plain sum of sizes, a large error in the result would look small.
+    /// Terms of random sign cancel, and so do their rounding errors: both grow as the square root
+    /// of their number. A bound from the plain sum of sizes would pass a large error.
     fn with_size(self) -> WithSize {
         (self.value, self.size.min(4.0 * (self.value.abs() + self.squares.sqrt())))
     }

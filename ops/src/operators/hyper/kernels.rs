@@ -1,4 +1,5 @@
-//! Hyper-connections in the DSL. A block takes a token, and each of its threads has all of the maps.
+//! Hyper-connections in the DSL. A block takes a token, and each of its threads holds that token's
+//! three small maps.
 
 use std::array::from_fn;
 
@@ -6,8 +7,8 @@ use kdsl::prelude::*;
 
 use super::ROUNDS;
 
-/// A token, its channels, and its streams in three roles: `i` is written, `j` is read, and `s` is
-/// summed over in z·φ.
+/// A token `t`, its channels `h`, and three axes over its streams: `i` for an output stream, `j`
+/// for an input stream, and `s` for the sum in z·φ.
 #[derive(Clone, Copy)]
 struct Token {
     t: Axis,
@@ -57,7 +58,7 @@ impl Token {
         }
     }
 
-    /// z·φ, and what x is multiplied by to give z.
+    /// z·φ, and the 1/RMS that turns x into z.
     #[helper]
     fn project(self, x: In<3>, phi: In<4>, epsilon: Scalar<f32>) -> (Maps, Tile) {
         let Self { t, h, i, j, s, .. } = self;
@@ -83,7 +84,8 @@ impl Token {
         from_fn(|map| values[map] * alpha.load(map) + bias.load(self.place(map)))
     }
 
-    /// Sinkhorn's rounds on exp(`logits`). `keep` is given each round's number, and the matrix after each of its halves.
+    /// Sinkhorn iterations on exp(`logits`). `keep` gets each round's number, and the matrix after
+    /// normalising the columns and after normalising the rows.
     #[helper]
     fn sinkhorn(self, logits: Tile, keep: impl Fn(Tile, [Tile; 2])) -> Tile {
         let Self { t, i, j, .. } = self;
@@ -97,8 +99,8 @@ impl Token {
         matrix.get()
     }
 
-    /// The gradient of those logits. Dividing by a sum takes each element's share of the sum's
-    /// gradient off the gradient of its logarithm.
+    /// The gradient of those logits. It is carried as the gradient of the matrix's logarithm, from
+    /// which each normalisation subtracts the normalised matrix times the gradient's sum.
     #[helper]
     fn sinkhorn_backward(self, logits: Tile, dmatrix: Tile) -> Tile {
         let (Self { t, i, j, .. }, rounds) = (self, axis(ROUNDS));
@@ -144,8 +146,8 @@ pub fn hyper_read(
     }
 }
 
-/// Gives `dx`, and each token's terms of the parameters' gradients. Those of φ are the outer product
-/// of its `of_phi` and its `x`.
+/// Writes `dx`, and each token's contribution to the parameters' gradients. Its contribution to φ's
+/// is the outer product of its `of_phi` and its `x`.
 #[kernel]
 pub fn hyper_read_backward(
     x: In<3>,

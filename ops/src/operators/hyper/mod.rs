@@ -14,10 +14,10 @@ use super::{
 };
 use crate::op::*;
 
-/// Each thread holds a token's maps.
+/// Limited by registers, since each thread holds all of a token's maps.
 pub(crate) const MAX_STREAMS: usize = 8;
 const ROUNDS: usize = 20;
-/// How far f32 may be from the reference, as a share of an element and its neighbours.
+/// The error allowed, relative to an element's magnitude plus its row's RMS.
 const SHARE: f64 = 5e-5;
 
 /// A hyper-connection's three maps for each token, and the input of its sublayer.
@@ -104,7 +104,7 @@ pub struct WriteBackward {
     #[tensor(branch_dtype[..tokens, width])] dbranch: Output,
 }
 
-/// The threads that take a token. Each works out all of the maps, so more of them repeat more.
+/// The threads for one token. Each computes all the maps, so more threads repeat more work.
 fn block(knob: &Knob, target: Target, width: usize) -> Result<usize> {
     if target.is_cuda() {
         knob.multiple(width.div_ceil(16).next_multiple_of(32).min(256), 32)
@@ -142,7 +142,7 @@ impl Read {
         )
     }
 
-    /// With its last dimension as [streams, width].
+    /// `phi` with its last dimension split into `[streams, width]`.
     fn by_stream(&self, phi: &Tensor) -> Result<Tensor> {
         phi.reshape(&[self.streams + 2, self.streams, self.streams, self.width])
     }

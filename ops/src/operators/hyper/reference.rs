@@ -13,7 +13,7 @@ pub struct Shape {
     pub width: usize,
 }
 
-/// What works out the maps.
+/// The parameters from which a read computes the maps.
 #[derive(Clone, Copy)]
 pub struct Mixer<'a> {
     pub shape: Shape,
@@ -73,7 +73,7 @@ impl Shape {
         [dx, dmaps, dbranch]
     }
 
-    /// The elements of the column, or after an odd number of `halves` the row, that has element `at` of res.
+    /// The indices of the column of res that holds element `at`, or of its row if `halves` is odd.
     fn line(self, halves: usize, at: usize) -> impl Iterator<Item = usize> {
         let n = self.streams;
         (0..n).map(

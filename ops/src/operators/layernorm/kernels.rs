@@ -2,7 +2,7 @@
 
 use kdsl::prelude::*;
 
-/// A row less its mean and over its standard deviation, and the inverse of that.
+/// (x − mean) / deviation, and 1 / deviation.
 #[helper]
 fn standardise(x: Tile, h: Axis, hidden: usize, epsilon: Scalar<f32>) -> (Tile, Tile) {
     let centred = x - x.sum(h) / hidden as f32;
@@ -32,8 +32,8 @@ pub fn layernorm(
     y.store((row, h), beta.map_or(scaled, |beta| scaled + beta.load(h)));
 }
 
-/// A block takes a run of rows, and leaves its sums over them in its row of `of_gamma` and of
-/// `of_beta`. There are as many blocks as those have rows.
+/// A block takes consecutive rows, and writes its partial sums to its row of `of_gamma` and of
+/// `of_beta`. Those have a row for each block.
 #[kernel]
 pub fn layernorm_backward(
     residual: In<2>,

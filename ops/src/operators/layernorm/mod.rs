@@ -70,7 +70,8 @@ pub struct Backward {
     #[tune(gpu = [128, 256, 512], cpu = [8, 32])] parts: usize,
 }
 
-/// They have a mean to remove, and rows in which epsilon matters. With none, a constant row has no answer.
+/// Inputs with a nonzero mean, and with rows small enough for epsilon to matter. Those are left out
+/// for a tiny epsilon, with which a constant row has no defined result.
 fn activations(epsilon: f32) -> Values {
     let values = Values::uniform(-1.0, 2.0);
     if epsilon >= 1e-7 { values.quiet_rows(f64::from(epsilon).sqrt().min(1.0)) } else { values }

@@ -7,14 +7,14 @@ use crate::{
     operators::common::exact::{EPSILON, mean, rms},
 };
 
-/// The roundings that a row's sums and the steps after them may add up to.
+/// The relative error allowed for a row's reductions and the arithmetic after them.
 const SLACK: f64 = 32.0 * EPSILON;
 
-/// A row less its mean, and over its standard deviation.
+/// A row, standardised.
 pub struct Row {
     pub normed: Vec<f64>,
     scale: f64,
-    /// How much larger the row was before its mean was removed.
+    /// The row's RMS over its standard deviation: how much subtracting the mean magnifies errors.
     size: f64,
 }
 

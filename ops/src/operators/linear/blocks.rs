@@ -1,8 +1,13 @@
 //! GGML's block formats, decoded in a kernel.
 //!
-//! A weight is packed once into words `[group, block, chunk, row, word]`. A block is 256 weights, or
-//! up to eight of a format with blocks of 32, and a group is the rows that neighbouring lanes hold.
-//! So a lane decodes a row by itself with constant shifts, and the lanes of a load read adjacent memory.
+//! A weight is repacked once into 32-bit words of shape `[group, block, chunk, row, word]`:
+//!
+//! - A *block* is 256 weights of a row, or up to eight of GGML's blocks of 32.
+//! - A *run* is the 16 or 32 weights of a block that share a scale.
+//! - A *chunk* is the words of a block that one load fetches.
+//! - A *group* is the rows that neighbouring lanes hold.
+//!
+//! So each lane decodes its own row with constant shifts, and a warp's loads are coalesced.
 
 mod pack;
 
@@ -16,14 +21,15 @@ use crate::{
     operators::common::pieces::lanes,
 };
 
-/// The rows of every target's groups divide this.
+/// A multiple of the rows of a group, on every target.
 pub(crate) const GROUP_ROWS: usize = 16;
 
-/// How far ahead a CPU fetches. Its own prefetching falls behind one stream from memory.
+/// A CPU's software prefetch distance. The hardware prefetcher can't keep up with a single stream
+/// from DRAM.
 const BYTES_AHEAD: usize = 2048;
 const LINE_BYTES: usize = 64;
 
-/// 2²³, in which the last place is 1.
+/// The f32 whose unit in the last place is 1.
 const TWO_TO_23: f32 = 8_388_608.0;
 
 /// How rows of `k` weights are packed.
@@ -36,7 +42,7 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// With the length of block that wastes the least.
+    /// Chooses the block length that needs the least padding.
     pub fn new(quant: Quant, k: usize) -> Self {
         let of = |block: usize| Self { quant, block, blocks: k.div_ceil(block) };
         let able =
@@ -44,7 +50,7 @@ impl Packing {
         able.map(of).min_by_key(|packing| packing.blocks * packing.block_bytes()).unwrap_or(of(256))
     }
 
-    /// The weights in a run, which share their factors.
+    /// The weights in a run.
     pub fn run_len(self) -> usize {
         if self.quant == Quant::Q6K { 16 } else { 32 }
     }
@@ -53,12 +59,14 @@ impl Packing {
         self.block / self.run_len()
     }
 
-    /// Whether each run has a float for its scale, and not an integer.
+    /// Whether each run has its own f16 scale. In the K formats it has an integer multiple of the
+    /// block's.
     pub fn has_float_scales(self) -> bool {
         self.quant.block_weights() == self.run_len()
     }
 
-    /// A shorter block has fewer quants, and all the rest of a whole one.
+    /// A block of under 256 weights drops only quants, and keeps the room for a whole block's
+    /// scales.
     fn block_bytes(self) -> usize {
         let whole = self.quant.block_bytes() * (256 / self.quant.block_weights());
         whole - (256 - self.block) / if self.quant == Quant::Q8_0 { 1 } else { 2 }
@@ -74,7 +82,7 @@ impl Packing {
         self.shape(target, n).into_iter().fold(size_of::<u32>(), usize::saturating_mul)
     }
 
-    /// The words in the bytes of a stack of `matrices`, of `n` rows each.
+    /// Views `bytes` as the packed words of `matrices` matrices, of `n` rows each.
     pub fn words(
         self,
         target: Target,
@@ -87,8 +95,8 @@ impl Packing {
         bytes.carve(0, DType::U32, &shape).map_err(misfit)
     }
 
-    /// Packs rows of GGML's blocks. Packed rows that start at a multiple of [`GROUP_ROWS`] simply
-    /// follow the earlier ones.
+    /// Packs rows of GGML's blocks. A matrix can be packed in pieces that start at multiples of
+    /// [`GROUP_ROWS`], and are then simply concatenated.
     pub fn pack(self, queue: &Queue, rows: &Tensor, bytes: &Tensor) -> Result<()> {
         let words = self.words(queue.target(), [1, rows.shape()[0]], bytes)?;
         queue.launch(pack::PackBlocks { packing: self }.bind(&rows.dynamic(0)?, &words.dynamic(0)?))
@@ -104,7 +112,7 @@ pub(crate) struct Run {
     pub offset: Option<Tile>,
 }
 
-/// A packed block of each of some rows.
+/// One packed block in each of some rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
     pub packing: Packing,
@@ -120,8 +128,9 @@ impl Block {
         self.packed.dim(4)
     }
 
-    /// Gives the chunk that begins at a word. A GPU has the registers to load them all here, so that
-    /// they are in flight together, and before a dependent launch waits.
+    /// Returns a function from a word's index to the chunk that begins there. A GPU has the
+    /// registers to load all chunks here, so that they are in flight together, ahead of a dependent
+    /// launch's wait.
     #[helper]
     pub fn chunks(self, word: Axis) -> impl Fn(usize) -> Tile {
         let load = move |chunk| {
@@ -136,8 +145,8 @@ impl Block {
         }
     }
 
-    /// Has a CPU fetch a run's share of a later block, which may be the next group's. A whole
-    /// block's requests at once would stall it until most had been served.
+    /// On a CPU, prefetches one run's share of a later block, which may be in the next group.
+    /// Prefetching a whole block at once would stall until most of it had arrived.
     pub fn prefetch(self, run: usize) {
         let (chunks, chunk_bytes) = (self.packed.dim(2), 4 * self.packed.dim(3) * self.chunk_len());
         let (ahead, each) =
@@ -154,7 +163,7 @@ impl Block {
         self.packed.load((self.group, self.block, at / len, self.row, at % len))
     }
 
-    /// The factors of each run, which are computed as they are asked for.
+    /// Returns a function from a run's index to its scale and offset, which it computes on demand.
     #[helper]
     pub fn runs(self) -> Box<dyn Fn(usize) -> Run> {
         match self.packing.quant {
@@ -199,8 +208,8 @@ impl Block {
         }
     }
 
-    /// Quants of a run, four to a word as [`dot4`] takes them. A run's quants lie in stretches of
-    /// words, and `words(first)` loads the wanted ones of the stretch that begins at `first`.
+    /// A run's quants, four to a word as [`dot4`] takes them. They lie in one or two ranges of
+    /// words. `words(first)` must load the caller's words of the range that begins at `first`.
     pub fn quants(self, run: usize, words: impl Fn(usize) -> Tile) -> Tile {
         // Moves each byte's bit `from` to its bit `to`, and leaves the other bits to be masked.
         let moved = |word: Tile, from: usize, to: usize| match from.cmp(&to) {
@@ -236,7 +245,8 @@ impl Block {
                 word % len,
             ))
         });
-        // A byte set into the last places of 2²³ needs no conversion, which is slow on a GPU.
+        // OR-ing a byte into the mantissa of 2²³ avoids an int-to-float conversion, which is slow
+        // on a GPU.
         let (bytes, zero) = match self.packing.quant {
             Quant::Q8_0 => (quants.u32() ^ 0x8080_8080u32, TWO_TO_23 + 128.0),
             _ => (quants, TWO_TO_23),

@@ -1,17 +1,17 @@
-//! Dense products on a CPU. These cut them for the caches, and `dot` for the registers.
+//! Dense GEMMs on a CPU. These kernels do the cache blocking, and `dot` does the register blocking.
 
 use kdsl::prelude::*;
 
 use super::epilogue::{Epilogue, Prologue};
 use crate::{op::Formula, operators::common::pieces::lanes};
 
-/// How a CPU's blocks cut a product.
+/// A CPU GEMM's block sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Blocking {
     pub block_m: usize,
     pub block_n: usize,
     pub block_k: usize,
-    /// The rows of `x` and of `w` that an inner product takes at a time.
+    /// The register tile: rows of `x`, and rows of `w`.
     pub tokens: usize,
     pub rows: usize,
 }
@@ -38,7 +38,7 @@ pub(super) fn matmul_packed(
     let mut sums = Var::zeros((m, n));
     for k in x.axis(1).steps(blocking.block_k).vector(if x_is_transposed { 1 } else { lanes }) {
         sums += match x_is_transposed {
-            // A load's vectors lie along memory.
+            // Vectorise the load along the contiguous dimension, which is m.
             true => dot(left.load(m.vector(lanes), k).f32().to(m), w.view((n, k)), k),
             false => dot(left.load(m, k), w.view((n, k)), k),
         };

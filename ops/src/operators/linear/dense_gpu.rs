@@ -1,4 +1,4 @@
-//! Dense products on a GPU.
+//! Dense GEMMs and GEMVs on a GPU.
 
 use kdsl::prelude::*;
 
@@ -8,7 +8,7 @@ use crate::{
     operators::common::{pieces::warps_along_m, residency::Residency},
 };
 
-/// How a GPU's blocks cut a product.
+/// A GPU GEMM's tile sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     pub block_m: usize,
@@ -19,8 +19,8 @@ pub struct Tiling {
     pub blocks_per_sm: Residency,
 }
 
-/// The rows of `x` that the grid takes at a time, across all of `w`. The blocks that run together
-/// then share both operands in L2.
+/// Grouped block order: the grid covers this many rows of `x` against all of `w` before it moves
+/// on. Blocks that run together then share both operands in L2.
 const GROUP_ROWS: usize = 1024;
 
 impl Tiling {
@@ -31,7 +31,8 @@ impl Tiling {
     }
 }
 
-/// `y = epilogue(x·wᵀ)`, a tile to a block. The strides say which operands are transposed.
+/// `y = epilogue(x·wᵀ) + start`, with a block for each tile. The strides say which operands are
+/// transposed.
 #[kernel]
 pub(super) fn matmul(
     x: In<2>,
@@ -57,8 +58,8 @@ pub(super) fn matmul(
     );
 }
 
-/// [`matmul`] where tiles are too few to fill the card: each block sums a `share` of k, and the
-/// last to finish adds the shares up in order.
+/// [`matmul`] for when there are too few tiles to fill the GPU. Each block sums `share` elements of
+/// k, and the last to finish adds the partial sums in order.
 #[kernel]
 pub(super) fn matmul_split_k(
     x: In<2>,
@@ -142,8 +143,8 @@ fn in_f32(left: Prologue, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> (Ax
     (m, n, acc.get())
 }
 
-/// A few tokens against weights that are read once: a warp takes `rows` of them, and its lanes
-/// stripe k with `loads` 16-byte loads in flight for each.
+/// A GEMV for a few tokens, which reads each weight once. A warp takes `rows` rows of the weight,
+/// and its lanes stride along k with `loads` 16-byte loads in flight for each row.
 #[kernel]
 pub(super) fn gemv(
     x: In<2>,

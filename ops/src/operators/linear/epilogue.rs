@@ -1,4 +1,4 @@
-//! What every schedule does to `x` before it multiplies, and with its finished sums.
+//! The prologue and the epilogue that every schedule applies around its GEMM.
 
 use kdsl::{Operand, prelude::*};
 
@@ -27,7 +27,7 @@ impl Activation {
     }
 }
 
-/// `x` as a product sees it: after a formula, and rounded to its own type again.
+/// `x` as a GEMM reads it: after a formula, and rounded to its own type again.
 #[derive(Clone, Copy)]
 pub(crate) struct Prologue {
     pub x: In<2>,

@@ -1,4 +1,4 @@
-//! Plans a dense product of any strides, for `linear` and for the operators that train.
+//! Plans a dense GEMM on operands of any strides, for `linear` and for the backward operators.
 
 #[cfg(test)]
 mod tests;
@@ -20,8 +20,8 @@ use crate::{
     },
 };
 
-/// Split-K's counters lead the workspace and always end as zeros, so the products of a layer's
-/// buckets can share a workspace.
+/// Split-K's counters come first in the workspace, and every launch resets them to zero. So the
+/// GEMMs for all of a layer's row counts can share one workspace.
 const COUNTERS: usize = 1024;
 pub(super) const COUNTER_BYTES: usize = 4 * COUNTERS;
 
@@ -39,7 +39,7 @@ enum Schedule {
     SplitK { tiling: Tiling, parts: usize, share: usize },
 }
 
-/// What a product does beside multiplying, in this order.
+/// What is fused into a GEMM, in the order that it is applied.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Fused<'a> {
     pub prologue: Formula,
@@ -72,7 +72,8 @@ impl Gemm {
             return Ok(Self { schedule, workspace_bytes: 0 });
         }
         let default = default_tiling(shape, dtypes);
-        // A fragment of tensor cores, or else a vector along k.
+        // Tile sizes are multiples of an `mma` fragment, or without tensor cores of a vector along
+        // k.
         let unit = if suits_tensor_cores(dtypes[0], dtypes[1]) { [16, 8, 16] } else { [1, 1, 4] };
         let tiling = Tiling {
             block_m: t.block_m.multiple(default.block_m, unit[0])?,
@@ -139,7 +140,7 @@ fn tiles([m, _, n]: [usize; 3], tiling: Tiling) -> usize {
     m.div_ceil(tiling.block_m) * n.div_ceil(tiling.block_n)
 }
 
-/// The largest tile that still fills the card. Each fits the 99 KB of the smallest cards.
+/// The largest tile that still fills the GPU. Each fits the smallest GPUs' 99 KB of shared memory.
 fn default_tiling(shape @ [m, ..]: [usize; 3], [x, w]: [DType; 2]) -> Tiling {
     let tensor_cores = suits_tensor_cores(x, w);
     let block_k = if tensor_cores { 64 } else { 16 };
@@ -157,7 +158,7 @@ fn default_tiling(shape @ [m, ..]: [usize; 3], [x, w]: [DType; 2]) -> Tiling {
     large.into_iter().find(fills).unwrap_or(small)
 }
 
-/// Shares of k that fill the card, each long enough to repay its trip through memory.
+/// Enough splits of k to fill the GPU, each long enough to be worth writing its partial sums.
 fn default_parts(shape @ [_, k, _]: [usize; 3], tiling: Tiling) -> usize {
     (2 * FULL_GRID / tiles(shape, tiling).max(1)).min(k / 512).clamp(1, 16)
 }

@@ -13,7 +13,7 @@ use crate::{
     operators::common::QUIET,
 };
 
-/// The sums have about unit variance, where GELU bends.
+/// Weights that give the sums about unit variance, where GELU is least linear.
 pub(crate) fn weights(format: Format, k: usize) -> Values {
     match format.quant() {
         Some(quant) => Values::with(move |_, seed, bytes| random_blocks(quant, k, seed, bytes)),
@@ -29,8 +29,8 @@ pub(super) fn activations(layer: Forward) -> Values {
     values.quiet_rows(QUIET)
 }
 
-/// Random bytes, which hide no mistake in unpacking. Only the f16 scales are tamed: they are
-/// finite and of either sign, and small enough that many are subnormal.
+/// Random bytes, so that any mistake in unpacking shows. Only the f16 scales are constrained: they
+/// are finite, of either sign, and small enough that many are subnormal.
 fn random_blocks(quant: Quant, k: usize, seed: u64, bytes: &mut [u8]) {
     Distribution::Uniform { scale: 128.0, offset: 128.0 }.fill(seed, DType::U8, bytes);
     // Where the scales lie, and about how large the integers that they multiply are.

@@ -32,9 +32,10 @@ const MAX_ELEMENTS: usize = 1 << 40;
 
 /// A linear layer with its bias and activation, on dense or quantised weights.
 ///
-/// `y = epilogue(activation(prologue(x)·weightᵀ + bias))`. A launch picks its schedule by its rows, so
-/// a layer compiles at most one for each power of two. Pins hold for them all, and the plan reports
-/// the tunables for `m` rows. A quantised weight is [packed](Planned::pack) first.
+/// `y = epilogue(activation(prologue(x)·weightᵀ + bias))`. A launch picks its schedule by its
+/// number of rows, so a layer compiles at most one for each power of two. Pinned tunables apply to
+/// them all, and the plan reports the tunables for `m` rows. A quantised weight is
+/// [packed](Planned::pack) first.
 #[operator("linear", backward = super::linear_backward::Backward)]
 #[rustfmt::skip]
 pub struct Forward {
@@ -44,7 +45,7 @@ pub struct Forward {
     #[default(DType::F32)] dtype: DType,
     #[default(dtype)] w_dtype: Format,
     #[default(Activation::None)] activation: Activation,
-    /// Whether `x` must not be rounded beside a quantised weight.
+    /// With a quantised weight, whether `x` must not be rounded to int8 or bf16.
     #[default(false)] exact: bool,
     /// Applied to `x`, whose type its result is rounded to.
     #[added] #[default(Formula::X)] prologue: Formula,
@@ -70,10 +71,11 @@ pub struct Forward {
 
 #[derive(Clone, Debug)]
 pub struct Cut {
-    /// The most rows that each serves, in rising order.
+    /// The kernels for each range of row counts, with the most rows that they serve, in rising
+    /// order.
     buckets: Vec<(usize, Kernels)>,
     target: Target,
-    /// The activation, and then the layer's own.
+    /// The activation, followed by the layer's own epilogue.
     epilogue: Formula,
 }
 

@@ -1,5 +1,5 @@
-//! Products of a packed weight with a few rows. They serve both a GPU and a CPU, whose SIMD lanes
-//! take the rows that a GPU's threads do.
+//! GEMVs on a packed quantised weight, for both a GPU and a CPU. A row that one GPU thread takes
+//! goes to one SIMD lane on a CPU.
 
 use std::ops::Range;
 
@@ -23,8 +23,8 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    /// `slices` threads share a row, and `teams` sets of them each work on a group. It gives the
-    /// digit of the teams too.
+    /// Declares the threads: `slices` of them share a row, and each of `teams` sets of those takes
+    /// a group of rows. Also returns the thread digit that numbers the teams.
     #[helper]
     pub fn lay_out(
         packing: Packing,
@@ -86,7 +86,8 @@ pub(crate) fn in_integers(w: Block, x: Rounded, rows: impl kdsl::Operand) -> Til
         let net = sum - offset * x_sum;
         net
     };
-    // The step comes last, since its product with a weight's unit could underflow.
+    // Multiply by the activations' step last, since its product with the weight's scale could
+    // underflow.
     if w.packing.has_float_scales() {
         return sum_in_order((0..count).map(|run| {
             let Run { unit, offset, .. } = runs(run);
@@ -94,7 +95,7 @@ pub(crate) fn in_integers(w: Block, x: Rounded, rows: impl kdsl::Operand) -> Til
             x.steps.load(rows, w.block, run) * scaled
         }));
     }
-    // All runs share the words of fifth bits, and a CPU has the registers for half of those.
+    // In Q5_K all runs share the words of high bits, and a CPU has registers for only half of them.
     let len = if w.packing.quant == Quant::Q5K && !target().is_cuda() { words / 2 } else { words };
     let parts = (0..words).step_by(len).cartesian_product(0..count);
     let whole =
@@ -116,7 +117,7 @@ fn sum_in_order(mut terms: impl Iterator<Item = Tile>) -> Tile {
 
 /// Σ `w · x` over the bytes of some words, times the run's scale.
 fn dot_run(words: impl Iterator<Item = (Tile, Tile)>, word: Axis, scale: Option<Tile>) -> Tile {
-    // A CPU widens its products by a multiplication anyway, and a GPU has none to spare.
+    // A CPU's widening multiply-add applies the scale for free. A GPU applies it once, at the end.
     let (each, once) = if target().is_cuda() { (None, scale) } else { (scale, None) };
     let products = words.map(|(w, x)| each.map_or_else(|| dot4(w, x), |by| dot4_scaled(w, x, by)));
     let sum = products.tree_reduce(|a, b| a + b).expect("a run has words").sum(word);

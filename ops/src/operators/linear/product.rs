@@ -1,4 +1,4 @@
-//! One of the several dense products of an operator that trains, with tunables of its own.
+//! One of several dense GEMMs in an operator such as `linear-backward`, each with its own tunables.
 
 use super::{
     Forward,
@@ -12,7 +12,7 @@ use crate::{
 
 const BLOCKS: [&str; 3] = ["block_m", "block_n", "block_k"];
 
-/// The knobs of a product's tile: its rows, its columns, and its step along k.
+/// A GEMM's tunables `block_m`, `block_n` and `block_k`.
 pub(crate) type Blocks<'a> = [&'a Knob; 3];
 
 /// A GEMM, and its place in a workspace.
@@ -31,8 +31,8 @@ impl Product {
         Self::plan(Tunables::new(), target, shape, dtypes, knobs, workspace)
     }
 
-    /// The same for a weight's gradient, whose operands are both transposed. Its `x` takes a CPU
-    /// longer to pack, so a block has fewer rows and more columns.
+    /// The same for a weight's gradient, whose operands are both transposed. A CPU is slower to
+    /// pack a transposed `x`, so its blocks have fewer rows and more columns.
     pub(crate) fn for_weights(
         target: Target,
         shape @ [m, _, n]: [usize; 3],

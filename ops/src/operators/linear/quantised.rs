@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{op::Formula, operators::common::residency::Residency};
 
-/// How the blocks of a GEMV cut its work.
+/// How a quantised GEMV is divided among blocks and threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Sharing {
     /// The tokens and the groups of rows that a block takes.

@@ -65,8 +65,9 @@ pub(super) fn finished(layer: &Forward, inputs: &HostTensors, sums: Bounded) -> 
     (want, bound)
 }
 
-/// What rounding may add to each output's error: 2·√Σ(w·step)². A row that int8 holds exactly is
-/// allowed only what weights in bf16, as tensor cores take them, would change.
+/// What rounding `x` to int8 may add to each output's error: 2·√Σ(w·step)². A row that int8 holds
+/// exactly is allowed only the error of rounding the weights to bf16, as the tensor-core kernel
+/// does.
 fn rounding_bounds(
     x: &[f64],
     weight: impl Fn(Range<usize>) -> Vec<f64> + Sync,
@@ -100,8 +101,8 @@ pub(crate) fn step(block: &[f64]) -> f64 {
     block.iter().fold(0.0, |top: f64, x| top.max(x.abs())) / 127.0
 }
 
-/// Whether no rounding that a kernel may choose changes these values: they are multiples of one
-/// step, which is a power of two and that of each of the smallest blocks too.
+/// Whether these values survive any int8 rounding that a kernel may choose. They must be multiples
+/// of one step, which is a power of two and is also the step of each of the smallest blocks.
 fn fits_int8(block: &[f64]) -> bool {
     let unit = step(block);
     (unit as f32).is_normal()
@@ -118,7 +119,7 @@ fn gelu(form: Activation, x: f64) -> f64 {
     activated(form, x).0
 }
 
-/// An activation's value, and its slope.
+/// An activation's value, and its derivative.
 pub(crate) fn activated(form: Activation, x: f64) -> (f64, f64) {
     let (odd, slope) = match form {
         Activation::None => return (x, 1.0),

@@ -1,4 +1,5 @@
-//! Activations that are rounded to int8, for the products with a packed weight.
+//! Quantises activations to int8, for GEMVs on a packed weight. A *step* is the scale of some
+//! activations: their largest magnitude over 127.
 
 use kdsl::{Axes, Operand, prelude::*};
 
@@ -8,14 +9,14 @@ use crate::op::Formula;
 /// The reciprocal of a tiny block's step would overflow, so such a block is scaled up first.
 const TINY: f32 = 1e-20;
 const LIFT: f32 = (1u128 << 64) as f32;
-/// Below every lifted value but 0, which it keeps from being a divisor.
+/// Below every nonzero value after that scaling. It avoids dividing by zero.
 const FLOOR: f32 = 1e-30;
 
-/// Something for each row and block of the activations.
+/// An array indexed by row, block and element, in global or in shared memory.
 #[derive(Clone, Copy)]
 pub(crate) enum Table {
     Tensor(In<3>),
-    /// With its axes, the first of which is a row's index times `blocks`, plus a block's.
+    /// The first axis is `row · blocks + block`.
     Shared {
         view: View,
         axes: [Axis; 2],
@@ -42,12 +43,12 @@ pub(crate) struct Rounded {
     pub run_sums: Table,
 }
 
-/// The steps of a block: one for each scale of the weights that is a float.
+/// The number of steps in a block: one for each f16 scale of the weights.
 pub(super) fn steps(packing: Packing) -> usize {
     if packing.has_float_scales() { packing.runs() } else { 1 }
 }
 
-/// The whole numbers, and the step that those `along` some axes share.
+/// Quantises `x`, and gives the integers and the step that the elements `along` some axes share.
 #[helper]
 fn round(x: Tile, along: impl Axes) -> (Tile, Tile) {
     // As an integer a NaN is the largest, so the step carries it to the row's outputs.
@@ -94,8 +95,8 @@ pub(super) fn round_activations(
 }
 
 impl Rounded {
-    /// Has a block of `warps` round the first `count` of `rows` rows for itself. `load` gives them by
-    /// row and column, with zeros past their ends.
+    /// Quantises the first `count` of `rows` rows into shared memory, with a block of `warps`
+    /// warps. `load(row, column)` must give zeros past a row's end.
     #[helper]
     pub fn in_shared(
         packing: Packing,

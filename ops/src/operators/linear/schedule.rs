@@ -58,7 +58,7 @@ pub(super) enum Kernels {
     },
 }
 
-/// The places of activations that are rounded to int8.
+/// Where the activations go in the workspace, once they are rounded to int8.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RoundedBuffers {
     quants: Buffer<3>,
@@ -69,7 +69,8 @@ pub(super) struct RoundedBuffers {
 
 impl RoundedBuffers {
     fn new(packing: Packing, m: usize) -> Self {
-        // Plans for similar m then have the same places, and an export serves them with one case.
+        // Rounding m up gives plans for similar m the same offsets, so an export serves them with
+        // one case.
         let (m, mut arena) = (m.next_power_of_two(), Workspace::default());
         Self {
             quants: arena.scratch(DType::I8, [m, packing.blocks, packing.block]),
@@ -162,8 +163,8 @@ impl Kernels {
         let ForwardTunables { target, block_m, block_n, warps, stages, cluster, .. } = t;
         let knobs =
             Knobs { target: *target, block_m, block_n, warps, stages, cluster: Some(cluster) };
-        // A formula's tensors need registers beside the sums. So do an activation's steps, unless
-        // TMA takes its results a box at a time.
+        // A formula's tensors need registers beside the accumulators. So does an activation, unless
+        // TMA stores the output.
         let is_plain = [layer.prologue, layer.epilogue] == [Formula::X; 2]
             && (layer.activation == Activation::None || layer.n.is_multiple_of(8));
         let widest = if is_plain { 256 } else { 128 };
@@ -331,8 +332,8 @@ pub(super) fn candidates(layer: Forward, t: &ForwardTunables) -> Vec<Tunables> {
         t.schedule.candidates(schedule, space)
     };
     let able = schedules(layer, t).into_iter().filter_map(Schedule::runnable);
-    // A warp's 64 × 64 share of these reads the least shared memory for each product, and takes
-    // the registers of a whole multiprocessor.
+    // These give each warp a 64 × 64 tile, which needs the fewest shared-memory reads for each
+    // multiply, and all the registers of an SM.
     let widest = [
         t.block_m.among(&[128]),
         t.block_n.among(&[256]),

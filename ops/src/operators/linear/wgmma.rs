@@ -1,5 +1,5 @@
-//! The `wgmma` schedule: persistent blocks of warpgroups, which on sm_90 a producer feeds by TMA.
-//! `scaled-linear` and `experts` cut their products the same way.
+//! The `wgmma` schedule: a persistent, warp-specialised GEMM, whose producer loads by TMA on sm_90.
+//! `scaled-linear` and `experts` tile their GEMMs the same way.
 
 use kdsl::prelude::*;
 
@@ -14,27 +14,27 @@ pub(crate) const HOPPER: Target = Target::Cuda(90);
 /// The warps of a warpgroup, and the rows that it multiplies at a time.
 pub(crate) const GROUP_WARPS: usize = 4;
 pub(crate) const GROUP_ROWS: usize = 64;
-/// The most columns of one product.
+/// The most columns of one `wgmma` instruction.
 const MAX_COLUMNS: usize = 256;
 /// The shared memory that each warp's stores pass through, and that barriers take.
 pub(crate) const STORE_STAGING_BYTES: usize = 4 << 10;
 pub(crate) const BARRIER_BYTES: usize = 1 << 10;
-/// The bytes along k of a stage, which are the widest that TMA swizzles.
+/// A stage's bytes along k, which is TMA's widest swizzle.
 const DEPTH_BYTES: usize = 128;
-/// The rows that the grid takes at a time. A card's 132 tiles then make a square, whose operands
-/// take the least of L2.
+/// The rows of the grouped block order. An H100's 132 running tiles then form a square, whose
+/// operands take the least of L2.
 const BAND_ROWS: usize = 2048;
 
-/// How a GPU's warpgroups cut a product.
+/// The tile sizes of a `wgmma` GEMM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Warpgroups {
     pub block_m: usize,
     pub block_n: usize,
     pub block_k: usize,
-    /// Those that multiply, without the producer's.
+    /// The consumer warps. The producer's are extra.
     pub warps: usize,
     pub stages: usize,
-    /// The blocks, one above the other, that share each load of the weight.
+    /// The blocks of a cluster. They are neighbours along m, and share each load of the weight.
     pub cluster: usize,
 }
 
@@ -50,7 +50,8 @@ pub(crate) struct Knobs<'a> {
 }
 
 impl Knobs<'_> {
-    /// The largest tile, of at most `widest` columns, that still fills a card, in as many stages as fit.
+    /// The largest tile, of at most `widest` columns, that still fills the GPU, with as many stages
+    /// as fit.
     pub fn choose(&self, [m, k, n]: [usize; 3], dtype: DType, widest: usize) -> Result<Warpgroups> {
         // Rows that TMA can't take go through registers.
         let uses_tma = self.target == HOPPER && (k * dtype.size()).is_multiple_of(16);
@@ -74,7 +75,8 @@ impl Knobs<'_> {
     }
 }
 
-/// Refuses a tile that these warps can't share out in whole products. Each side has its tunable's name.
+/// Refuses a tile that these warps can't cover with whole `wgmma` instructions. Each size comes
+/// with its tunable's name, for the error.
 pub(crate) fn check_tile([rows, columns]: [(&str, usize); 2], warps: usize) -> Result<()> {
     let unit = warps / GROUP_WARPS * GROUP_ROWS;
     let ((name, len), wanted) = if !rows.1.is_multiple_of(unit) {
@@ -88,7 +90,7 @@ pub(crate) fn check_tile([rows, columns]: [(&str, usize); 2], warps: usize) -> R
 }
 
 impl Warpgroups {
-    /// A block's rows and columns, and the digit that k lies over.
+    /// A block's rows and columns, and the thread digit for k.
     #[helper]
     pub fn lay_out(self, rows: Axis, columns: Axis) -> (Axis, Axis, Digit) {
         let [warp, row, col] = warpgroups(self.warps / GROUP_WARPS);

@@ -1,4 +1,4 @@
-//! What a linear layer's backward pass does beside its products.
+//! The kernel of a linear layer's backward pass, other than its GEMMs.
 
 use kdsl::prelude::*;
 
@@ -8,8 +8,8 @@ use crate::op::Formula;
 pub const COLUMNS: usize = 64;
 const BLOCK: usize = 256;
 
-/// Takes `dy` back through the activation, whose derivative is `slope`, into `dsums`; and gives
-/// `scale` times the sum of those rows. Each row of `parts` takes a run of them.
+/// Writes `dsums = dy · slope(saved)`, where `slope` is the activation's derivative, and
+/// `dbias = scale · Σ dsums` over the rows. Each row of `parts` holds one block's partial sum.
 #[kernel]
 pub fn bias_gradient(
     dy: In<2>,
@@ -21,7 +21,7 @@ pub fn bias_gradient(
     scale: Scalar<f32>,
     slope: Formula,
 ) {
-    // Longer vectors of sums would meet in the banks of shared memory.
+    // Longer vectors would cause shared-memory bank conflicts in the reduction.
     let vector = 4;
     let [row, lane] = threads([BLOCK * vector / COLUMNS, COLUMNS / vector]);
     let (part, rows) = (parts.axis(0).blocks(1), dy.axis(0));

@@ -51,7 +51,8 @@ pub struct Cut {
     /// The activation's derivative, and the gradient of its argument.
     slope: Formula,
     dsums: Option<Buffer<2>>,
-    /// The blocks' shares of `dbias`, and a count of them for each run of columns.
+    /// The blocks' partial sums of `dbias`, and a count of finished blocks for each tile of
+    /// columns.
     parts: Buffer<2>,
     arrived: Buffer<1>,
 }
@@ -65,7 +66,8 @@ impl Op for Backward {
 
     fn cut(&self, t: &BackwardTunables, workspace: &mut Workspace) -> Result<Cut> {
         let (Self { m, k, n, dtype, w_dtype, activation, .. }, [dx, dw]) = (*self, blocks(t));
-        // Plans for similar m then have the same kernels, and an export serves them with one case.
+        // Rounding m up gives plans for similar m the same kernels, so an export serves them with
+        // one case.
         let m = m.next_power_of_two().min(MAX_DIM);
         Ok(Cut {
             arrived: workspace.counter(DType::I32, [n.div_ceil(COLUMNS)]),
@@ -98,7 +100,7 @@ impl Op for Backward {
 
     fn reference<'a>(&self, inputs: &'a HostTensors) -> Vec<Expect<'a>> {
         let [x, weight, mut dsums] = ["x", "weight", "dy"].map(|name| inputs[name].to_f64());
-        // What the slope may be off by in f32, and then what rounding to `dtype` adds.
+        // The error of the derivative in f32, and that plus the error of rounding to `dtype`.
         let (mut of_slope, mut slack) = (vec![0.0; dsums.len()], vec![0.0; dsums.len()]);
         let saved = inputs.get("saved").map_or(Vec::new(), HostTensor::to_f64);
         for (dy, of_slope, slack, saved) in izip!(&mut dsums, &mut of_slope, &mut slack, saved) {

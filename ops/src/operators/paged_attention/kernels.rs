@@ -4,7 +4,7 @@ use kdsl::prelude::*;
 
 use crate::operators::common::{paged::Sequence, residency::Residency};
 
-/// Below every score. Unlike −∞, it can be taken from itself.
+/// Below every score. Unlike −∞, subtracting it from itself gives 0 and not NaN.
 const LOWEST: f32 = f32::MIN;
 
 /// A block has `rows` queries, and takes `columns` keys at a time.
@@ -17,9 +17,10 @@ pub struct Tiling {
     pub blocks_per_sm: Residency,
 }
 
-/// In a ragged batch a block's queries are tokens of one head. In decoding they are the heads that
-/// share its keys, and several blocks may share the context: each leaves its result in `parts`,
-/// followed by the weight of that, and the last to finish joins them. `scale` gives powers of two.
+/// In a ragged batch, a block's queries are tokens of one head. In decoding they are the query
+/// heads that share one head of keys, and the context may be split among blocks, as in
+/// flash-decoding. Each block then writes its result to `parts`, followed by its base-2
+/// log-sum-exp, and the last to finish combines them. `scale` includes log₂e.
 #[kernel]
 pub fn paged_attention(
     q: In<3>,
@@ -34,7 +35,7 @@ pub fn paged_attention(
     scale: Scalar<f32>,
     tiling: Tiling,
 ) {
-    // In f32 a squarer share of the tile needs fewer reads of shared memory for each product.
+    // In f32, a squarer tile for each thread needs fewer shared-memory reads for each multiply.
     let is_wide = q.dtype() == DType::F32 && target().is_cuda();
     let (lanes, vector, run) = if is_wide { (8, 4, 1) } else { (4, 2, 2) };
     let [warp, row, col] = threads([tiling.warps, 32 / lanes, lanes]);
@@ -103,8 +104,8 @@ pub fn paged_attention(
     });
 }
 
-/// The positions `j` of a sequence's head, or those so many steps `ahead`. A page that the cache lacks
-/// is taken for its nearest, which spares every load a bounds check.
+/// The cached positions `j` of a sequence's head, or those `ahead` iterations later. A page number
+/// outside the cache is clamped, which spares every load a bounds check.
 #[helper]
 fn view(
     cache: In<4>,
@@ -123,8 +124,8 @@ fn view(
     cache.view((page, head, slot, d))
 }
 
-/// A CPU's few queries don't repay a copy of the keys. It reads them where they lie, and fetches a
-/// like share of what it will need `next` as it goes.
+/// q·kᵀ for a CPU's decoding. So few queries aren't worth copying the keys, so it reads them in
+/// place, and prefetches the same rows of `next` as it goes.
 #[helper]
 fn in_place(queries: View, keys: View, next: [View; 2], [i, j, d]: [Axis; 3]) -> Tile {
     let products = View::zeros((i, j));
@@ -135,7 +136,7 @@ fn in_place(queries: View, keys: View, next: [View; 2], [i, j, d]: [Axis; 3]) ->
     products.load()
 }
 
-/// Averages the parts of the heads `first + i`, by their weights.
+/// Combines the partial results of the heads `first + i`, weighted by their log-sum-exps.
 #[helper]
 fn join(parts: Out<4>, out: Out<3>, token: Tile, first: Tile, i: Axis) {
     let [i, d] = spread([i, out.axis(2)], 4);

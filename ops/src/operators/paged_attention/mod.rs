@@ -77,7 +77,8 @@ impl Forward {
             }
             false => (1, group.next_multiple_of(8).min(FRAGMENT)),
         };
-        // A warp alone keeps more keys in flight, in smaller steps.
+        // In decoding a block is one warp, which keeps more keys in flight with more and smaller
+        // stages.
         let step_bytes = if self.ragged { 16 << 10 } else { 4 << 10 };
         let columns =
             t.columns.multiple((step_bytes / bytes.next_power_of_two()).clamp(16, 64), FRAGMENT)?;
@@ -92,7 +93,7 @@ impl Forward {
 }
 
 impl Op for Forward {
-    /// The kernel; and where blocks share a context, their results and how many have finished.
+    /// The kernel, and if the context is split, its `parts` and `finished`.
     type Cut = (PagedAttention, Option<(Buffer<4>, Buffer<3>)>);
 
     fn cut(&self, t: &ForwardTunables, workspace: &mut Workspace) -> Result<Self::Cut> {

@@ -26,14 +26,14 @@ pub struct Forward {
     /// The pages of the cache. 0 stands for `batch·seq_pages`.
     #[default(0)] #[range(0..)] pages: usize,
     #[default(DType::F16)] dtype: DType,
-    /// Whether the pairs are neighbours, and not half a head apart.
+    /// Whether the two elements that rotate together are adjacent, and not half a head apart.
     #[default(false)] interleaved: bool,
     #[default(1e-6)] #[range(0.0..)] epsilon: f32,
 
     #[tensor(dtype[tokens, heads, head_dim])] #[values(Values::normal(1.0).quiet_rows(QUIET))] q: Input,
     #[tensor(dtype[tokens, kv_heads, head_dim])] k: Input,
     #[tensor(dtype[tokens, kv_heads, head_dim])] v: Input,
-    /// Radians a position, for each pair.
+    /// Each pair's rotation, in radians per position.
     #[tensor(f32[head_dim])] #[values(reference::frequencies(self.head_dim))] frequencies: Input,
     #[tensor(dtype[head_dim], any_float)] #[values(Values::uniform(0.5, 1.5))] q_norm: Option<Input>,
     #[tensor(dtype[head_dim], any_float)] #[values(Values::uniform(0.5, 1.5))] k_norm: Option<Input>,

@@ -6,7 +6,7 @@ use crate::{
     operators::common::{exact::EPSILON, paged::Token},
 };
 
-/// The usual ones, for a base of 10,000.
+/// The standard frequencies, for a base of 10,000.
 pub(super) fn frequencies(head_dim: usize) -> Values {
     Values::each(move |pair| 1e4f64.powf(-2.0 * pair as f64 / head_dim as f64))
 }

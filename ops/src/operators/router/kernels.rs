@@ -1,5 +1,5 @@
-//! The router's schedules. Each returns a block's share of the logits, so the router and the fused
-//! top-k use them all.
+//! The router's schedules. Each returns a block's partial logits without storing them, so `router`
+//! and `router-topk` share them all.
 
 use std::fmt;
 
@@ -18,7 +18,8 @@ pub(crate) enum Schedule {
     Panels(Panels),
 }
 
-/// A block takes a few experts. Groups of threads share out the tokens, and each stripes k.
+/// A block takes a few experts. Its groups of threads divide the tokens, and a group's threads
+/// stride along k.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stripes {
     pub block: usize,
@@ -63,8 +64,8 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    /// Adds up a cluster's parts of k, and stores the logits. Each of its blocks finishes some of
-    /// the tokens, which it gives.
+    /// Reduces the parts of k across the cluster, and stores the logits. Each of the cluster's
+    /// blocks stores some of the tokens, and this returns them.
     #[helper]
     pub fn finish(self, bias: Option<In<1>>, logits: Out<2>) -> Axis {
         let Self { part, m, n, sums } = self;
@@ -178,12 +179,14 @@ fn tensor_cores(x: In<2>, weight: In<2>, c: TensorCores) -> Share {
     let (part, slice) = (parts(c.split), axis(c.warps).over(warp));
     let len = x.dim(1).div_ceil(c.split * c.warps).next_multiple_of(32);
     let k = axis(len).over(col).vector(8);
-    // Tensor cores truncate, so each chunk has sums of its own.
+    // Tensor cores truncate when they accumulate, so each chunk starts from zero and is added in
+    // f32.
     let chunk_sums = |k: Axis| {
         let at = (part * c.warps + slice) * len + k;
         let (term, w) = exact_terms(weight.load((n, at)), x.dtype());
         let products = dot(w, x.view((m, at)), k);
-        // An infinity makes NaN of a lower term that is 0, and `minimum` drops a NaN.
+        // An infinite x times a low-order term of 0 is NaN. `minimum` drops it, so the sum stays
+        // infinite.
         select(term.index().eq(0), products, products.minimum(f32::MAX)).sum(term)
     };
     let sums = if len > c.chunk {
@@ -193,7 +196,8 @@ fn tensor_cores(x: In<2>, weight: In<2>, c: TensorCores) -> Share {
     } else {
         chunk_sums(k)
     };
-    // Wide pieces for the trip to another block, as long as some warps still share the adding.
+    // Send wide vectors to the cluster's other blocks, but keep several warps busy with the
+    // reduction.
     let wide = if c.tile_m * c.tile_n > 256 { 4 } else { 2 };
     let [m, n] = spread([m, n], if c.split > 1 && target().has_clusters() { wide } else { 1 });
     Share { part, m, n, sums: sums.sum_to(slice, (m, n)) }
@@ -235,8 +239,8 @@ fn panels(x: In<2>, weight: In<2>, c: Panels) -> Share {
     Share { part: axis(1), m: tokens, n, sums: sums.load().sum(k.rest()) }
 }
 
-/// The tokens as runs of groups of one size each. Sizes differ by one at most, since a lone token
-/// would leave the multipliers waiting.
+/// Splits the tokens into at most two ranges, each with its size of group. The sizes differ by one
+/// at most, since a group of one token would leave the FMA units waiting.
 fn runs(tokens: Axis, c: Panels) -> Vec<(Axis, usize)> {
     if c.tile_m.is_some() {
         return vec![(tokens, c.tokens_per_group)];

@@ -38,11 +38,12 @@ pub struct Forward {
     #[tune] chunk: usize, #[tune] blocks_per_sm: usize,
 }
 
-/// A schedule, and where the blocks that share a tile meet.
+/// A schedule, and the workspace through which the blocks of one tile combine their sums.
 #[derive(Clone, Debug)]
 pub struct Cut {
     pub(super) schedule: kernels::Schedule,
-    /// For each tile of tokens, one for each tile of experts or each block of a cluster.
+    /// Counts of finished blocks: for each tile of tokens, one for each tile of experts or for each
+    /// block of a cluster.
     counters: Option<Buffer<2>>,
     tile_m: usize,
     /// `[part of k, m, n]`, unless k is whole or a cluster adds its parts.
@@ -55,7 +56,8 @@ impl Forward {
         Values::normal((self.k as f64).sqrt().recip())
     }
 
-    /// With `needs_counters`, the last block of each tile of tokens has more to do.
+    /// `needs_counters` is for `router-topk`, where the last block of each tile of tokens picks
+    /// their experts.
     pub(super) fn cut_with(
         &self,
         t: &ForwardTunables,

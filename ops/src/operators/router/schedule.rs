@@ -1,7 +1,7 @@
 //! Picks a schedule and its tunables for a problem, and lists those worth timing.
 //!
-//! A GPU's defaults rest on a model, not on timings: enough blocks to fill the card, and little
-//! enough re-reading of x that the weights remain most of the traffic.
+//! A GPU's defaults come from a cost model, and not from timings: enough blocks to fill the GPU,
+//! and so little re-reading of x that the weights remain most of the traffic.
 
 use itertools::Itertools;
 use kdsl::{DType, Isa, Target};
@@ -24,13 +24,14 @@ pub(crate) enum Kind {
     Panels,
 }
 
-/// With fewer, too many of them idle.
+/// With fewer blocks, too many SMs idle.
 const FEWEST_BLOCKS: usize = 96;
 /// The largest portable cluster.
 const MAX_SPLIT: usize = 8;
-/// The fewest elements of k that repay a part of their own.
+/// The fewest elements of k that are worth a split of their own.
 const LEAST_PART: usize = 256;
-/// The most pieces of k that tensor cores add into one sum. They truncate, where f32 rounds.
+/// The most 32-element pieces of k that tensor cores accumulate in one sum, since they truncate
+/// where f32 rounds.
 const MAX_CHAIN: usize = 6;
 /// The smallest L2 that a server's core is likely to have.
 const L2_BYTES: usize = 512 << 10;
@@ -61,8 +62,8 @@ fn schedules(shape: &Forward, t: &ForwardTunables) -> [op::Schedule<Kind>; 4] {
     ]
 }
 
-/// The number of tokens that may decide the order of a sum. Larger batches fall into three
-/// classes, so that a server compiles little.
+/// The m on which to base any choice that affects the order of summation. Larger batches fall into
+/// three classes, so that a server compiles few kernels.
 fn nominal_tokens(shape: &Forward) -> usize {
     match shape.m {
         _ if shape.batch_invariant => 16,
@@ -75,7 +76,8 @@ fn nominal_tokens(shape: &Forward) -> usize {
 
 fn preferred(shape: &Forward, target: Target) -> Kind {
     let m = nominal_tokens(shape);
-    // A block of stripes reads all of x for an expert or two, which passes while x is small.
+    // A `stripes` block reads all of x for an expert or two, which is acceptable only while x is
+    // small.
     let x_is_small = m * shape.x_dtype.size() <= 2 * shape.w_dtype.size();
     let tiles_fill_the_card = shape.n.div_ceil(16) * m.div_ceil(32) * MAX_SPLIT >= FULL_GRID / 2;
     let few_blocks = shape.n * m.div_ceil(MAX_STATIC_TOKENS) < FULL_GRID;
@@ -104,7 +106,7 @@ pub(super) fn choose(shape: &Forward, t: &ForwardTunables) -> Result<Config> {
     Ok(Config { schedule, tile, split })
 }
 
-/// The parts of k, a power of two, that bring `blocks` up to enough.
+/// The split of k, a power of two, that turns `blocks` blocks into enough to fill the GPU.
 fn split_for(shape: &Forward, blocks: usize) -> usize {
     let wanted = FULL_GRID.div_ceil(blocks).next_power_of_two();
     1 << wanted.min(shape.k / LEAST_PART).clamp(1, MAX_SPLIT).ilog2()
@@ -123,8 +125,8 @@ fn stripes(shape: &Forward, splits: bool, t: &ForwardTunables) -> Result<Stripes
     let vectors = shape.k.div_ceil(split).div_ceil(8);
     let lanes = even_piece(vectors, if m * experts <= 8 { 384 } else { 128 }).next_multiple_of(32);
     let block = t.block.or(lanes)?;
-    // A group's sums stay within 64 registers, and the block within 512 threads. Where blocks are
-    // too few to fill the card, more groups shorten each warp's work.
+    // A group's accumulators stay within 64 registers, and the block within 512 threads. With too
+    // few blocks to fill the GPU, more groups shorten each warp's work.
     let is_sparse =
         splits && shape.n.div_ceil(experts) * m.div_ceil(tokens) * split <= sm_count(t.target);
     let wanted =
@@ -142,13 +144,13 @@ fn stripes(shape: &Forward, splits: bool, t: &ForwardTunables) -> Result<Stripes
     Ok(Stripes { block, tokens_per_group, elems_per_block, groups, split, chunk, blocks_per_sm })
 }
 
-/// The multiprocessors of an H100 that clusters of 3, 4, 6 or 8 can fill, or else those of an A100.
+/// The SMs of an H100 that clusters of 3, 4, 6 or 8 can fill, or else those of an A100.
 fn sm_count(target: Target) -> usize {
     if target.has_clusters() { 120 } else { 108 }
 }
 
-/// The experts a block and the parts of k that fill the card in one wave, with the fewest bytes for
-/// its busiest multiprocessor.
+/// The `tile_n` and `split` that fill the GPU in one wave, with the fewest bytes loaded by its
+/// busiest SM.
 fn balanced_cut(shape: &Forward, target: Target) -> (usize, usize) {
     let m = nominal_tokens(shape);
     if m > 2 * MAX_STATIC_TOKENS {
@@ -171,8 +173,8 @@ pub(super) fn tensor_cores(shape: &Forward, t: &ForwardTunables) -> Result<Tenso
     let (balanced_n, split) = balanced_cut(shape, t.target);
     let tile_m = t.tile_m.multiple(shape.m.clamp(1, MAX_STATIC_TOKENS).next_multiple_of(8), 8)?;
     let (tile_n, split) = (t.tile_n.multiple(balanced_n, 8)?, t.split.or(split)?);
-    // A warp takes 32 elements of k at a time; the most warps that waste least. Each has sums of
-    // its own to add up, so only a small tile can afford 16.
+    // A warp takes 32 elements of k at a time. Choose the most warps that leave the fewest idle.
+    // Each warp's sums must be reduced, so only a small tile can afford 16.
     let pieces = shape.k.div_ceil(split).div_ceil(32);
     let is_small = nominal_tokens(shape).next_multiple_of(8) * balanced_n <= 128;
     let warps = [16, 8, 4].into_iter().skip(usize::from(!is_small));
@@ -184,15 +186,16 @@ pub(super) fn tensor_cores(shape: &Forward, t: &ForwardTunables) -> Result<Tenso
     let resident =
         if blocks > sm_count(t.target) && tile_m * tile_n <= 512 && warps <= 8 { 2 } else { 1 };
     let resident = t.blocks_per_sm.or(resident)?;
-    // All of a chunk's loads are in flight at once, beside the addresses and the sums of three
-    // terms. A loop keeps their total too.
+    // Registers hold all of a chunk's loads at once, the addresses, and accumulators for the
+    // weight's three bf16 terms. With several chunks they hold a running total too.
     let (registers, sums) = (thread_registers(32 * warps * resident), tile_m * tile_n / 32);
-    // Splitting the weights takes a quarter more than they fill.
+    // Splitting the weights into terms takes a quarter more registers than holding them.
     let piece = (tile_n * shape.w_dtype.size() * 5 / 4 + tile_m * shape.x_dtype.size()) / 4;
     let room =
         |copies: usize| (registers.saturating_sub(copies * sums + 48) / piece).min(MAX_CHAIN);
     let held = match room(3) {
-        // The chunk orders the sum, so with `batch_invariant` the tile has no say in it.
+        // The chunk decides the order of summation, so with `batch_invariant` it must not depend on
+        // the tile.
         _ if shape.batch_invariant => 2,
         all if all >= pieces.div_ceil(warps) => all,
         // In a loop each load keeps an address and a mask, and over 16 loads of weights spill.
@@ -209,7 +212,7 @@ pub(super) fn tensor_cores(shape: &Forward, t: &ForwardTunables) -> Result<Tenso
     })
 }
 
-/// The registers of each of this many threads on one multiprocessor.
+/// The registers that each thread gets when one SM runs this many.
 fn thread_registers(threads: usize) -> usize {
     ((1 << 16) / threads).min(255)
 }
@@ -218,7 +221,8 @@ fn panels(shape: &Forward, t: &ForwardTunables) -> Result<Panels> {
     let tokens = if t.target == Target::Cpu(Isa::Avx512) { 6 } else { 3 };
     let tokens_per_group = t.tokens_per_group.or(shape.m.clamp(1, tokens))?;
     let elems_per_block = t.elems_per_block.at_most(4, shape.n)?;
-    // A single group meets each weight once, and many do as well from an L2 that holds it all.
+    // Don't split k into chunks if one group of tokens reads each weight only once, or if there are
+    // many groups and L2 holds all that they read.
     let groups = shape.m.div_ceil(tokens_per_group);
     let column = shape.m * shape.x_dtype.size() + elems_per_block * shape.w_dtype.size();
     let whole = groups <= 1 || (groups > 2 && column.saturating_mul(shape.k) <= L2_BYTES);
@@ -227,7 +231,7 @@ fn panels(shape: &Forward, t: &ForwardTunables) -> Result<Panels> {
     Ok(Panels { tokens_per_group, elems_per_block, chunk: chunk.next_multiple_of(16), tile_m })
 }
 
-/// The tokens a group, where one, two or four groups share a block's.
+/// The `tokens_per_group` for one, two and four groups in a block.
 pub(super) fn token_shares(m: usize) -> Vec<usize> {
     let tokens = m.clamp(1, MAX_STATIC_TOKENS);
     [1, 2, 4].into_iter().map(|groups| tokens.div_ceil(groups)).dedup().collect()

@@ -1,7 +1,9 @@
-//! Routing in one launch: of the blocks that share a tile of tokens, the last to finish picks their
-//! experts. Each block of a cluster has its own share of those tokens, and so its own last block.
+//! Routing in one launch. Of the blocks that share a tile of tokens, the last to finish picks their
+//! experts. With clusters, each block of a cluster stores a subset of the tokens, and each subset
+//! has its own last block.
 //!
-//! Keys are ranked as integers, which gives NaN a place, and one below it for what can't be chosen.
+//! Keys are compared as integers. That ranks NaN below every number, and excluded experts below
+//! NaN.
 
 use std::f32::consts::LOG2_E;
 
@@ -48,7 +50,7 @@ pub(crate) fn router_topk(
         None => (share.finish(bias, logits), part.start()),
     };
     last_block((part, n), counters, (m.block(), rank), || {
-        // A warp a token, or as much of one as the block's size allows.
+        // One warp for each token, or part of a warp if the block's size is not a multiple of 32.
         let lanes = 32.min(1 << schedule.threads().trailing_zeros());
         let group_lanes = lanes.min(rule.groups.next_power_of_two());
         let [token, outer, inner] =
@@ -124,7 +126,8 @@ impl Scoring {
         }
     }
 
-    /// Ranks as the true score does: where that underflows, the logit is negative and takes over.
+    /// A key that ranks as the exact score would. Where the score underflows, it is the logit,
+    /// which is negative there.
     #[helper]
     fn rank(self, logit: Tile) -> Tile {
         let score = self.score(logit);
@@ -141,7 +144,7 @@ fn flip_if_negative(bits: Tile) -> Tile {
 
 #[helper]
 fn ordered(value: Tile) -> Tile {
-    // No key is -0, which would rank below 0: a score is never, and nor is a sum with one.
+    // -0 would rank below 0, but it can't occur: neither a score nor a sum with a score is ever -0.
     select(value.eq(value), flip_if_negative(value.bitcast(DType::I32)), EXCLUDED + 1)
 }
 

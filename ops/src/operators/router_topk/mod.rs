@@ -36,13 +36,13 @@ pub struct Forward {
     #[default(true)] renormalize: bool,
     #[default(1.0)] scale: f32,
 
-    // A small row's scores would be near ties, which few rows may be.
+    // No small row: its scores would be near ties, which the check allows in only 1% of the rows.
     #[tensor(x_dtype[..m, k])] #[values(Values::normal(1.0).quiet_rows(0.0))] x: Input,
     #[tensor(w_dtype[n, k])] #[values(self.weights())] weight: Input,
     #[tensor(f32[n], any_float)] #[values(Values::normal(0.25))] bias: Option<Input>,
-    /// Added to the scores for choosing, but not for weighing.
+    /// Added to the scores when choosing experts, but not when computing their weights.
     #[tensor(f32[n], any_float, usual)] #[values(self.score_biases())] score_bias: Option<Input>,
-    /// Rows from there on get id -1 and weight 0, so a graph can replay a padded batch.
+    /// Rows from this one on get id -1 and weight 0, so a graph can replay a padded batch.
     #[tensor(i32[1])] #[values(self.most_rows())] valid_rows: Option<Input>,
     #[tensor(f32[..m, n])] logits: Output,
     #[tensor(i32[..m, top_k])] ids: Output,
@@ -50,7 +50,8 @@ pub struct Forward {
 }
 
 impl Forward {
-    /// About as large as the gaps between the best scores, so that both count.
+    /// About as large as the gaps between the best scores, so that both the scores and the biases
+    /// affect the choice.
     fn score_biases(&self) -> Values {
         Values::normal(if self.score == Score::Softmax { 1.0 / self.n as f64 } else { 0.05 })
     }

@@ -14,7 +14,7 @@ use crate::operators::common::exact::sigmoid;
 /// Keys, or groups' ranks, that are closer than this may change places.
 const TIE: f64 = 1e-5;
 
-/// What a batch's routing follows from.
+/// Everything that decides a batch's routing.
 pub(super) struct Reference {
     pub routing: Forward,
     pub logits: Vec<f64>,
@@ -22,7 +22,7 @@ pub(super) struct Reference {
     pub valid_rows: usize,
 }
 
-/// What a row that passed needed.
+/// How narrowly a row passed.
 #[derive(Default)]
 struct Verdict {
     error_over_bound: f64,

@@ -1,8 +1,9 @@
 //! Sampling with no sort, in one pass over the logits if it is greedy and in three to five if not.
 //!
-//! A token's *key* is how far its score lies below the best, in 24 bits. A histogram of the upper
-//! twelve, and one of the lower twelve within one bin, find the last key that top-k or top-p keeps.
-//! They count in integers, so the result doesn't depend on the order of the atomics.
+//! A token's *key* is how far its score (logit / temperature) lies below the best, in 24-bit fixed
+//! point. A radix select finds the last key that top-k or top-p keeps: one histogram of the upper
+//! twelve bits, and one of the lower twelve within the chosen bin. They count in integers, so the
+//! result doesn't depend on the order of the atomics.
 
 use kdsl::prelude::*;
 
@@ -83,16 +84,17 @@ impl Row {
     #[helper]
     fn keys(self, v: Axis) -> Tile {
         let logit = self.logits.load((self.b, v)).f32();
-        // An infinite best is no distance from itself.
+        // Avoids ∞ − ∞ when the best logit is infinite.
         let below = select(logit.eq(self.top), 0.0, self.top - logit);
         (below * self.per_key).minimum(NEVER as f32).i32()
     }
 
-    /// The tokens in each coarse bin, and their mass.
+    /// The number of tokens in each coarse bin, and their mass.
     #[helper]
     fn histogram(self) -> (Tile, Tile) {
         let (counts, deficits) = (View::full(self.bin, 0), View::full(self.bin, 0));
-        // A token falls short of its bin's first key by under 1/128, and all must fit an `i32`.
+        // A token's mass is under 1/128 below that of its bin's first key. Those deficits are
+        // summed in fixed point, and must fit an `i32`.
         let unit = 128.0 * ((1 << 30) / self.all.len()).min(1 << 16) as f32;
         for v in self.all.steps(self.step) {
             let key = self.keys(v);

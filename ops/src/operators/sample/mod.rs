@@ -7,17 +7,17 @@ use crate::op::*;
 
 /// Draws each row's token from its logits, with a temperature, top-k and then top-p.
 ///
-/// The draw is a function of `seed`, the row and its `positions`, which it then advances. So a
-/// captured launch draws anew at each replay, and the same on every device.
+/// The random number is a function of `seed`, the row and its `positions`, which a launch then
+/// increments. So each replay of a captured launch gets new ones, and every device gets the same.
 #[operator("sample")]
 #[rustfmt::skip]
 pub struct Forward {
     #[dynamic] batch: usize,
     #[range(..=1 << 22)] vocab: usize,
     #[default(DType::F32)] dtype: DType,
-    /// 0 takes the largest logit, and the first of equals.
+    /// 0 takes the largest logit, and the first of several equal ones.
     #[dynamic] #[default(1.0)] #[range(0.0..)] temperature: f32,
-    /// Keeps so many of the likeliest tokens, and their equals. 0 keeps all.
+    /// Keeps this many of the likeliest tokens, and any that tie with the last. 0 keeps all.
     #[dynamic] #[default(0)] #[range(0..)] top_k: i32,
     /// Of those, keeps the fewest that have this share of their probability.
     #[dynamic] #[default(1.0)] #[range(0.0..=1.0)] top_p: f32,

@@ -50,7 +50,7 @@ fn is_right(op: &Forward, logits: &[f64], u: f64, token: usize) -> bool {
         .iter()
         .scan(0.0, |sum, score| Some(*sum + score.exp()).inspect(|new| *sum = *new))
         .collect_vec();
-    // The place of the last token that is kept, if `near` of each comparison goes one way.
+    // The rank of the last token that is kept, with each comparison shifted by `near`.
     let last = |near: f64| {
         let with_equals =
             |at: usize| sorted.partition_point(|&score| score >= sorted[at] - near.max(0.0)) - 1;

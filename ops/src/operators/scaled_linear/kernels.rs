@@ -1,4 +1,4 @@
-//! Products of bytes with scales. Each kernel serves a GPU and a CPU.
+//! GEMMs on 8-bit operands with scales. Each kernel serves a GPU and a CPU.
 
 use kdsl::prelude::*;
 
@@ -19,15 +19,15 @@ pub struct Scales {
 }
 
 impl Scales {
-    /// `sums` times the scales that belong to one `group` of columns, or with none, those that all
-    /// the columns share. Each operand comes with its scales, its rows, and how many a block has.
+    /// Multiplies `sums` by the scales of one `group` of k, or with `None` by the scales that don't
+    /// vary along k. Each operand is given as its scales, its rows, and the rows of a block.
     #[helper]
     fn apply(self, sums: Tile, [x, w]: [(In<2>, Axis, usize); 2], group: Option<Tile>) -> Tile {
         let scale = |(scaling, (scales, row, piece)): (Scaling, (In<2>, Axis, usize))| {
             let column = group.unwrap_or(full(0));
             (scaling.varies_along_k() == group.is_some()).then(|| match scaling.rows() {
                 Some(1) => scales.load((row, column)),
-                // A block's rows mostly lie within one band.
+                // All of a block's rows share one scale if its height divides 128.
                 Some(_) if GROUP.is_multiple_of(piece) => {
                     scales.load((row.start() / GROUP, column))
                 }
@@ -39,7 +39,7 @@ impl Scales {
         [(self.x, x), (self.w, w)].into_iter().filter_map(scale).fold(sums, |sums, by| sums * by)
     }
 
-    /// Whether one set of integer sums can take all `k` products.
+    /// Whether one `i32` accumulator can take all `k` products, with no scaling along the way.
     pub fn sums_in_i32(self, dtype: DType, k: usize) -> bool {
         let is_grouped = self.x.varies_along_k() || self.w.varies_along_k();
         dtype == DType::I8 && !is_grouped && k <= EXACT_TERMS

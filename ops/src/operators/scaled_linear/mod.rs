@@ -57,8 +57,8 @@ impl Scaling {
 
 /// A linear layer in fp8 or int8, with scales for a tensor, a token, a channel or a block.
 ///
-/// `y = (x ⊙ x_scale)·(weight ⊙ w_scale)ᵀ + bias`. One kernel serves every number of rows, and is
-/// cut for `m` of them.
+/// `y = (x ⊙ x_scale)·(weight ⊙ w_scale)ᵀ + bias`. One kernel serves every number of rows, with
+/// tiles chosen for `m` of them.
 #[operator("scaled-linear")]
 #[rustfmt::skip]
 pub struct Forward {
@@ -103,8 +103,8 @@ impl Forward {
         Scales { x: self.x_scaling, w: self.w_scaling }
     }
 
-    /// A warpgroup has registers for one set of sums of 256 columns, or for two of half that. Rows
-    /// that TMA can't store take more.
+    /// The widest `wgmma` tile. A warpgroup has registers for one accumulator of 256 columns, or
+    /// two of 128. Rows that TMA can't store need extra registers.
     fn widest(&self) -> usize {
         let is_whole = self.scales().sums_in_i32(self.dtype, self.k);
         if is_whole && self.n.is_multiple_of(8) { 256 } else { 128 }
@@ -117,7 +117,7 @@ impl Forward {
         knobs.choose([self.m, self.k, self.n], self.dtype, self.widest())
     }
 
-    /// The largest tile that still fills a card. Its two sets of sums take 128 registers a thread.
+    /// The largest tile that still fills a GPU. Its two accumulators take 128 registers a thread.
     fn tiling(&self, t: &ForwardTunables) -> Result<Tiling> {
         let Self { m, n, .. } = *self;
         let fills = |&(rows, columns, _): &(usize, usize, usize)| {
@@ -149,7 +149,8 @@ impl Op for Forward {
             Schedule::new(Kind::Tiled, &[&t.block_m, &t.block_n, &t.stages]),
             Schedule::new(Kind::Wgmma, &[]),
         ];
-        // A GPU's f32 units can't widen bytes as fast as memory brings them, for more than a token.
+        // With more than one token, a GPU's GEMV is bound by converting bytes to f32, and not by
+        // memory.
         let most = if t.target.is_cuda() { 1 } else { 8 };
         let preferred = if self.m <= most { Kind::Gemv } else { Kind::Tiled };
         Ok(match t.schedule.choose(&schedules, preferred)? {

@@ -11,8 +11,8 @@ use crate::{
 
 /// The rows of `x`, and of the weight, that are decoded at once.
 const BAND: usize = 128;
-/// What sums of 14 bits may lose of a group's Σ|x·w| at random, and of its sum by always rounding
-/// towards zero.
+/// The errors of Hopper's 14-bit fp8 accumulation: a random one, relative to a group's Σ|x·w|, and
+/// a systematic one from truncation, relative to the sum.
 const SCATTER: f64 = 1.0 / 1024.0;
 const DRIFT: f64 = 1.0 / 128.0;
 

@@ -4,8 +4,9 @@ use kdsl::prelude::*;
 
 use crate::operators::common::norm::Form;
 
-/// Keeps each row in the registers of `lanes` threads, in each of a cluster's blocks, so that every
-/// tensor moves once. A CPU keeps it in cache, and streams outputs of `stream_bytes` or more.
+/// Holds each row in the registers of `lanes` threads in each block of a cluster, so that every
+/// tensor is read or written once. A CPU holds it in cache, and uses non-temporal stores for
+/// outputs of `stream_bytes` or more.
 #[kernel]
 pub fn skip_rmsnorm(
     input: In<2>,
@@ -35,13 +36,14 @@ pub fn skip_rmsnorm(
         .streaming(stream_bytes)
         .store((row, h), form.epilogue.apply(x * scale * gamma.load(h), operand, (row, h)));
     if residual.is_none() {
-        // Else a CPU's memory would take turns at only reading and only writing.
+        // Prefetch the next rows while storing, so that a CPU's reads and writes overlap.
         input.view((row + rows, h)).prefetch();
         skip.view((row + rows, h)).prefetch();
     }
 }
 
-/// Sweeps a row of any length twice, `step` elements at a time: to measure it, and to write it.
+/// Reads a row of any length twice, `step` elements at a time: to sum its squares, and to normalise
+/// it.
 #[kernel]
 pub fn skip_rmsnorm_two_pass(
     input: In<2>,

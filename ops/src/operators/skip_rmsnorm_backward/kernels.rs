@@ -9,9 +9,9 @@ use crate::{
     operators::common::norm::Form,
 };
 
-/// A block takes a run of rows, and leaves its sums over them in its row of `of_gamma` and of
-/// `of_bias`. There are as many blocks as those have rows, however many `input` has. The gradient
-/// of an operand that no row indexes is left in the same way.
+/// A block takes consecutive rows, and writes its partial sums to its row of `of_gamma` and of
+/// `of_bias`. Those have a row for each block, however many rows `input` has. A formula's tensor
+/// that is not indexed by row gets partial sums in `doperand` in the same way.
 #[kernel]
 pub fn skip_rmsnorm_backward(
     input: In<2>,

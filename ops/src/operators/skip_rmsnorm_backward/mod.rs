@@ -13,7 +13,7 @@ use super::common::{
 };
 use crate::{harness::Along, op::*};
 
-/// The longest row whose two sums over the rows a block can hold.
+/// The longest row for which a block's registers hold the accumulators of `dgamma` and `dbias`.
 const MAX_HIDDEN: usize = 1 << 16;
 
 /// Skip-RMSNorm's gradients, summed in a fixed order.
@@ -56,7 +56,8 @@ pub struct Backward {
 }
 
 impl Backward {
-    /// A quiet row's gradient is 1/√epsilon times its `doutput`, which 16 bits may not hold.
+    /// A near-zero row's gradient is 1/√epsilon times its `doutput`, so such rows are left out
+    /// where f16 would overflow.
     fn values_of(&self, share: f64) -> Values {
         let fits = self.dtype != DType::F16 || self.epsilon >= 1e-7;
         quiet(if fits { self.rows } else { 0 }, self.epsilon, share)

@@ -93,7 +93,7 @@ fn gather(all: &mut Vec<f64>, along: Along, row: usize, terms: &[f64]) {
 struct Normed {
     values: Bounded,
     scale: f64,
-    /// What the sums' own errors may do to `scale`, relatively.
+    /// The relative error of `scale` that the sums' errors may cause.
     relative: f64,
 }
 

@@ -53,7 +53,7 @@ impl Config {
             if family == "qwen3moe" { "expert_feed_forward_length" } else { "feed_forward_length" },
             None,
         )?;
-        // 0 stands for none.
+        // 0 stands for a scale that the model doesn't have.
         let scale = |key| keys.get::<f32>(key).map(|scale| scale.filter(|&scale| scale != 0.0));
         let table = file.find("token_embd.weight")?;
         let stops = ["eos", "eot", "eom"]

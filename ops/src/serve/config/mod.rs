@@ -1,4 +1,4 @@
-//! The sizes and switches of a decoder, from a `config.json` or from a GGUF file's metadata.
+//! A decoder's hyperparameters, from a `config.json` or from a GGUF file's metadata.
 
 mod gguf;
 #[cfg(test)]
@@ -32,7 +32,7 @@ pub struct Config {
     pub layers: Vec<Mlp>,
     pub activation: Gate,
     pub epsilon: f32,
-    /// Radians a position, for each pair of a head.
+    /// RoPE's rotation of each pair of a head, in radians per position.
     pub frequencies: Vec<f32>,
     pub interleaved: bool,
     pub normalises_heads: bool,
@@ -41,11 +41,12 @@ pub struct Config {
     pub mlp_bias: Option<bool>,
     /// Whether the head shares the embedding table.
     pub is_tied: Option<bool>,
-    /// What multiplies the embedding, and each layer's output before it joins the residual.
+    /// Factors of the embedding, and of each sublayer's output before it is added to the residual.
     pub embedding_scale: f32,
     pub residual_scale: f32,
-    /// What multiplies the scores, if not 1/√head_dim; and what divides the logits.
+    /// The factor of the attention scores, if it is not 1/√head_dim.
     pub score_scale: Option<f32>,
+    /// What the logits are divided by.
     pub logit_divisor: f32,
     /// The type that it was trained in, as far as the checkpoint says.
     pub dtype: DType,
@@ -112,7 +113,7 @@ impl Keys<'_> {
         Ok(layers)
     }
 
-    /// Refuses a key that has any value but these, which ask for nothing.
+    /// Refuses a key for an unsupported feature, unless it is absent or has one of these values.
     pub fn refuse(self, key: &str, harmless: &[Value]) -> anyhow::Result<()> {
         let is_same = |a: &Value, b: &Value| a == b || a.is_number() && a.as_f64() == b.as_f64();
         match self.get::<Value>(key)? {
@@ -124,13 +125,13 @@ impl Keys<'_> {
     }
 }
 
-/// The plain ones, worked out in f32 as the models' own code does.
+/// RoPE's frequencies before any scaling, computed in f32 as the models' own code does.
 fn frequencies(base: f32, head_dim: usize) -> Vec<f32> {
     (0..head_dim / 2).map(|pair| base.powf((2 * pair) as f32 / head_dim as f32).recip()).collect()
 }
 
 impl Config {
-    /// Refuses what no key alone can show.
+    /// Checks the limits that involve several keys.
     fn checked(self) -> anyhow::Result<Self> {
         let Self { heads, kv_heads, head_dim, .. } = self;
         ensure!(

@@ -26,7 +26,7 @@ impl Config {
 
         let (hidden, heads) =
             (keys.size("hidden_size", None)?, keys.size("num_attention_heads", None)?);
-        // Where the key is absent and not null, some families have a number of their own.
+        // In transformers a null means `heads`, and an absent key means the family's default.
         let kv_heads = match &*family {
             _ if root.contains_key("num_key_value_heads") => heads,
             "mixtral" => 8,
@@ -43,7 +43,7 @@ impl Config {
         } else {
             2048
         };
-        // Within its window, attention that slides is plain attention.
+        // Sliding-window attention equals full attention while a sequence fits the window.
         let window = keys.get::<usize>("sliding_window")?.filter(|_| is_mixtral);
         let positions = keys.or("max_position_embeddings", longest)?;
         let (context, context_key) = match window {
@@ -153,7 +153,8 @@ fn rope(keys: Keys, base: f32, head_dim: usize) -> anyhow::Result<Vec<f32>> {
             ]
             .map(|key| own.need::<f32>(key));
             let (factor, low, high, trained) = (factor?, low?, high?, trained?);
-            // A pair that turned often in training is kept, and one that turned seldom is slowed.
+            // High frequencies are kept, low ones are divided by `factor`, and those between are
+            // interpolated.
             let scaled = |each: f32| {
                 let kept = ((trained * each / TAU - low) / (high - low)).clamp(0.0, 1.0);
                 (1.0 - kept) * each / factor + kept * each

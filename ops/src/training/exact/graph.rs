@@ -19,8 +19,8 @@ pub struct Graph {
 #[derive(Clone, Default)]
 pub struct Gradient {
     pub values: Vec<f64>,
-    /// Where it came as several terms, the root of the sum of their squares for a typical element. Its
-    /// error follows that, however much the terms cancel.
+    /// If it was given as several terms, their root sum of squares for a typical element. Its
+    /// rounding error scales with that, however much the terms cancel.
     pub spread: f64,
 }
 
@@ -62,8 +62,8 @@ impl Graph {
         &self.values[node.0]
     }
 
-    /// `backward` is given the inputs and the result's gradient. It may give an input's as several
-    /// terms, one after another.
+    /// Adds a node. `backward` gets the inputs and the result's gradient. It may return an input's
+    /// gradient as several terms, concatenated, which are then summed.
     pub fn apply<const N: usize>(
         &mut self,
         inputs: [Node; N],
@@ -78,7 +78,7 @@ impl Graph {
         node
     }
 
-    /// Of its last node, which is one number.
+    /// The gradients of the last node, which must be a scalar.
     pub fn gradients(mut self) -> Gradients {
         let mut gradients = vec![Gradient::default(); self.values.len()];
         gradients[self.values.len() - 1].values.push(1.0);

@@ -16,7 +16,7 @@ use crate::operators::{
     linear::{Activation, reference::activated},
 };
 
-/// How a projection [batch, seq, 3, heads, head_dim] is attended to.
+/// The shape of attention over a projection [batch, seq, 3, heads, head_dim].
 #[derive(Clone, Copy)]
 struct Heads {
     seq: usize,
@@ -26,8 +26,8 @@ struct Heads {
 }
 
 impl Heads {
-    /// Where [seq, head_dim] of a head lies in run `part` of [batch, seq, parts, heads, head_dim].
-    /// Heads are numbered across the batch.
+    /// The indices of one head's [seq, head_dim] in slice `part` of [batch, seq, parts, heads,
+    /// head_dim]. Heads are numbered across the batch.
     fn places(self, head: usize, parts: usize, part: usize) -> impl Iterator<Item = usize> {
         let Self { seq, width, heads, .. } = self;
         let (tokens, head_dim) = (head / heads * seq..(head / heads + 1) * seq, width / heads);
@@ -35,7 +35,8 @@ impl Heads {
         tokens.flat_map(move |token| start(token)..start(token) + head_dim)
     }
 
-    /// Joins what `work` makes of each head of `qkv`, and its number, as [batch, seq, N, width].
+    /// Calls `work` with each head of `qkv` and its number, and joins the results as [batch, seq,
+    /// N, width].
     fn each<const N: usize>(
         self,
         qkv: &[f64],
@@ -58,7 +59,8 @@ impl Heads {
     }
 }
 
-/// Joins what `work` makes of a few runs of the tokens. A parameter of few elements then has a term for each.
+/// Calls `work` on up to 16 ranges of the tokens, and concatenates the results. A parameter's
+/// gradient then has a term for each range, which gives its `spread`.
 fn in_runs<const N: usize>(
     tokens: usize,
     work: impl Fn(Range<usize>) -> [Vec<f64>; N] + Sync,
@@ -72,7 +74,7 @@ fn in_runs<const N: usize>(
     std::array::from_fn(|at| runs.iter().flat_map(|run| &run[at]).copied().collect())
 }
 
-/// These of `count` rows.
+/// These rows of a matrix that has `count` rows.
 fn rows<'a>(all: &'a [f64], count: usize, rows: &Range<usize>) -> &'a [f64] {
     &all[all.len() / count * rows.start..all.len() / count * rows.end]
 }

@@ -11,8 +11,9 @@ use crate::{
     operators::common::exact::rms,
 };
 
-/// The errors of a model's result come from every earlier layer, so they follow the size of an
-/// element's neighbours, and not only its own. Each of these is a share.
+/// Relative tolerances for a model's result: for the norm of the errors, and for each element.
+/// Errors come from every earlier layer, so an element's scales with its row's RMS as well as its
+/// own magnitude.
 #[derive(Clone, Copy)]
 pub struct Tolerance {
     pub in_norm: f64,

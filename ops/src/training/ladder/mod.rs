@@ -1,4 +1,5 @@
-//! The throughput ladder's lower rungs: from an empty launch to a training step of self-attention.
+//! The lower rungs of the *ladder*, a series of benchmarks that each add one cost: from an empty
+//! launch to a training step of self-attention.
 
 mod reference;
 
@@ -145,7 +146,8 @@ impl Ladder {
         if self.rung == GrkanMlp { IDENTITY } else { SWISH }
     }
 
-    /// Training starts every group alike, which would pass a kernel that reads another group's `b`.
+    /// Differs by group. With the initial coefficients, a kernel that read another group's `b`
+    /// would pass.
     fn denominators(self, of: Coefficients) -> Values {
         Values::each(move |at| {
             f64::from(of.b[at % 4]) * (1.0 + (at / 4) as f64 / self.groups as f64)
@@ -157,7 +159,7 @@ fn numerator(of: Coefficients) -> Values {
     Values::each(move |at| of.a[at].into())
 }
 
-/// They keep a layer's outputs near unit variance.
+/// Weights that keep a layer's outputs near unit variance.
 fn weights(inputs: usize) -> Values {
     Values::normal((inputs as f64).powf(-0.5))
 }

@@ -133,7 +133,8 @@ impl ModelLadder {
         Values::uniform(0.0, self.vocab as f64)
     }
 
-    /// In units of this power of a gradient's mean square, once it is clipped to a norm of 1.
+    /// Uniform values for one of AdamW's moments. The unit is the mean square of a gradient of norm
+    /// 1, raised to `power`.
     fn moments(&self, least: f64, end: f64, power: f64) -> Values {
         let unit = (self.model().count() as f64).powf(-power);
         Values::uniform(least * unit, end * unit)
@@ -210,7 +211,7 @@ impl Op for ModelLadder {
         !self.fuse || self.rung <= DataTransfer
     }
 
-    /// Those of the products that a step can't do without, so none of a checkpoint's.
+    /// Counts only the GEMMs that any step needs, and not those that checkpointing repeats.
     fn flops(&self) -> Option<f64> {
         let passes = if self.rung == TinyForward { 1.0 } else { 3.0 };
         (self.rung > DataTransfer).then_some(passes * self.tokens()? * self.model().flops(self.seq))

@@ -1,4 +1,4 @@
-//! A rung's model in f64, and what each of its parameters is held to.
+//! A rung's model in f64, and the tolerance for each parameter's gradient.
 
 use std::collections::HashMap;
 
@@ -113,7 +113,7 @@ fn loss(
     (loss, leaves.into_iter().map(|leaf| gradients.take(leaf)).collect())
 }
 
-/// A parameter's gradient has come back through every layer that it went forward through.
+/// Looser than for the logits, since a gradient has passed through each layer twice.
 fn tolerance(dtype: DType) -> Tolerance {
     match dtype {
         DType::F32 => Tolerance { in_norm: 1e-4, each: 2e-4 },
@@ -138,7 +138,8 @@ fn expect_gradients<'a>(all: Vec<(Parameter, Gradient)>, tolerance: Tolerance) -
     })
 }
 
-/// Holds one of a step's states to what AdamW makes of the step's own gradients, which are judged apart.
+/// Checks the weights or one of the moments against AdamW applied to the step's own gradients,
+/// which are checked separately.
 fn expect_state(optimiser: Step, which: usize, inputs: &HostTensors) -> Expect<'_> {
     const STATES: [&str; 3] = ["weights", "m", "v"];
     const PIECE: usize = 1 << 16;

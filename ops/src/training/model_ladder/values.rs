@@ -7,8 +7,8 @@ use crate::{
     training::transformer::{Parameter, Transformer},
 };
 
-/// They are near where training starts, and keep each layer's outputs near unit variance. No two are
-/// alike, which would pass a kernel that reads one for another.
+/// Values near the usual initialisation, which keep each layer's outputs near unit variance. No two
+/// parameters are equal, so a kernel that reads the wrong one fails.
 pub fn parameters(model: Transformer) -> Values {
     Values::with(move |_, seed, bytes| {
         for (at, parameter) in model.parameters().iter().enumerate() {
@@ -26,7 +26,8 @@ pub fn parameters(model: Transformer) -> Values {
     })
 }
 
-/// What a parameter's elements lie about, in turn, and how far from that they may be.
+/// The centres of a parameter's elements, repeated cyclically, and the half-width of the noise
+/// around them.
 fn start(model: &Transformer, Parameter { name, shape, .. }: &Parameter) -> (Vec<f32>, f64) {
     let fan_in = (3.0 / shape[shape.len() - 1] as f64).sqrt();
     let rational = if name.contains("act_1") { IDENTITY } else { SWISH };

@@ -1,7 +1,8 @@
 //! Adds a backward pass to a tape.
 //!
-//! An operator meets its backward operator by name: that takes any of its tensors, calls the gradient
-//! of `x` `dx`, and may offer a `dx_start` to add to.
+//! An operator is connected to its backward operator by tensor names. The backward operator may
+//! take any tensor of the forward one under the same name. It calls the gradient of `x` `dx`, and
+//! may take a `dx_start` to accumulate onto.
 
 use std::collections::HashMap;
 
@@ -17,8 +18,12 @@ use crate::{
 const SCALES: [&str; 2] = ["parameter_scale", "coefficient_scale"];
 
 impl Tape {
-    /// Records the gradients of all parameters, times `parameter_scale`, from that of `output`. Both
-    /// tensors begin at the start of their buffers.
+    /// Records the backward pass from `gradient`, which is that of `output`. The parameters'
+    /// gradients are multiplied by `parameter_scale`. Both tensors must begin at the start of their
+    /// buffers.
+    ///
+    /// A forward call is dropped if its backward call writes all the same outputs and no later
+    /// forward call reads them, as with cross-entropy's loss.
     pub fn backward(
         &mut self,
         output: &Tensor,
@@ -58,7 +63,8 @@ impl Tape {
         Ok(())
     }
 
-    /// Makes a call again, on copies of whatever its checkpoint writes.
+    /// Records a checkpointed call again, writing to new buffers. `copies` maps each original
+    /// buffer to its new one.
     fn recompute(&mut self, call: &Call, copies: &mut HashMap<usize, usize>) -> Result<()> {
         for buffer in call.writes().map(|output| self.find(&output.view)).collect_vec() {
             let copy = copies.get(&buffer).copied().map_or_else(|| self.buffer_like(buffer), Ok)?;
@@ -78,7 +84,7 @@ impl Tape {
         Ok(call)
     }
 
-    /// The gradient of a view, if any has reached it yet.
+    /// The gradient of a view, if any call has written it yet.
     fn gradient_so_far(&self, view: &Tensor) -> Option<Tensor> {
         let buffer = self.buffers[self.find(view)].gradient?;
         let gradient = self.same_view_of(view, buffer).ok()?;
@@ -89,7 +95,7 @@ impl Tape {
             .then_some(gradient)
     }
 
-    /// Where the gradient of a view goes, and whether that holds some of it already.
+    /// The tensor for a view's gradient, and whether it already holds a term to add to.
     fn gradient_to_write(&mut self, view: &Tensor) -> Result<(Tensor, bool)> {
         if let Some(gradient) = self.gradient_so_far(view) {
             return Ok((gradient, true));
@@ -110,7 +116,7 @@ impl Tape {
         );
     }
 
-    /// Gives an input its share of a gradient, which `kernel` makes of these tensors.
+    /// Writes or adds `kernel(from)` to an input's gradient, if that input needs one.
     fn propagate(
         &mut self,
         input: Option<&Tensor>,
@@ -128,7 +134,7 @@ impl Tape {
         Ok(())
     }
 
-    /// `values` is the call with the tensors that hold its values now, which a checkpoint changes.
+    /// `values` is `call` with each tensor replaced by its recomputed copy, if it has one.
     fn kernel_backward(&mut self, kernel: Primitive, call: &Call, values: &Call) -> Result<()> {
         let dy = call.get("y").and_then(|y| self.gradient_so_far(y));
         match kernel {
@@ -159,7 +165,7 @@ impl Tape {
         }
     }
 
-    /// Gives the call that it adds.
+    /// Records the call of an operator's backward operator, and returns it.
     fn operator_backward(
         &mut self,
         forward: &Request,

@@ -20,7 +20,7 @@ pub fn map(x: In<2>, operand: [Option<In<2>>; 4], #[in_place(x)] y: Out<2>, form
     }
 }
 
-/// Gives each of a token's streams the token's `x`.
+/// Copies a token's `x` to each of its streams.
 #[kernel]
 pub fn repeat_streams(x: In<2>, y: Out<3>) {
     let [lane] = threads([BLOCK]);
@@ -49,7 +49,7 @@ pub fn constant(y: Out<1>, value: Scalar<f32>) {
     y.store(0, value);
 }
 
-/// `scale` times the sum of the squares of `y`. Each row of `parts` takes a run of them.
+/// `scale` times the sum of the squares of `y`. Each row of `parts` holds one block's partial sum.
 #[kernel]
 pub fn mean_square(y: In<1>, loss: Out<1>, parts: Out<2>, arrived: Out<1>, scale: Scalar<f32>) {
     let ([lane], vector) = (threads([BLOCK]), 16 / y.dtype().size());

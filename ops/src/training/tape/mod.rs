@@ -1,7 +1,8 @@
 //! A record of the calls that a model makes, from which its backward pass and its memory follow.
 //!
-//! A tape's tensors are phantoms, and any view of one will do as an argument. They all lie in one
-//! address space, so a view's offset says which buffer it belongs to.
+//! A tape's tensors are phantoms, with a layout and no memory, and any view of one can be an
+//! argument. They all lie in one imaginary address space, so a view's offset says which buffer it
+//! belongs to.
 
 mod backward;
 mod kernels;
@@ -15,7 +16,7 @@ use crate::{
     op::*,
 };
 
-/// An address space past any machine's memory.
+/// The shape, in bytes, of that address space, which is larger than any machine's memory.
 const SPACE: [usize; 2] = [1 << 24; 2];
 
 pub struct Tape {
@@ -23,14 +24,14 @@ pub struct Tape {
     /// In the order of their addresses.
     buffers: Vec<Storage>,
     calls: Vec<Call>,
-    /// The runs of calls that a backward pass makes again, in place of keeping what they wrote.
+    /// Activation checkpointing: the ranges of calls that the backward pass recomputes.
     checkpoints: Vec<Range<usize>>,
 }
 
 /// A buffer of a tape.
 struct Storage {
     whole: Tensor,
-    /// The caller's tensor that it is. Any other lies in the workspace.
+    /// Its name, if the caller supplies it at each launch. Otherwise it lies in the workspace.
     name: Option<&'static str>,
     /// Whether it is a parameter, or depends on one.
     requires_grad: bool,
@@ -59,7 +60,7 @@ enum Work {
     Kernel(Primitive),
 }
 
-/// A kernel with nothing to tune. It reads `x`, and writes `y`.
+/// A small kernel of the tape's own, with nothing to tune. It reads `x`, and writes `y`.
 #[derive(Clone, Copy, Debug)]
 enum Primitive {
     /// Its formula may name `a` and `b`.
@@ -128,12 +129,12 @@ impl Tape {
         self.buffer(dtype, shape).inspect(|whole| self.expose(name, whole))
     }
 
-    /// Makes this tensor's buffer such a tensor.
+    /// Has the caller supply this tensor's buffer, as for [`external`](Self::external).
     pub fn expose(&mut self, name: &'static str, tensor: &Tensor) {
         self.storage(tensor).name = Some(name);
     }
 
-    /// Makes `parameter` one whose gradient a backward pass writes to `gradient`.
+    /// Marks `parameter` as trainable. The backward pass writes its gradient to `gradient`.
     pub fn train(&mut self, parameter: &Tensor, gradient: &Tensor) {
         let gradient = Some(self.find(gradient));
         let storage = self.storage(parameter);
@@ -153,12 +154,12 @@ impl Tape {
         });
     }
 
-    /// The calls so far.
+    /// The number of calls so far.
     pub fn len(&self) -> usize {
         self.calls.len()
     }
 
-    /// Has a backward pass make the calls since the tape had this length again.
+    /// Makes the calls from index `start` on a checkpoint, which the backward pass recomputes.
     pub fn checkpoint_since(&mut self, start: usize) {
         self.checkpoints.push(start..self.len());
     }

@@ -34,7 +34,7 @@ enum Launcher {
     Kernel(Primitive),
 }
 
-/// Where a view with the layout of this phantom begins.
+/// Where a tensor begins. The phantom gives its type, shape and strides.
 #[derive(Clone, Debug)]
 enum Place {
     /// So many bytes into the buffers.
@@ -88,7 +88,8 @@ impl Tape {
         })
     }
 
-    /// The calls that lead to the caller's tensors, without the optional outputs that lead to none.
+    /// Dead-code elimination: keeps only the calls and the optional outputs that affect the
+    /// caller's tensors.
     fn live_calls(&self) -> Vec<Call> {
         let mut is_needed = self.buffers.iter().map(|storage| storage.name.is_some()).collect_vec();
         let mut live = Vec::new();
@@ -115,7 +116,8 @@ impl Tape {
         live
     }
 
-    /// A buffer is live from the first call that has it to the last, so no output lies over an input.
+    /// A buffer is live from the first call that uses it through the last, so no output overlaps an
+    /// input.
     fn place(&self, calls: &[Call]) -> Placement {
         let mut lives: Vec<(usize, Range<usize>)> = vec![(0, 0..0); self.buffers.len()];
         for (at, call) in calls.iter().enumerate() {
@@ -129,7 +131,7 @@ impl Tape {
     }
 }
 
-/// What launches each call, and the distinct cases that those refer to.
+/// The launcher of each call, and the distinct operator cases that those refer to.
 fn launchers(calls: &[Call]) -> Result<(Vec<Launcher>, Vec<Job>)> {
     let mut jobs: Vec<Job> = Vec::new();
     let launcher = |call: &Call| match &call.work {

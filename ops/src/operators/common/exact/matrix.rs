@@ -1,4 +1,4 @@
-//! Products of f64 matrices that may be transposed, as backward passes have them.
+//! Multithreaded products of f64 matrices, either of which may be transposed.
 
 use itertools::izip;
 use rayon::prelude::*;
@@ -62,8 +62,9 @@ impl<'a> Matrix<'a> {
         product
     }
 
-    /// `scale` times their product, and its bound in f32. A kernel's own copy of each element of this
-    /// matrix may be off by `slack`, independently of the others, as roundings are.
+    /// `scale` times their product, and the error allowed when a kernel computes it in f32. The
+    /// kernel's copy of each element of `self` may be off by that element of `slack`. Those errors
+    /// are taken as independent, as roundings are.
     pub fn bounded_times(self, slack: &[f64], other: Matrix, scale: f64) -> (Vec<f64>, Vec<f64>) {
         let through = |own: &[f64], map: fn(&f64) -> f64| {
             let [own, theirs] =
@@ -79,7 +80,7 @@ impl<'a> Matrix<'a> {
         izip!(self.times(other), sizes, squares).map(element).unzip()
     }
 
-    /// The sum of each row, and its bound, as [`bounded_times`](Self::bounded_times) has them.
+    /// The sum of each row, with a bound like that of [`bounded_times`](Self::bounded_times).
     pub fn bounded_sums(self, slack: &[f64], scale: f64) -> (Vec<f64>, Vec<f64>) {
         self.bounded_times(slack, Matrix::new(&vec![1.0; self.shape[1]], 1), scale)
     }

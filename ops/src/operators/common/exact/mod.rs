@@ -1,4 +1,7 @@
 //! f64 arithmetic that the references share.
+//!
+//! In every reference a *bound* is the error allowed in an element, a value's *size* is its
+//! magnitude, and *slack* is an error that an input or an intermediate already has.
 
 mod matrix;
 #[cfg(test)]
@@ -21,7 +24,7 @@ pub(crate) const EPSILON: f64 = 1.0 / (1 << 24) as f64;
 const TILE_ROWS: usize = 256;
 const TILE_COLUMNS: usize = 64;
 
-/// The most that rounding to this float type changes a normal number, as a share of it.
+/// The unit roundoff of a float type: the largest relative error of rounding a normal number.
 pub(crate) fn roundoff(dtype: DType) -> f64 {
     match dtype {
         DType::F16 => 1.0 / 2048.0,
@@ -48,8 +51,8 @@ pub(crate) fn rms(values: &[f64]) -> f64 {
     (values.iter().map(|value| value * value).sum::<f64>() / values.len() as f64).sqrt()
 }
 
-/// For the end of a long chain of steps, where an element's error follows the size of its row and not
-/// only its own: it may be off by `share` of the two together.
+/// A bound for the result of many steps, where an element's error depends on its whole row: `share`
+/// times the sum of its magnitude and the row's RMS.
 pub(crate) fn near<'a>(
     output: &'static str,
     want: Vec<f64>,
@@ -88,8 +91,8 @@ pub(crate) fn apply(
     }
 }
 
-/// A formula of `x`, rounded to the type of `x`. Unless it is `x` itself, a kernel's may be off by
-/// the second tensor, which in a 16-bit type is 0 except beside a tie.
+/// A formula of `x`, rounded to the type of `x`, and how far a kernel's result may be from it. That
+/// is `None` for the identity. In a 16-bit type it is 0 except near a rounding tie.
 pub(crate) fn prologue(
     formula: Formula,
     x: &HostTensor,

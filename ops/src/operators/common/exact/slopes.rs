@@ -10,7 +10,7 @@ pub fn random(len: usize, seed: u64) -> Vec<f64> {
     bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value).into()).collect()
 }
 
-/// The slope of `loss` along each element of `inputs[which]`, by central differences.
+/// The derivative of `loss` by each element of `inputs[which]`, by central differences.
 pub fn slopes<T, K: Copy>(inputs: &T, which: K, loss: impl Fn(&T) -> f64) -> Vec<f64>
 where
     T: Clone + std::ops::IndexMut<K, Output = Vec<f64>>,

@@ -20,12 +20,12 @@ pub fn assert_close(got: &[f64], want: &[f64], tolerance: f64) {
     assert!(close && got.len() == want.len(), "{got:?} is not {want:?}");
 }
 
-/// Another project's known answer, which a checkout may have in a folder beside it.
+/// A test vector from another project, kept in an optional folder beside the checkout.
 pub struct Vector(pub Value);
 
 impl Vector {
-    /// Those of this ONNX operator: at least one with the folder. Without it there is none, and the
-    /// test says that it was skipped.
+    /// The vectors for this ONNX operator. Without the folder there are none, and the test reports
+    /// that it was skipped.
     pub fn all(op: &str) -> Vec<Self> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/vectors");
         let Ok(files) = folder.read_dir() else {
@@ -48,7 +48,7 @@ impl Vector {
         vectors
     }
 
-    /// Those of these inputs that it has.
+    /// Its inputs of these names, leaving out any that it lacks.
     pub fn inputs(&self, names: &[&'static str]) -> HostTensors {
         names.iter().filter_map(|&name| Some((name, read(self.0["inputs"].get(name)?)))).collect()
     }

@@ -47,8 +47,8 @@ impl Rival for Cublas {
     }
 }
 
-/// `x` and `weight` in one type. Where theirs differ, `x` is widened on every launch, as a caller
-/// of the library must, and `weight` once.
+/// `x` and `weight` in one type, as cuBLAS needs. If their types differ, both are converted to f32:
+/// `x` on every launch, as a real caller must, and `weight` once.
 struct Operands {
     x: Operand,
     weight: Operand,
@@ -57,7 +57,7 @@ struct Operands {
 
 struct Operand {
     name: &'static str,
-    /// The launch that widens it, and the result's place.
+    /// The launch that converts it to f32, and the result's place in the workspace.
     widened: Option<(Launch, Buffer<1>)>,
 }
 

@@ -10,10 +10,10 @@ use crate::{
     harness::{Problem, Tensors, check_workspace},
 };
 
-/// A launch keeps them on the stack, as a DSL kernel's does.
+/// A launch keeps its arguments on the stack, so that it allocates nothing, like a DSL kernel's.
 const MAX_ARGUMENTS: usize = 8;
 
-/// A kernel that is being described. Its arguments are given in the order that it takes them.
+/// Builds a [`Launch`]. Add the arguments in the order that the kernel takes them.
 pub(crate) struct Kernel<'a> {
     problem: &'a Problem,
     target: Target,
@@ -51,8 +51,8 @@ impl<'a> Kernel<'a> {
         self.define(name, u8::from(on))
     }
 
-    /// Passes a tensor. Each launch sees that it is contiguous, aligned to 16 bytes, of this type,
-    /// and as large as this shape.
+    /// Passes a tensor. Each launch checks that it is contiguous, is aligned to 16 bytes, and has
+    /// this type and this shape's number of elements.
     pub fn tensor(self, role: Role, name: &'static str, dtype: DType, shape: &[usize]) -> Self {
         let len = shape.iter().copied().fold(1, usize::saturating_mul);
         self.pass(Argument::Tensor { name, role, dtype, len })
@@ -68,7 +68,7 @@ impl<'a> Kernel<'a> {
         }
     }
 
-    /// An [optional](Self::optional) tensor of `len` floats, whose type `NAME` is defined as.
+    /// An [optional](Self::optional) tensor of `len` floats. Also defines `NAME` as its type.
     pub fn bias(self, name: &'static str, len: usize) -> Self {
         let dtype = self.problem.layout(name).map_or(DType::F32, |layout| layout.dtype);
         self.define(&name.to_uppercase(), dtype).optional(Role::Weights, name, dtype, &[len])
@@ -127,7 +127,7 @@ impl<'a> Kernel<'a> {
 
 /// One launch of a handwritten kernel.
 pub(crate) struct Launch {
-    /// Its plain form and its dependent one.
+    /// The kernel for an ordinary launch, and for a programmatic dependent launch.
     kernels: [Handwritten; 2],
     grid: Grid,
     arguments: Vec<Argument>,

@@ -1,4 +1,5 @@
-//! What the rivals share.
+//! What the rivals share. A rival is a handwritten or library kernel that `ops bench` times beside
+//! kdsl's.
 
 pub(crate) mod cublas;
 mod kernel;
@@ -16,7 +17,7 @@ const STORES: [&str; 2] = ["cached", "streaming"];
 
 /// An operator's handwritten kernels.
 pub(crate) struct Handwritten {
-    /// It begins with `handwritten`, so that speed-ups are quoted against the best design.
+    /// Must begin with `handwritten`: reports quote the speed-up against the fastest such rival.
     pub name: &'static str,
     pub launches: Configure,
     pub candidates: fn(&Problem, Target) -> Vec<Tunables>,
@@ -52,7 +53,7 @@ impl Rival for Handwritten {
     }
 }
 
-/// Whether it has a formula, or saves the argument of one. No rival does either.
+/// Whether the problem has a prologue, an epilogue or the output `saved`. No rival supports those.
 fn is_fused(problem: &Problem) -> bool {
     let is_set = |name| problem.params.get(name).is_some_and(|&value| value != Formula::X.value());
     is_set("prologue") || is_set("epilogue") || problem.has("saved")
@@ -82,9 +83,9 @@ pub(crate) fn require(fits: bool, what: &str) -> Result<()> {
     fits.then_some(()).ok_or_else(|| Error::Limit(format!("the handwritten kernel needs {what}")))
 }
 
-/// Settles a CPU kernel's tunable `stores`, and says whether it is `streaming`.
+/// Settles a CPU kernel's tunable `stores`, and says whether it is `streaming` (non-temporal).
 pub(crate) fn streams(problem: &Problem, device: &Device, choices: &Choices) -> Result<bool> {
-    // The last-level cache is shared, so a problem leaves it well before it would fill it.
+    // Other processes share the last-level cache, so count on only a quarter of it.
     let large = problem.bytes() > device.info().cache_bytes / 4;
     Ok(STORES[choices.word("stores", &STORES, large.into())?] == "streaming")
 }

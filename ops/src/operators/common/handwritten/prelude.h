@@ -32,7 +32,8 @@ typedef hvec loose_hvec __attribute__((aligned(2), may_alias));
 INLINE vec splat(float value) { return value - (vec){0}; }
 INLINE vec choose(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 
-// Left to itself the compiler reloads factors and spills sums, where a tile needs every register.
+// Without the assembly the compiler reloads operands and spills accumulators, since a tile needs
+// every register.
 INLINE vec multiply_add(vec a, vec b, vec sum) {
 #if LANES > 4
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -99,7 +100,7 @@ INLINE hvec round_f16(vec value) {
 #endif
 }
 
-// A streaming store goes round the caches, and needs an aligned address.
+// A streaming (non-temporal) store bypasses the caches, and needs an aligned address.
 INLINE void store_f32(void *to, vec value, int stream) {
 #if LANES > 4
     if (stream) {

@@ -1,4 +1,5 @@
-//! What only training asks of a product: transposed operands, a scale, and GELU's slope.
+//! What only training asks of a GEMM: transposed operands, a scale, GELU's derivative, and
+//! accumulation.
 
 use itertools::iproduct;
 use kdsl::DType::{self, BF16, F16, F32, U8};
