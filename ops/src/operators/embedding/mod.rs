@@ -70,7 +70,7 @@ impl Op for Forward {
     }
 
     fn validate(&self) -> Result<()> {
-        self.w_dtype.adjust(&mut [self.hidden])
+        self.w_dtype.check_rows("table", "hidden", self.hidden)
     }
 
     fn bytes_moved(&self) -> Option<f64> {

@@ -118,8 +118,8 @@ impl Op for Forward {
                 "{m} tokens of {top_k} experts each are past the limit of 2²⁴"
             )));
         }
-        self.w_dtype.adjust(&mut [self.hidden])?;
-        self.down_dtype.adjust(&mut [self.width])?;
+        self.w_dtype.check_rows("gate_up", "hidden", self.hidden)?;
+        self.down_dtype.check_rows("down", "width", self.width)?;
         self.prologue.check_apart(self.epilogue)
     }
 

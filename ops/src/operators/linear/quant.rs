@@ -27,6 +27,11 @@ impl Format {
         self.quant().map(|quant| Packing::new(quant, k))
     }
 
+    /// Refuses rows that are not whole blocks. `dim` is the parameter that gives their length, `k`.
+    pub(crate) fn check_rows(self, tensor: &str, dim: &str, k: usize) -> Result<()> {
+        self.quant().map_or(Ok(()), |quant| quant.check_rows(tensor, dim, k))
+    }
+
     /// Turns the last dimension from weights into what is stored.
     pub(crate) fn adjust(self, shape: &mut [usize]) -> Result<()> {
         let rows = self.quant().zip(shape.last_mut());
@@ -104,13 +109,18 @@ impl Quant {
 
     /// The bytes of a row of `k` weights. Fails unless they are whole blocks.
     pub fn row_bytes(self, k: usize) -> Result<usize> {
+        self.check_rows("weight", "k", k)?;
+        Ok((k / self.block_weights()).saturating_mul(self.block_bytes()))
+    }
+
+    fn check_rows(self, tensor: &str, dim: &str, k: usize) -> Result<()> {
         let block = self.block_weights();
         if !k.is_multiple_of(block) {
             return Err(Error::Invalid(format!(
-                "`k` is {k}, but a {self} `weight` has whole blocks of {block} along it"
+                "`{dim}` is {k}, but a {self} `{tensor}` has whole blocks of {block} along it"
             )));
         }
-        Ok((k / block).saturating_mul(self.block_bytes()))
+        Ok(())
     }
 }
 
