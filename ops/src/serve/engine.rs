@@ -6,19 +6,20 @@ use kdsl::DType;
 use kdsl_runtime::{Device, Graph, Queue, Recording, Tensor};
 
 use super::{
+    config::Config,
     decoder::{Batch, Cache, Decoder, PAGE},
-    pass::{Memory, Pass, Plans, Recorded, Swap, zeros},
+    pass::{Arena, Memory, Pass, Plans, Recorded, Swap},
     weights::Weights,
 };
 use crate::{
-    harness::{Result, Tuning, liveness::Placement},
+    harness::{Result, Tuning},
     operators::sample,
 };
 
-/// The most tokens of a prefill's pass.
+/// The most tokens in one chunk of a prefill.
 const CHUNK: usize = 512;
 
-/// What an engine must have room for.
+/// The capacity that an engine needs.
 #[derive(Clone, Copy)]
 pub struct Room {
     pub batch: usize,
@@ -49,7 +50,7 @@ struct State {
     /// Each sequence's next token, and its tokens so far.
     next: Tensor,
     history: Tensor,
-    /// What the last step drew from.
+    /// The logits of the last step.
     logits: Tensor,
     /// A prefill's tokens, and each sequence's first among them.
     chunk: Tensor,
@@ -61,8 +62,13 @@ pub struct Engine {
     pub plans: Plans,
     queue: Queue,
     state: State,
-    /// A prefill's workspace, once there has been one, and whether it is for one with logits.
-    prefill: Option<(bool, (Tensor, Placement))>,
+    /// The last prefill's memory, which the next one reuses.
+    prefill: Option<PrefillMemory>,
+}
+
+struct PrefillMemory {
+    has_logits: bool,
+    arena: Arena,
 }
 
 impl Room {
@@ -74,7 +80,8 @@ impl Room {
         })
     }
 
-    /// The pages of a sequence. They are part of some kernels, so they come in few sizes.
+    /// The pages of each sequence. Some kernels are compiled for this number, so it is rounded up
+    /// to one of a few sizes.
     fn pages(self) -> usize {
         let pages = self.tokens.max(CHUNK).div_ceil(PAGE);
         pages.next_multiple_of(pages.next_power_of_two().div_ceil(4).max(CHUNK / PAGE))
@@ -82,7 +89,7 @@ impl Room {
 
     /// Refuses what the model or the device can't hold.
     pub fn check(self, weights: &Weights, device: &Device) -> anyhow::Result<()> {
-        let (config, (most, key)) = (&weights.config, &weights.config.context);
+        let config @ Config { context: most, context_key: key, .. } = &weights.config;
         ensure!(
             self.tokens <= *most,
             "{} tokens are past the model's context: its `{key}` is {most}",
@@ -116,7 +123,8 @@ impl Engine {
         let is_real = weights.norm.device().is_some();
         let shape =
             [batch * pages, 2 * config.layers.len(), config.kv_heads, PAGE, config.head_dim];
-        // The sequences' first pages come first, so a CPU maps only as much as they have filled.
+        // Interleaving the sequences' pages keeps the used ones together, so a CPU commits only the
+        // memory that they have filled.
         let table =
             (0..batch).cartesian_product(0..pages).map(|(b, page)| (page * batch + b) as i32);
         let ints = |shape: &[usize]| device.zeros(DType::I32, shape);
@@ -158,7 +166,7 @@ impl Engine {
         swap: Option<Swap>,
         only: Option<&str>,
     ) -> Result<()> {
-        // The references are borrowed anew, so that a pass needs only one lifetime.
+        // Reborrow, so that `Pass` needs only one lifetime.
         let memory = match memory {
             Memory::Phantoms(all) => Memory::Phantoms(all),
             Memory::Placed { workspace, offsets } => Memory::Placed { workspace, offsets },
@@ -205,19 +213,14 @@ impl Engine {
     }
 
     /// Compiles a pass, and makes its workspace.
-    fn prepare(
-        &mut self,
-        work: Work,
-        swap: Option<Swap>,
-        keeps_buffers: bool,
-    ) -> Result<(Tensor, Placement)> {
+    fn prepare(&mut self, work: Work, swap: Option<Swap>, keeps_buffers: bool) -> Result<Arena> {
         let (recording, buffers) = self.record(work, swap)?;
         self.device().warm_up([&recording])?;
-        let layout = if keeps_buffers { buffers.apart() } else { buffers.by_liveness() };
-        Ok((zeros(&self.device(), layout.bytes)?, layout))
+        let layout = if keeps_buffers { buffers.without_reuse() } else { buffers.by_liveness() };
+        Arena::new(&self.device(), layout)
     }
 
-    /// The launches of a prefill and of a step. Their operators are then among the `plans`.
+    /// Records a prefill and a step without running them. `plans` then has all their operators.
     pub fn rehearse(&mut self, sampling: Sampling) -> Result<[Recording; 2]> {
         let prefill = self.record(Work::Prefill { tokens: CHUNK, logits: None }, None)?.0;
         Ok([prefill, self.record(Work::Step(sampling), None)?.0])
@@ -226,38 +229,38 @@ impl Engine {
     /// One step: it adds each sequence's next token to the cache, and draws the one after.
     pub fn step(&mut self, sampling: Sampling, swap: Option<Swap>) -> Result<Graph> {
         let (work, queue) = (Work::Step(sampling), self.queue.clone());
-        let memory = self.prepare(work, swap, false)?;
-        queue.capture(|queue| self.run(queue, work, Memory::of(&memory), swap, None))
+        let arena = self.prepare(work, swap, false)?;
+        queue.capture(|queue| self.run(queue, work, arena.memory(), swap, None))
     }
 
-    /// Makes one step, and gives each operator's launches of it, which replay on the same values.
+    /// Runs one step, and gives each operator's name, a graph of only its launches, and their
+    /// number. The graphs replay on that step's values.
     pub fn step_by_operator(
         &mut self,
         sampling: Sampling,
     ) -> Result<Vec<(&'static str, Graph, usize)>> {
         let (work, queue) = (Work::Step(sampling), self.queue.clone());
-        let memory = self.prepare(work, None, true)?;
-        self.run(&queue, work, Memory::of(&memory), None, None)?;
+        let arena = self.prepare(work, None, true)?;
+        self.run(&queue, work, arena.memory(), None, None)?;
         let names =
             self.plans.jobs().map(|job| job.operator.signature().name).unique().collect_vec();
         let part = |name| {
-            let mut run =
-                |queue: &Queue| self.run(queue, work, Memory::of(&memory), None, Some(name));
+            let mut run = |queue: &Queue| self.run(queue, work, arena.memory(), None, Some(name));
             let launches = queue.record(&mut run)?.launches().count();
             Ok((name, queue.capture(run)?, launches))
         };
         names.into_iter().map(part).collect()
     }
 
-    /// Begins each sequence anew. All of a prompt but its last token goes into the cache, so the first
-    /// step gives the first new token.
+    /// Restarts each sequence from its prompt. All of a prompt but its last token is prefilled, so
+    /// the first step gives the first new token.
     pub fn begin(&mut self, prompts: &[Vec<i32>]) -> Result<()> {
         let earlier = prompts.iter().map(|prompt| &prompt[..prompt.len() - 1]).collect_vec();
-        self.fill(&earlier, None, |_| Ok(()))?;
+        self.prefill(&earlier, None, |_| Ok(()))?;
         self.rewind(prompts)
     }
 
-    /// Goes back to the ends of the prompts that the sequences began with.
+    /// Discards the generated tokens, and keeps the prefilled prompts.
     pub fn rewind(&self, prompts: &[Vec<i32>]) -> Result<()> {
         let (last, lengths): (Vec<_>, Vec<_>) =
             prompts.iter().map(|all| (all[all.len() - 1], all.len() as i32)).unzip();
@@ -265,7 +268,8 @@ impl Engine {
         self.state.cache.lengths.write(&lengths)
     }
 
-    /// Begins the one sequence anew, and gives `each` the logits after each of its tokens in turn.
+    /// Restarts the only sequence with these tokens, and calls `each` with the logits after each of
+    /// them.
     pub fn score(
         &mut self,
         tokens: &[i32],
@@ -273,13 +277,13 @@ impl Engine {
     ) -> Result<()> {
         let logits =
             self.device().zeros(self.state.logits.dtype(), &[CHUNK, self.weights.config.vocab])?;
-        self.fill(&[tokens], Some(&logits), |rows| {
+        self.prefill(&[tokens], Some(&logits), |rows| {
             (0..rows).try_for_each(|row| each(logits.select(0, row)?))
         })
     }
 
-    /// Prefills in chunks, and tells `done` the tokens of each.
-    fn fill(
+    /// Prefills in chunks, and calls `done` with each chunk's number of tokens.
+    fn prefill(
         &mut self,
         prompts: &[&[i32]],
         logits: Option<&Tensor>,
@@ -300,19 +304,20 @@ impl Engine {
             self.state.chunk.narrow(0, 0, tokens.len())?.write::<i32>(&tokens)?;
             self.state.starts.write(&starts)?;
             self.state.cache.lengths.write(&lengths)?;
-            let memory = match self.prefill.take().filter(|prefill| prefill.0 == logits.is_some()) {
-                Some((_, memory)) => memory,
+            let has_logits = logits.is_some();
+            let arena = match self.prefill.take().filter(|last| last.has_logits == has_logits) {
+                Some(last) => last.arena,
                 None => self.prepare(Work::Prefill { tokens: CHUNK, logits }, None, false)?,
             };
             let rows = logits.map(|logits| logits.narrow(0, 0, tokens.len())).transpose()?;
             self.run(
                 &queue,
                 Work::Prefill { tokens: tokens.len(), logits: rows.as_ref() },
-                Memory::of(&memory),
+                arena.memory(),
                 None,
                 None,
             )?;
-            self.prefill = Some((logits.is_some(), memory));
+            self.prefill = Some(PrefillMemory { has_logits, arena });
             done(tokens.len())?;
         }
     }
@@ -331,8 +336,9 @@ impl Engine {
         &self.state.logits
     }
 
-    /// The bytes that a step reads when its sequences have `tokens`: all but the embedding table,
-    /// with as many experts as random choices reach.
+    /// The bytes that a step reads when its sequences have `tokens` tokens: the cache, and the
+    /// matrices other than the embedding table. It counts the expected number of distinct experts
+    /// under uniform routing.
     pub fn bytes_a_step(&self, tokens: usize) -> f64 {
         let (Weights { layers, config, .. }, batch) = (&self.weights, self.state.next.len());
         let bytes = |tensor: &Tensor| tensor.size_in_bytes() as f64;

@@ -11,7 +11,7 @@ use crate::harness::{
     liveness::Placement,
 };
 
-/// A rival that takes the place of an operator, wherever it serves.
+/// A rival to run in place of an operator, in each case that it supports.
 #[derive(Clone, Copy)]
 pub struct Swap {
     pub operator: &'static str,
@@ -22,14 +22,15 @@ pub struct Swap {
 pub struct Plans {
     device: Device,
     tuning: Tuning,
-    all: Vec<Known>,
+    all: Vec<CachedPlan>,
 }
 
-struct Known {
-    /// Its case, as a command would take it.
+struct CachedPlan {
+    /// Its case, as `ops check` and `ops tune` take it.
     job: Job,
     plan: Box<dyn Any>,
-    /// A workspace that has counters stays its own, since they must stay zeros.
+    /// A workspace with counters must stay zeroed between launches, so it is not in the shared
+    /// arena.
     workspace: Option<Tensor>,
     /// Each rival that has been asked, and its plan if it serves.
     rivals: Vec<(&'static str, Option<Swapped>)>,
@@ -46,8 +47,8 @@ pub struct Recorded {
 }
 
 impl Recorded {
-    /// A buffer is live from the first call that has it to the last. So it outlasts each launch of
-    /// such a call, and no operator's output lies over its input.
+    /// A buffer is live from the first operator call that uses it through the last. So it survives
+    /// all of a call's launches, and no operator's output overlaps its input.
     pub fn by_liveness(&self) -> Placement {
         let life = |buffer: &Tensor| {
             let has_it = |tensors: &Vec<Tensor>| tensors.iter().any(|of| of.shares_storage(buffer));
@@ -58,7 +59,7 @@ impl Recorded {
     }
 
     /// With no overlap, so that each buffer keeps its values.
-    pub fn apart(&self) -> Placement {
+    pub fn without_reuse(&self) -> Placement {
         Placement::new(
             &self.buffers.iter().map(|buffer| (buffer.size_in_bytes(), 0..1)).collect_vec(),
         )
@@ -73,9 +74,19 @@ pub enum Memory<'a> {
     Placed { workspace: &'a Tensor, offsets: std::slice::Iter<'a, usize> },
 }
 
-impl<'a> Memory<'a> {
-    pub fn of((workspace, layout): &'a (Tensor, Placement)) -> Self {
-        Self::Placed { workspace, offsets: layout.offsets.iter() }
+/// One allocation for all of a pass's buffers, and their places in it.
+pub struct Arena {
+    workspace: Tensor,
+    layout: Placement,
+}
+
+impl Arena {
+    pub fn new(device: &Device, layout: Placement) -> Result<Self> {
+        Ok(Self { workspace: zeros(device, layout.bytes)?, layout })
+    }
+
+    pub fn memory(&self) -> Memory<'_> {
+        Memory::Placed { workspace: &self.workspace, offsets: self.layout.offsets.iter() }
     }
 }
 
@@ -110,9 +121,10 @@ impl Plans {
         })
     }
 
-    /// With its stored winner, or else with `usual`.
+    /// The index of this operator's plan. A new plan takes its tunables from `ops tune`'s results,
+    /// or else from `usual`.
     fn find<O: Op>(&mut self, op: O, args: &O::Args<'_>, usual: &Tunables) -> Result<usize> {
-        let is_it = |known: &Known| {
+        let is_it = |known: &CachedPlan| {
             known.plan.downcast_ref::<Planned<O>>().is_some_and(|plan| *plan.op() == op)
         };
         if let Some(at) = self.all.iter().position(is_it) {
@@ -129,7 +141,7 @@ impl Plans {
         let plan = Planned::new(op, target, &pins)?;
         let workspace = (plan.workspace().zeroed_bytes() > 0)
             .then(|| zeros(&self.device, plan.workspace_bytes()));
-        self.all.push(Known {
+        self.all.push(CachedPlan {
             job,
             plan: Box::new(plan),
             workspace: workspace.transpose()?,
@@ -139,7 +151,7 @@ impl Plans {
     }
 }
 
-pub fn zeros(device: &Device, bytes: usize) -> Result<Tensor> {
+fn zeros(device: &Device, bytes: usize) -> Result<Tensor> {
     device.zeros(DType::U8, &[bytes.div_ceil(LINE), LINE])
 }
 
@@ -171,7 +183,7 @@ impl Pass<'_> {
     /// `usual` stands in for the operator's own defaults.
     pub fn run_with<O: Op>(&mut self, op: O, args: O::Args<'_>, usual: &Tunables) -> Result<()> {
         let (at, signature) = (self.plans.find(op, &args, usual)?, O::signature());
-        let plan = |known: &'_ Known| {
+        let plan = |known: &'_ CachedPlan| {
             known.plan.downcast_ref::<Planned<O>>().map(Planned::workspace_bytes)
         };
         let bytes = plan(&self.plans.all[at]).unwrap_or(0);
@@ -204,8 +216,9 @@ impl Pass<'_> {
     }
 }
 
-impl Known {
-    /// A rival takes weights as they are stored, and so serves nothing that has been packed.
+impl CachedPlan {
+    /// The rival's plan for this case, if it has one. A rival takes unpacked weights, so it can't
+    /// replace an operator whose weights are packed.
     fn rival<O: Op>(
         &mut self,
         rival: &'static dyn Rival,

@@ -7,20 +7,21 @@ use kdsl_runtime::{Device, Tensor};
 use rayon::prelude::*;
 
 use super::{
-    checkpoint::{self as names, Checkpoint, Rows},
+    checkpoint::{Checkpoint, Rows},
     config::{self, Config},
+    names::{self, Name, Projection},
 };
 use crate::{
     harness::Choice,
     operators::linear::{Format, blocks::GROUP_ROWS},
 };
 
-/// Each weight begins on such a boundary.
+/// The alignment of each weight, in bytes.
 const ALIGNMENT: usize = 256;
 /// About how much is read at a time. It stays in cache until it has been copied or packed.
 const PIECE_BYTES: usize = 512 << 10;
 
-/// Matrices of one format, one after another, as an operator's launch takes them.
+/// One or more matrices of one format, concatenated as an operator takes them.
 pub struct Matrix {
     pub format: Format,
     /// The rows of them all.
@@ -50,7 +51,7 @@ pub struct Weights {
     pub bytes: usize,
 }
 
-/// Hands out places for weights. With no `slab` they are phantoms.
+/// Lays the weights out in one allocation, the `slab`. Without one they are phantoms.
 struct Placer<'a> {
     checkpoint: &'a Checkpoint,
     device: &'a Device,
@@ -87,7 +88,7 @@ impl Weights {
                 .step_by(step)
                 .map(move |first| (rows, *offset, first..rows.n.min(first + step)))
         });
-        // Few pieces are in memory at once, however many cores there are.
+        // Four threads at most, so that few pieces are in host memory at once.
         let pieces = pieces.collect_vec();
         pieces.par_chunks(pieces.len().div_ceil(4)).try_for_each(|pieces| {
             pieces.iter().try_for_each(|(rows, offset, part)| {
@@ -122,7 +123,7 @@ fn size(rows: &Rows, n: usize, device: &Device) -> usize {
 }
 
 impl Placer<'_> {
-    /// Lays these one after another. If they are dense, that has this `shape`.
+    /// Places these contiguously, as one tensor. If they are dense it has this `shape`.
     fn place(&mut self, parts: Vec<Rows>, shape: &[usize]) -> anyhow::Result<(Format, Tensor)> {
         let (first, start) = (parts[0].clone(), self.bytes);
         for rows in parts {
@@ -149,32 +150,27 @@ impl Placer<'_> {
         Ok((first.format, tensor?))
     }
 
-    fn vector(
-        &mut self,
-        layer: Option<usize>,
-        names: [&str; 2],
-        len: usize,
-    ) -> anyhow::Result<Tensor> {
-        let rows = self.checkpoint.whole(self.checkpoint.name(layer, names) + ".weight", &[len])?;
+    fn vector(&mut self, layer: Option<usize>, name: Name, len: usize) -> anyhow::Result<Tensor> {
+        let rows = self.checkpoint.whole(self.checkpoint.name(layer, name) + ".weight", &[len])?;
         Ok(self.place(vec![rows], &[len])?.1)
     }
 
-    /// A linear layer's weight, and its bias if `is_biased` or else the file says that it has one.
+    /// A linear layer's weight and bias. If `is_biased` is `None`, it has a bias if the file does.
     fn linear(
         &self,
         layer: Option<usize>,
-        names: [&str; 2],
+        name: Name,
         [n, k]: [usize; 2],
         is_biased: Option<bool>,
     ) -> anyhow::Result<Linear> {
-        let name = self.checkpoint.name(layer, names);
+        let name = self.checkpoint.name(layer, name);
         let bias = Some(format!("{name}.bias"))
             .filter(|bias| is_biased.unwrap_or_else(|| self.checkpoint.has(bias)));
         let bias = bias.map(|bias| self.checkpoint.whole(bias, &[n])).transpose()?;
         Ok((self.checkpoint.whole(name + ".weight", &[n, k])?, bias))
     }
 
-    /// These as one matrix, or with `stack` as so many.
+    /// Concatenates these into one matrix, or with `stack` into a stack of that many.
     fn matrix(&mut self, parts: Vec<Linear>, stack: Option<usize>) -> anyhow::Result<Matrix> {
         let (n, k) = (parts.iter().map(|part| part.0.n).sum::<usize>(), parts[0].0.k);
         let shape = stack.map_or(vec![n, k], |count| vec![count, n / count, k]);
@@ -194,15 +190,13 @@ impl Placer<'_> {
 
     fn model(&mut self) -> anyhow::Result<Weights> {
         let config = self.checkpoint.config.clone();
-        let mut whole = |names| {
-            self.linear(None, names, [config.vocab, config.hidden], Some(false))
-                .and_then(|one| self.matrix(vec![one], None))
-        };
-        let table = whole(names::TABLE)?;
         let is_tied = config.is_tied.unwrap_or_else(|| !self.checkpoint.has("output.weight"));
-        let head = (!is_tied)
-            .then(|| self.linear(None, names::HEAD, [config.vocab, config.hidden], Some(false)));
-        let head = head.transpose()?.map(|head| self.matrix(vec![head], None)).transpose()?;
+        let mut by_token = |name| {
+            let weight = self.linear(None, name, [config.vocab, config.hidden], Some(false))?;
+            self.matrix(vec![weight], None)
+        };
+        let table = by_token(names::TABLE)?;
+        let head = (!is_tied).then(|| by_token(names::HEAD)).transpose()?;
         let layers =
             config.layers.iter().enumerate().map(|(at, &mlp)| self.layer(at, mlp)).try_collect()?;
         let norm = self.vector(None, names::LAST_NORM, config.hidden)?;
@@ -215,37 +209,36 @@ impl Placer<'_> {
         config::Mlp { width, routing }: config::Mlp,
     ) -> anyhow::Result<Layer> {
         let (checkpoint, layer) = (self.checkpoint, Some(at));
-        let Config { hidden, heads, kv_heads, head_dim, biases, normalises_heads, .. } =
-            checkpoint.config;
-        let [of_attention, of_mlp] = [0, 1].map(|which| biases.map(|biases| biases[which]));
+        let Config { hidden, heads, kv_heads, head_dim, normalises_heads, .. } = checkpoint.config;
+        let Config { attention_bias, mlp_bias, .. } = checkpoint.config;
         let mut runs = Vec::<Vec<Linear>>::new();
-        for (names, heads) in names::QKV.into_iter().zip([heads, kv_heads, kv_heads]) {
-            let next = self.linear(layer, names, [heads * head_dim, hidden], of_attention)?;
-            match runs.last_mut().filter(|run| run.last().is_some_and(|last| joins(last, &next))) {
+        for (name, heads) in names::QKV.into_iter().zip([heads, kv_heads, kv_heads]) {
+            let next = self.linear(layer, name, [heads * head_dim, hidden], attention_bias)?;
+            match runs
+                .last_mut()
+                .filter(|run| run.last().is_some_and(|last| can_concatenate(last, &next)))
+            {
                 Some(run) => run.push(next),
                 None => runs.push(vec![next]),
             }
         }
         let qkv = runs.into_iter().map(|run| self.matrix(run, None)).try_collect()?;
-        let out = self.linear(layer, names::OUT, [hidden, heads * head_dim], of_attention)?;
+        let out = self.linear(layer, names::OUT, [hidden, heads * head_dim], attention_bias)?;
         let out = self.matrix(vec![out], None)?;
 
         let experts = routing.map_or(1, |routing| routing.experts);
-        let mut stack = |which: &[usize]| {
-            let parts =
-                (0..experts).cartesian_product(which).map(|(expert, &which)| match routing {
-                    Some(_) => Ok((checkpoint.expert(at, [expert, experts], which, width)?, None)),
-                    None => self.linear(
-                        layer,
-                        names::MLP[which],
-                        if which < 2 { [width, hidden] } else { [hidden, width] },
-                        of_mlp,
-                    ),
-                });
-            let parts = parts.try_collect()?;
+        let mut stack = |projections: &[Projection]| {
+            let part = |(expert, &which): (usize, &Projection)| match routing {
+                Some(_) => Ok((checkpoint.expert(at, [expert, experts], which, width)?, None)),
+                None => {
+                    self.linear(layer, which.dense_name(), which.shape(hidden, width), mlp_bias)
+                }
+            };
+            let parts = (0..experts).cartesian_product(projections).map(part).try_collect()?;
             self.matrix(parts, Some(experts))
         };
-        let (gate_up, down) = (stack(&[0, 1])?, stack(&[2])?);
+        let gate_up = stack(&[Projection::Gate, Projection::Up])?;
+        let down = stack(&[Projection::Down])?;
         let router = routing.map(|_| {
             let rows = checkpoint.router(at, experts)?;
             ensure!(
@@ -256,7 +249,7 @@ impl Placer<'_> {
             Ok(self.place(vec![rows], &[experts, hidden])?.1)
         });
         let router = router.transpose()?;
-        let mut pair = |[first, second]: [[&str; 2]; 2], len| {
+        let mut pair = |[first, second]: [Name; 2], len| {
             anyhow::Ok([self.vector(layer, first, len)?, self.vector(layer, second, len)?])
         };
         let head_norms = normalises_heads.then(|| pair(names::HEAD_NORMS, head_dim)).transpose()?;
@@ -275,8 +268,8 @@ impl Placer<'_> {
 /// A weight and its bias.
 type Linear = (Rows, Option<Rows>);
 
-/// Whether two layers can be one product.
-fn joins((first, bias): &Linear, (second, other): &Linear) -> bool {
+/// Whether two linear layers on the same input can be concatenated into one GEMM.
+fn can_concatenate((first, bias): &Linear, (second, other): &Linear) -> bool {
     let format = |bias: &Option<Rows>| bias.as_ref().map(|bias| bias.format);
     first.format == second.format
         && format(bias) == format(other)

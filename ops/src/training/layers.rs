@@ -18,9 +18,9 @@ pub struct Layers {
     pub tape: Tape,
     batch: usize,
     seq: usize,
-    /// That of the products' operands.
+    /// The type of the GEMMs' operands.
     dtype: DType,
-    /// Whether an activation or a residual add shares the launch of its neighbour.
+    /// Whether activations and residual adds are fused into the neighbouring kernel.
     fuse: bool,
 }
 
@@ -42,14 +42,18 @@ pub fn check_heads(width: usize, heads: usize) -> Result<()> {
     )))
 }
 
+/// Refuses a batch whose tokens don't fit one dimension of a tensor.
+pub fn check_tokens(tokens: usize) -> Result<()> {
+    match tokens {
+        ..=MAX_DIM => Ok(()),
+        _ => Err(Error::Limit(format!("`batch*seq` is {tokens}, past the limit of {MAX_DIM}"))),
+    }
+}
+
 impl Layers {
     pub fn new([batch, seq]: [usize; 2], dtype: DType, fuse: bool) -> Result<Self> {
-        match batch.saturating_mul(seq) {
-            ..=MAX_DIM => Ok(Self { tape: Tape::new()?, batch, seq, dtype, fuse }),
-            tokens => {
-                Err(Error::Limit(format!("`batch*seq` is {tokens}, past the limit of {MAX_DIM}")))
-            }
-        }
+        check_tokens(batch.saturating_mul(seq))?;
+        Ok(Self { tape: Tape::new()?, batch, seq, dtype, fuse })
     }
 
     pub fn tokens(&self) -> usize {
@@ -128,7 +132,7 @@ impl Layers {
         Ok(y)
     }
 
-    /// On a projection [tokens, 3·width], which it reads in place.
+    /// Attention over a fused QKV projection [tokens, 3·width], which it reads in place.
     pub fn attention(&mut self, qkv: &Tensor, heads: usize, causal: bool) -> Result<Tensor> {
         let Self { batch, seq, dtype, .. } = *self;
         let width = qkv.shape()[1] / 3;

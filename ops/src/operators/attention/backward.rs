@@ -1,4 +1,4 @@
-//! Attention's gradients, alone and behind a forward pass.
+//! Attention's backward pass: by itself, and together with the forward pass that it needs.
 
 use super::{
     Forward, ForwardArgs, cpu, expect, gpu, range,
@@ -8,7 +8,7 @@ use crate::op::*;
 
 /// Attention's gradients, from the `out` and `lse` that its forward pass left.
 ///
-/// It computes the scores anew, a tile at a time.
+/// It recomputes the scores, a tile at a time.
 #[operator("attention-gradients")]
 #[rustfmt::skip]
 pub struct Backward {
@@ -17,8 +17,8 @@ pub struct Backward {
     #[tensor(dtype[batch, heads, seq, head_dim])] #[values(self.forward.values("q"))] q: Input,
     #[tensor(dtype[batch, kv_heads, kv_seq, head_dim])] k: Input,
     #[tensor(dtype[batch, kv_heads, kv_seq, head_dim])] v: Input,
-    #[tensor(dtype[batch, heads, seq, head_dim])] #[values(expect::saved(self.forward, 0))] out: Input,
-    #[tensor(f32[batch, heads, seq])] #[values(expect::saved(self.forward, 1))] lse: Input,
+    #[tensor(dtype[batch, heads, seq, head_dim])] #[values(expect::saved_out(self.forward))] out: Input,
+    #[tensor(f32[batch, heads, seq])] #[values(expect::saved_lse(self.forward))] lse: Input,
     #[tensor(dtype[batch, heads, seq, head_dim])] #[values(self.forward.values("q"))] dout: Input,
     #[tensor(dtype[batch, heads, seq, head_dim])] dq: Output,
     #[tensor(dtype[batch, kv_heads, kv_seq, head_dim])] dk: Output,
@@ -32,11 +32,13 @@ pub struct Cut {
     tiling: Tiling,
     /// Σ dout·out of each query.
     delta: Buffer<3>,
-    /// What is taken off the exponents of each query's probabilities, so that they add up to 1.
+    /// Subtracted from the exponents of each query's probabilities, so that they add up to 1.
     excess: Buffer<3>,
-    /// A CPU's unfinished `dq`, padded to whole panels both ways. It is empty on a GPU.
+    /// On a CPU, each part's share of `dq`, padded to whole panels in both dimensions. Empty on a
+    /// GPU.
     partial: Buffer<5>,
-    /// The sizes of `v` and `dout`, by which a GPU scales gradients to fit f16.
+    /// The largest squared norms of rows of `v` and `dout`, by which a GPU scales gradients to fit
+    /// f16.
     peaks: Option<Buffer<4>>,
 }
 
@@ -44,8 +46,9 @@ impl Op for Backward {
     type Cut = Cut;
 
     fn cut(&self, t: &BackwardTunables, workspace: &mut Workspace) -> Result<Cut> {
-        let Forward { batch, heads, seq, head_dim, dtype, kv_heads, kv_seq, .. } = self.seeing();
-        let tiling = schedule::backward(&self.seeing(), t, &t.parts)?;
+        let Forward { batch, heads, seq, head_dim, dtype, kv_heads, kv_seq, .. } =
+            self.without_masked_rows();
+        let tiling = schedule::backward(&self.without_masked_rows(), t, &t.parts)?;
         let partial = match tiling {
             Tiling::Warps(_) => [0; 5],
             Tiling::Panels { tiling, parts } => [
@@ -71,8 +74,8 @@ impl Op for Backward {
         }
         let (BackwardArgs { q, k, v, out, lse, dout, dq, dk, dv, workspace }, causal) =
             (args, self.causal);
-        self.fill_blind(queue, dq, None)?;
-        let of = |by_query| self.after_blind(by_query);
+        self.fill_masked_rows(queue, dq, None)?;
+        let of = |by_query| self.skip_masked_rows(by_query);
         let [q, out, lse, dout, dq] = &[of(q)?, of(out)?, of(lse)?, of(dout)?, of(dq)?];
         let (delta, excess) = (&cut.delta.of(workspace)?, &cut.excess.of(workspace)?);
         match cut.tiling {
@@ -113,10 +116,10 @@ impl Op for Backward {
     }
 
     fn candidates(&self, t: &BackwardTunables) -> Vec<Tunables> {
-        schedule::candidates(&self.seeing(), t, true)
+        schedule::candidates(&self.without_masked_rows(), t, true)
     }
 
-    /// The five products that a backward pass can't do without.
+    /// The five matrix products that any backward pass needs.
     fn flops(&self) -> Option<f64> {
         Some(2.5 * self.forward.flops()?)
     }
@@ -138,7 +141,8 @@ pub struct BothPasses {
 }
 
 impl Op for BothPasses {
-    /// The pins are the backward pass's. `out` and `lse` follow its buffers.
+    /// The forward plan, the backward plan, `out` and `lse`. Pinned tunables apply to the backward
+    /// pass.
     type Cut = (Planned<Forward>, Cut, Buffer<4>, Buffer<3>);
 
     fn cut(&self, t: &BothPassesTunables, workspace: &mut Workspace) -> Result<Self::Cut> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::izip;
 
-use crate::operators::common::exact::{inner, product, transposed};
+use crate::operators::common::exact::{Matrix, inner, product};
 
 /// Queries whose scores are held at once.
 const BAND: usize = 128;
@@ -24,7 +24,7 @@ impl Head<'_> {
         self.bands().flat_map(|band| band.by_query(&band.p, self.v)).collect()
     }
 
-    /// The log of each query's Σ exp(score), over the scale of a score.
+    /// The log of each query's Σ exp(score), times √head_dim.
     pub fn lse(&self) -> Vec<f64> {
         self.bands().flat_map(|band| band.lse(self.scale())).collect()
     }
@@ -49,7 +49,7 @@ impl Head<'_> {
         (self.head_dim as f64).sqrt().recip()
     }
 
-    /// The queries, and the keys.
+    /// The number of queries, and of keys.
     pub(super) fn lengths(&self) -> [usize; 2] {
         [self.q, self.k].map(|of| of.len() / self.head_dim)
     }
@@ -76,7 +76,8 @@ impl Head<'_> {
     }
 }
 
-/// A run of queries, and the keys that its last sees. Weights are row-major `[queries, keys]`.
+/// Consecutive queries, and the keys that the last of them sees. Weights are row-major
+/// `[queries, keys]`.
 pub(super) struct Band {
     /// Where the queries lie in a `[seq, head_dim]`.
     pub elements: Range<usize>,
@@ -102,13 +103,13 @@ impl Band {
 
     /// weights·x, with a row for each query.
     pub fn by_query(&self, weights: &[f64], x: &[f64]) -> Vec<f64> {
-        product(weights, &transposed(&x[..self.keys * self.d], self.d), self.keys)
+        Matrix::new(weights, self.keys).times(Matrix::new(&x[..self.keys * self.d], self.d))
     }
 
     /// Adds weightsᵀ·x to the keys' rows of `sums`.
     pub fn add_by_key(&self, sums: &mut [f64], weights: &[f64], x: &[f64]) {
-        let x = transposed(&x[self.elements.clone()], self.d);
-        let terms = product(&transposed(weights, self.keys), &x, self.tops.len());
+        let x = Matrix::new(&x[self.elements.clone()], self.d);
+        let terms = Matrix::new(weights, self.keys).transposed().times(x);
         izip!(sums, terms).for_each(|(sum, term)| *sum += term);
     }
 }

@@ -6,9 +6,11 @@
 
 use kdsl::prelude::*;
 
+use super::check_kv_heads;
 use crate::op::{Error, HostTensors, Result, Tensor, Values};
 
 const MAX_BATCH: usize = 1 << 16;
+const MAX_SEQUENCE: usize = 1 << 24;
 
 /// A block's sequence.
 #[derive(Clone, Copy)]
@@ -43,7 +45,7 @@ pub struct Paging {
     pub ragged: bool,
     pub seq_pages: usize,
     pub page_size: usize,
-    /// 0 gives each sequence all its own.
+    /// The pages of the cache. 0 means `batch · seq_pages`, enough for every sequence.
     pub pages: usize,
 }
 
@@ -61,24 +63,30 @@ impl Paging {
 
     pub fn validate(self, heads: usize, kv_heads: usize) -> Result<()> {
         let Self { batch, tokens, seq_pages, page_size, .. } = self;
-        Err(if !heads.is_multiple_of(kv_heads) {
-            Error::Invalid(format!(
-                "`kv_heads` is {kv_heads}, but should divide the {heads} `heads`"
-            ))
-        } else if !self.ragged && tokens != batch {
+        check_kv_heads(heads, kv_heads)?;
+        Err(if !self.ragged && tokens != batch {
             Error::Invalid(format!(
                 "{tokens} `tokens` in a `batch` of {batch} need ragged=true, and `starts`"
             ))
         } else if batch > MAX_BATCH {
             Error::Limit(format!("`batch` is {batch}, past the limit of {MAX_BATCH}"))
-        } else if seq_pages.saturating_mul(page_size) > 1 << 24 {
+        } else if seq_pages.saturating_mul(page_size) > MAX_SEQUENCE {
             Error::Limit("a sequence is past the limit of 2²⁴ tokens".into())
         } else {
             return Ok(());
         })
     }
 
-    /// Refuses a launch whose rows are not its sequences, unless it is ragged.
+    /// Fills in the dimensions that a declaration can't express.
+    pub fn adjust(self, tensor: &str, shape: &mut [usize]) {
+        match tensor {
+            "starts" => shape[0] = self.batch + 1,
+            "k_cache" | "v_cache" => shape[0] = self.pages(),
+            _ => {}
+        }
+    }
+
+    /// Unless the batch is ragged, `q` must have one row for each sequence.
     pub fn check_rows(self, q: &Tensor) -> Result<()> {
         let (rows, batch) = (q.shape()[0], self.batch);
         match self.ragged || rows == batch {
@@ -89,7 +97,7 @@ impl Paging {
         }
     }
 
-    /// Later sequences have more new tokens.
+    /// The first row of a generated sequence. Later sequences have more new tokens.
     fn start(self, b: usize) -> usize {
         if self.ragged { self.tokens * b * (b + 1) / (self.batch * (self.batch + 1)) } else { b }
     }
@@ -98,7 +106,8 @@ impl Paging {
         Values::each(move |b| self.start(b) as f64)
     }
 
-    /// The first sequence fills its pages, and the others fall to a half of that.
+    /// The length of a generated sequence. The first fills its pages, and later ones shrink to half
+    /// of that.
     pub fn length(self, b: usize) -> usize {
         let most = self.seq_pages * self.page_size;
         (most - most * b / (2 * self.batch)).max(self.start(b + 1) - self.start(b))
@@ -126,8 +135,8 @@ impl Paging {
         inputs["lengths"].to_f64().into_iter().enumerate().flat_map(of).collect()
     }
 
-    /// The row of a cache, as `[.., head_dim]`, that has this position of a sequence's head. `table`
-    /// is the sequence's own.
+    /// The row of a cache, viewed as `[.., head_dim]`, that holds this position of a head. `table`
+    /// is the sequence's row of the page table.
     pub fn row(self, table: &[f64], position: usize, [head, heads]: [usize; 2]) -> Option<usize> {
         let page = *table.get(position / self.page_size)?;
         let is_there = (0.0..self.pages() as f64).contains(&page);

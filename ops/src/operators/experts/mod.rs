@@ -118,8 +118,8 @@ impl Op for Forward {
                 "{m} tokens of {top_k} experts each are past the limit of 2²⁴"
             )));
         }
-        self.w_dtype.adjust(&mut [self.hidden])?;
-        self.down_dtype.adjust(&mut [self.width])?;
+        self.w_dtype.check_rows("gate_up", "hidden", self.hidden)?;
+        self.down_dtype.check_rows("down", "width", self.width)?;
         self.prologue.check_apart(self.epilogue)
     }
 
@@ -131,7 +131,7 @@ impl Op for Forward {
         Some(6.0 * (self.m * self.top_k) as f64 * self.hidden as f64 * self.width as f64)
     }
 
-    /// The weights of as many experts as random choices reach.
+    /// Counts the weights of the expected number of distinct experts, under uniform routing.
     fn bytes_moved(&self) -> Option<f64> {
         let unchosen = (1.0 - self.top_k as f64 / self.experts as f64).max(0.0).powf(self.m as f64);
         let bytes = |name| {

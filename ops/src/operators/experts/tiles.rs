@@ -5,10 +5,13 @@ use kdsl::prelude::*;
 use super::kernels::Stack;
 use crate::{
     op::Formula,
-    operators::linear::{blocks::Block, epilogue::Prologue},
+    operators::{
+        common::pieces::warps_along_m,
+        linear::{blocks::Block, epilogue::Prologue},
+    },
 };
 
-/// How a block is cut.
+/// A block's warps, and its pipeline's stages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiles {
     pub warps: usize,
@@ -19,8 +22,8 @@ pub struct Tiles {
 pub type Sums = (Tile, Tile, Vec<Tile>);
 
 impl Tiles {
-    /// Multiplies `x`, whose rows `source` picks and which are gathered as they are staged, by the
-    /// block's `columns` of each of some `matrices`.
+    /// Multiplies rows of `x` by the block's `columns` of each of `matrices`. `source` picks the
+    /// rows, which are gathered as they are copied to shared memory.
     pub fn multiply(
         self,
         x: Prologue,
@@ -46,7 +49,7 @@ impl Tiles {
         columns: Axis,
         block_m: usize,
     ) -> Sums {
-        let down = if block_m >= 64 && self.warps.is_multiple_of(2) { 2 } else { 1 };
+        let down = warps_along_m(block_m, self.warps);
         let [warp_m, warp_n, row, col] = threads([down, self.warps / down, 8, 4]);
         let (m, n) =
             (axis(block_m).over(warp_m).over(row), columns.over(warp_n).over(col).vector(2));

@@ -10,7 +10,7 @@ use self::kernels::{GatedRelPosBias, GatedRelPosBiasSimd};
 use super::common::{
     QUIET,
     pieces::even_piece,
-    teams::{NEVER, STREAM_KB, Teams, WORD_BYTES, row_words},
+    teams::{NEVER_STREAM, STREAM_KB, Teams, WORD_BYTES, row_words},
 };
 use crate::op::*;
 
@@ -25,8 +25,8 @@ const BUSY_ROWS: usize = 2048;
 /// output = (u · (r · eco_a − 1) + 2) · rel_pos
 /// ```
 ///
-/// The plan's own `batch` and `seq` have a kernel to themselves. A launch may have any others,
-/// which share one kernel for each alignment of a row: four at most. Plan for the largest.
+/// The planned `batch` and `seq` get a specialised kernel. A launch may have any others, which
+/// share one kernel for each alignment of a row: four at most. Plan for the largest.
 #[operator("gated-rel-pos-bias", onnx = "com.microsoft.GatedRelativePositionBias", refuses(token_offset =
     "the packed form is not supported; pad `query_layer` to [batch, seq, num_heads*head_size]"))]
 #[rustfmt::skip]
@@ -53,7 +53,7 @@ pub struct Forward {
     #[tune(gpu = [2, 4, 8])] lane_words: usize,
     #[tune] sequences: usize,
     #[tune(cpu = [16, 64, 256])] rows_per_block: usize,
-    #[tune(cpu = [1, NEVER])] stream_kb: usize,
+    #[tune(cpu = [1, NEVER_STREAM])] stream_kb: usize,
 }
 
 #[derive(Choice, Clone, Copy, PartialEq)]
@@ -80,7 +80,8 @@ impl Op for Forward {
         let (words, word) = (row_words(seq.max(1), dtype), WORD_BYTES / dtype.size());
         let Teams { rows, lanes, lane_words } =
             Teams::choose([&t.block, &t.lane_words], words, head_size / 2, 8)?;
-        // Sequences share a load of `rel_pos` where their rows are aligned alike, and blocks are plenty.
+        // Sequences share each load of `rel_pos` if their output rows have the same alignment, and
+        // enough blocks remain.
         let all_rows = num_heads * seq;
         let suits = |&share: &usize| {
             batch.is_multiple_of(share)

@@ -1,17 +1,17 @@
-//! Dense products on a CPU. These cut them for the caches, and `dot` for the registers.
+//! Dense GEMMs on a CPU. These kernels do the cache blocking, and `dot` does the register blocking.
 
 use kdsl::prelude::*;
 
 use super::epilogue::{Epilogue, Prologue};
 use crate::{op::Formula, operators::common::pieces::lanes};
 
-/// How a CPU's blocks cut a product.
+/// A CPU GEMM's block sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Blocking {
     pub block_m: usize,
     pub block_n: usize,
     pub block_k: usize,
-    /// The rows of `x` and of `w` that an inner product takes at a time.
+    /// The register tile: rows of `x`, and rows of `w`.
     pub tokens: usize,
     pub rows: usize,
 }
@@ -24,7 +24,8 @@ pub(super) fn matmul_packed(
     bias: Option<In<1>>,
     operand: [Option<In<2>>; 4],
     saved: Option<Out<2>>,
-    y: Out<2>,
+    start: Option<In<2>>,
+    #[in_place(start)] y: Out<2>,
     scale: Scalar<f32>,
     prologue: Formula,
     epilogue: Formula,
@@ -37,12 +38,16 @@ pub(super) fn matmul_packed(
     let mut sums = Var::zeros((m, n));
     for k in x.axis(1).steps(blocking.block_k).vector(if x_is_transposed { 1 } else { lanes }) {
         sums += match x_is_transposed {
-            // A load's vectors lie along memory.
+            // Vectorise the load along the contiguous dimension, which is m.
             true => dot(left.load(m.vector(lanes), k).f32().to(m), w.view((n, k)), k),
             false => dot(left.load(m, k), w.view((n, k)), k),
         };
     }
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, n, scale * sums.get());
+    Epilogue::new(bias, epilogue, operand, saved, y).added_to(start).store(
+        m,
+        n,
+        scale * sums.get(),
+    );
 }
 
 /// A few tokens, by inner products along k, which need no packing.
@@ -71,5 +76,5 @@ pub(super) fn matmul_direct(
             }
         }
     }
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, columns, sums.load());
+    Epilogue::new(bias, epilogue, operand, saved, y).store(m, columns, sums.load());
 }

@@ -1,11 +1,14 @@
-//! Dense products on a GPU.
+//! Dense GEMMs and GEMVs on a GPU.
 
 use kdsl::prelude::*;
 
 use super::epilogue::{Epilogue, Prologue};
-use crate::{op::Formula, operators::common::residency::Residency};
+use crate::{
+    op::Formula,
+    operators::common::{pieces::warps_along_m, residency::Residency},
+};
 
-/// How a GPU's blocks cut a product.
+/// A GPU GEMM's tile sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     pub block_m: usize,
@@ -16,8 +19,8 @@ pub struct Tiling {
     pub blocks_per_sm: Residency,
 }
 
-/// The rows of `x` that the grid takes at a time, across all of `w`. The blocks that run together
-/// then share both operands in L2.
+/// Grouped block order: the grid covers this many rows of `x` against all of `w` before it moves
+/// on. Blocks that run together then share both operands in L2.
 const GROUP_ROWS: usize = 1024;
 
 impl Tiling {
@@ -28,7 +31,8 @@ impl Tiling {
     }
 }
 
-/// `y = epilogue(x·wᵀ)`, a tile to a block. The strides say which operands are transposed.
+/// `y = epilogue(x·wᵀ) + start`, with a block for each tile. The strides say which operands are
+/// transposed.
 #[kernel]
 pub(super) fn matmul(
     x: In<2>,
@@ -36,7 +40,8 @@ pub(super) fn matmul(
     bias: Option<In<1>>,
     operand: [Option<In<2>>; 4],
     saved: Option<Out<2>>,
-    y: Out<2>,
+    start: Option<In<2>>,
+    #[in_place(start)] y: Out<2>,
     scale: Scalar<f32>,
     prologue: Formula,
     epilogue: Formula,
@@ -46,11 +51,15 @@ pub(super) fn matmul(
     let n = w.axis(0).blocks(tiling.block_n);
     let (m, n, sums) =
         tile_product(Prologue::new(x, prologue, operand), w, [m, n, x.axis(1)], tiling);
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store_spread(m, n, scale * sums);
+    Epilogue::new(bias, epilogue, operand, saved, y).added_to(start).store_spread(
+        m,
+        n,
+        scale * sums,
+    );
 }
 
-/// [`matmul`] where tiles are too few to fill the card: each block sums a `share` of k, and the
-/// last to finish adds the shares up in order.
+/// [`matmul`] for when there are too few tiles to fill the GPU. Each block sums `share` elements of
+/// k, and the last to finish adds the partial sums in order.
 #[kernel]
 pub(super) fn matmul_split_k(
     x: In<2>,
@@ -58,7 +67,8 @@ pub(super) fn matmul_split_k(
     bias: Option<In<1>>,
     operand: [Option<In<2>>; 4],
     saved: Option<Out<2>>,
-    y: Out<2>,
+    start: Option<In<2>>,
+    #[in_place(start)] y: Out<2>,
     scale: Scalar<f32>,
     partials: Out<3>,
     finished: Out<2>,
@@ -78,7 +88,11 @@ pub(super) fn matmul_split_k(
         for part in partials.axis(0).steps(1) {
             total += partials.load((part, m, n));
         }
-        Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, n, scale * total.get());
+        Epilogue::new(bias, epilogue, operand, saved, y).added_to(start).store(
+            m,
+            n,
+            scale * total.get(),
+        );
     });
 }
 
@@ -103,7 +117,7 @@ fn on_tensor_cores(
     [m, n, k]: [Axis; 3],
     tiling: Tiling,
 ) -> (Axis, Axis, Tile) {
-    let down = if tiling.block_m >= 64 && tiling.warps.is_multiple_of(2) { 2 } else { 1 };
+    let down = warps_along_m(tiling.block_m, tiling.warps);
     let [warp_m, warp_n, row, col] = threads([down, tiling.warps / down, 8, 4]);
     let m = m.over(warp_m).over(row);
     let n = n.over(warp_n).over(col).vector(2);
@@ -129,8 +143,8 @@ fn in_f32(left: Prologue, w: In<2>, [m, n, k]: [Axis; 3], tiling: Tiling) -> (Ax
     (m, n, acc.get())
 }
 
-/// A few tokens against weights that are read once: a warp takes `rows` of them, and its lanes
-/// stripe k with `loads` 16-byte loads in flight for each.
+/// A GEMV for a few tokens, which reads each weight once. A warp takes `rows` rows of the weight,
+/// and its lanes stride along k with `loads` 16-byte loads in flight for each row.
 #[kernel]
 pub(super) fn gemv(
     x: In<2>,
@@ -158,5 +172,5 @@ pub(super) fn gemv(
         let w = w.read_once().load((n, k));
         acc += (Prologue::new(x, prologue, operand).load(m, k).f32() * w.f32()).partial(k);
     }
-    Epilogue { bias, formula: epilogue, operand, saved, y }.store(m, n, acc.get().sum(k.rest()));
+    Epilogue::new(bias, epilogue, operand, saved, y).store(m, n, acc.get().sum(k.rest()));
 }

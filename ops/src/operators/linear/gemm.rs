@@ -1,4 +1,4 @@
-//! Plans a dense product of any strides, for `linear` and for the operators that train.
+//! Plans a dense GEMM on operands of any strides, for `linear` and for the backward operators.
 
 #[cfg(test)]
 mod tests;
@@ -14,15 +14,14 @@ use super::{
 use crate::{
     harness::{Error, Formula, Result, check_workspace},
     operators::common::{
+        FULL_GRID,
         pieces::{even_piece, lanes},
         residency::Residency,
     },
 };
 
-/// Blocks enough for the largest cards.
-const FULL_GRID: usize = 128;
-/// Split-K's counters lead the workspace and always end as zeros, so the products of a layer's
-/// buckets can share a workspace.
+/// Split-K's counters come first in the workspace, and every launch resets them to zero. So the
+/// GEMMs for all of a layer's row counts can share one workspace.
 const COUNTERS: usize = 1024;
 pub(super) const COUNTER_BYTES: usize = 4 * COUNTERS;
 
@@ -40,7 +39,7 @@ enum Schedule {
     SplitK { tiling: Tiling, parts: usize, share: usize },
 }
 
-/// What a product does beside multiplying, in this order.
+/// What is fused into a GEMM, in the order that it is applied.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Fused<'a> {
     pub prologue: Formula,
@@ -53,6 +52,8 @@ pub(crate) struct Fused<'a> {
     pub epilogue: Formula,
     /// The formulas' tensors, as matrices.
     pub operands: [Option<&'a Tensor>; 4],
+    /// Adds the result to what `y` holds. Only a [`Gemm`] does this.
+    pub accumulate: bool,
 }
 
 impl Gemm {
@@ -71,7 +72,8 @@ impl Gemm {
             return Ok(Self { schedule, workspace_bytes: 0 });
         }
         let default = default_tiling(shape, dtypes);
-        // A fragment of tensor cores, or else a vector along k.
+        // Tile sizes are multiples of an `mma` fragment, or without tensor cores of a vector along
+        // k.
         let unit = if suits_tensor_cores(dtypes[0], dtypes[1]) { [16, 8, 16] } else { [1, 1, 4] };
         let tiling = Tiling {
             block_m: t.block_m.multiple(default.block_m, unit[0])?,
@@ -104,18 +106,19 @@ impl Gemm {
         &self,
         queue: &Queue,
         [x, w, y]: [&Tensor; 3],
-        Fused { prologue, scale, bias, saved, epilogue, operands }: Fused<'_>,
+        Fused { prologue, scale, bias, saved, epilogue, operands, accumulate }: Fused<'_>,
         workspace: Option<&Tensor>,
     ) -> Result<()> {
-        let scale = scale.unwrap_or(1.0);
+        let (scale, start) = (scale.unwrap_or(1.0), accumulate.then_some(y));
         match self.schedule {
             Schedule::Packed(blocking) => {
                 let x_is_transposed = matches!(x.strides(), &[1, along_k] if along_k > 1);
                 let kernel = MatmulPacked { prologue, epilogue, blocking, x_is_transposed };
-                queue.launch(kernel.bind(x, w, bias, operands, saved, y, scale))
+                queue.launch(kernel.bind(x, w, bias, operands, saved, start, y, scale))
             }
             Schedule::Tiled(tiling) => queue.launch(
-                Matmul { prologue, epilogue, tiling }.bind(x, w, bias, operands, saved, y, scale),
+                Matmul { prologue, epilogue, tiling }
+                    .bind(x, w, bias, operands, saved, start, y, scale),
             ),
             Schedule::SplitK { tiling, parts, share } => {
                 let (m, n) = (y.shape()[0], y.shape()[1]);
@@ -126,7 +129,7 @@ impl Gemm {
                 let (partials, kernel) =
                     (partials.dynamic(1)?, MatmulSplitK { prologue, epilogue, tiling, share });
                 queue.launch(
-                    kernel.bind(x, w, bias, operands, saved, y, scale, &partials, &finished),
+                    kernel.bind(x, w, bias, operands, saved, start, y, scale, &partials, &finished),
                 )
             }
         }
@@ -137,7 +140,7 @@ fn tiles([m, _, n]: [usize; 3], tiling: Tiling) -> usize {
     m.div_ceil(tiling.block_m) * n.div_ceil(tiling.block_n)
 }
 
-/// The largest tile that still fills the card. Each fits the 99 KB of the smallest cards.
+/// The largest tile that still fills the GPU. Each fits the smallest GPUs' 99 KB of shared memory.
 fn default_tiling(shape @ [m, ..]: [usize; 3], [x, w]: [DType; 2]) -> Tiling {
     let tensor_cores = suits_tensor_cores(x, w);
     let block_k = if tensor_cores { 64 } else { 16 };
@@ -155,7 +158,7 @@ fn default_tiling(shape @ [m, ..]: [usize; 3], [x, w]: [DType; 2]) -> Tiling {
     large.into_iter().find(fills).unwrap_or(small)
 }
 
-/// Shares of k that fill the card, each long enough to repay its trip through memory.
+/// Enough splits of k to fill the GPU, each long enough to be worth writing its partial sums.
 fn default_parts(shape @ [_, k, _]: [usize; 3], tiling: Tiling) -> usize {
     (2 * FULL_GRID / tiles(shape, tiling).max(1)).min(k / 512).clamp(1, 16)
 }

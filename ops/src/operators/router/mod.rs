@@ -5,8 +5,6 @@ pub(super) mod reference;
 pub(super) mod rival;
 pub(super) mod schedule;
 
-use kdsl_runtime::BlasKind;
-
 use self::schedule::Config;
 use super::common::{QUIET, handwritten::cublas::Cublas};
 use crate::op::*;
@@ -40,11 +38,12 @@ pub struct Forward {
     #[tune] chunk: usize, #[tune] blocks_per_sm: usize,
 }
 
-/// A schedule, and where the blocks that share a tile meet.
+/// A schedule, and the workspace through which the blocks of one tile combine their sums.
 #[derive(Clone, Debug)]
 pub struct Cut {
     pub(super) schedule: kernels::Schedule,
-    /// For each tile of tokens, one for each tile of experts or each block of a cluster.
+    /// Counts of finished blocks: for each tile of tokens, one for each tile of experts or for each
+    /// block of a cluster.
     counters: Option<Buffer<2>>,
     tile_m: usize,
     /// `[part of k, m, n]`, unless k is whole or a cluster adds its parts.
@@ -57,12 +56,13 @@ impl Forward {
         Values::normal((self.k as f64).sqrt().recip())
     }
 
-    /// With `has_tail`, the last block of each tile of tokens has more to do.
+    /// `needs_counters` is for `router-topk`, where the last block of each tile of tokens picks
+    /// their experts.
     pub(super) fn cut_with(
         &self,
         t: &ForwardTunables,
         workspace: &mut Workspace,
-        has_tail: bool,
+        needs_counters: bool,
     ) -> Result<Cut> {
         let (Config { schedule, tile: [tile_m, tile_n], split }, Self { m, n, .. }) =
             (schedule::choose(self, t)?, *self);
@@ -70,7 +70,7 @@ impl Forward {
             split > 1 && !t.target.has_clusters(),
             [m.div_ceil(tile_m), n.div_ceil(tile_n).max(split)],
         );
-        let counters = (in_memory || has_tail).then(|| workspace.counter(DType::I32, tiles));
+        let counters = (in_memory || needs_counters).then(|| workspace.counter(DType::I32, tiles));
         let partials = in_memory.then(|| workspace.scratch(DType::F32, [split, m, n]));
         Ok(Cut { schedule, counters, tile_m, partials })
     }
@@ -118,9 +118,7 @@ impl Op for Forward {
 
     fn rivals(rivals: &mut Rivals<Self>) {
         [rival::HANDWRITTEN, rival::HANDWRITTEN_MMA].into_iter().for_each(|own| rivals.push(own));
-        [BlasKind::Cublas, BlasKind::CublasLt]
-            .into_iter()
-            .for_each(|kind| rivals.push(Cublas(kind)));
+        Cublas::BOTH.into_iter().for_each(|rival| rivals.push(rival));
     }
 
     fn flops(&self) -> Option<f64> {

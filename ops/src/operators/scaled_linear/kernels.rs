@@ -1,9 +1,12 @@
-//! Products of bytes with scales. Each kernel serves a GPU and a CPU.
+//! GEMMs on 8-bit operands with scales. Each kernel serves a GPU and a CPU.
 
 use kdsl::prelude::*;
 
 use super::{GROUP, Scaling};
-use crate::operators::linear::{Tiling, epilogue::Epilogue, wgmma::Warpgroups};
+use crate::operators::{
+    common::pieces::warps_along_m,
+    linear::{Tiling, epilogue::Epilogue, wgmma::Warpgroups},
+};
 
 /// The most products of two `i8`s that an `i32` is sure to hold.
 const EXACT_TERMS: usize = (1 << 17) - 1;
@@ -16,15 +19,15 @@ pub struct Scales {
 }
 
 impl Scales {
-    /// `sums` times the scales that belong to one `group` of columns, or with none, those that all
-    /// the columns share. Each operand comes with its scales, its rows, and how many a block has.
+    /// Multiplies `sums` by the scales of one `group` of k, or with `None` by the scales that don't
+    /// vary along k. Each operand is given as its scales, its rows, and the rows of a block.
     #[helper]
     fn apply(self, sums: Tile, [x, w]: [(In<2>, Axis, usize); 2], group: Option<Tile>) -> Tile {
         let scale = |(scaling, (scales, row, piece)): (Scaling, (In<2>, Axis, usize))| {
             let column = group.unwrap_or(full(0));
             (scaling.varies_along_k() == group.is_some()).then(|| match scaling.rows() {
                 Some(1) => scales.load((row, column)),
-                // A block's rows mostly lie within one band.
+                // All of a block's rows share one scale if its height divides 128.
                 Some(_) if GROUP.is_multiple_of(piece) => {
                     scales.load((row.start() / GROUP, column))
                 }
@@ -36,8 +39,8 @@ impl Scales {
         [(self.x, x), (self.w, w)].into_iter().filter_map(scale).fold(sums, |sums, by| sums * by)
     }
 
-    /// Whether one set of integer sums can take all `k` products.
-    pub fn stays_whole(self, dtype: DType, k: usize) -> bool {
+    /// Whether one `i32` accumulator can take all `k` products, with no scaling along the way.
+    pub fn sums_in_i32(self, dtype: DType, k: usize) -> bool {
         let is_grouped = self.x.varies_along_k() || self.w.varies_along_k();
         dtype == DType::I8 && !is_grouped && k <= EXACT_TERMS
     }
@@ -52,7 +55,7 @@ impl Scales {
         col: Digit,
         stages: usize,
     ) -> Tile {
-        let ([(_, m, _), (_, n, _)], stays_whole) = (by, self.stays_whole(x.dtype(), x.dim(1)));
+        let ([(_, m, _), (_, n, _)], stays_whole) = (by, self.sums_in_i32(x.dtype(), x.dim(1)));
         let mut sums = if stays_whole { Var::full((m, n), 0) } else { Var::zeros((m, n)) };
         for k in x.axis(1).steps(GROUP).stages(stages).over(col).vector(4) {
             let (xs, ws) = (x.view((m, k)).stage(), w.view((n, k)).stage());
@@ -79,7 +82,7 @@ pub fn scaled_matmul(
     scales: Scales,
     tiling: Tiling,
 ) {
-    let down = if tiling.block_m >= 64 && tiling.warps.is_multiple_of(2) { 2 } else { 1 };
+    let down = warps_along_m(tiling.block_m, tiling.warps);
     let [warp_m, warp_n, row, col] = threads([down, tiling.warps / down, 8, 4]);
     tiling.blocks_per_sm.apply();
     let m = tiling.rows(x).over(warp_m).over(row);

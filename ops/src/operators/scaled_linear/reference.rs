@@ -6,13 +6,13 @@ use rayon::prelude::*;
 use super::{Forward, GROUP, Scaling};
 use crate::{
     op::{DType, HostTensor, HostTensors, Values},
-    operators::common::exact::{EPSILON, product},
+    operators::common::exact::{dot_bound, product},
 };
 
 /// The rows of `x`, and of the weight, that are decoded at once.
 const BAND: usize = 128;
-/// What sums of 14 bits may lose of a group's Σ|x·w| at random, and of its sum by always rounding
-/// towards zero.
+/// The errors of Hopper's 14-bit fp8 accumulation: a random one, relative to a group's Σ|x·w|, and
+/// a systematic one from truncation, relative to the sum.
 const SCATTER: f64 = 1.0 / 1024.0;
 const DRIFT: f64 = 1.0 / 128.0;
 
@@ -76,7 +76,7 @@ pub(super) fn outputs(layer: &Forward, inputs: &HostTensors) -> (Vec<f64>, Vec<f
             let (y, size) = (sum + bias[column], size + bias[column].abs());
             let narrow =
                 if dtype == DType::I8 { 0.0 } else { SCATTER * squares.sqrt() + DRIFT * sum.abs() };
-            (y, EPSILON * (32.0 * size + 4.0 * (k as f64).sqrt() * y.abs()) + narrow)
+            (y, dot_bound(y, size, k) + narrow)
         };
         iproduct!(0..rows, 0..n).map(element).collect_vec()
     };

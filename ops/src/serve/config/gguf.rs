@@ -53,7 +53,7 @@ impl Config {
             if family == "qwen3moe" { "expert_feed_forward_length" } else { "feed_forward_length" },
             None,
         )?;
-        // 0 stands for none.
+        // 0 stands for a scale that the model doesn't have.
         let scale = |key| keys.get::<f32>(key).map(|scale| scale.filter(|&scale| scale != 0.0));
         let table = file.find("token_embd.weight")?;
         let stops = ["eos", "eot", "eom"]
@@ -64,7 +64,8 @@ impl Config {
             heads,
             kv_heads: keys.size("attention.head_count_kv", Some(heads))?,
             head_dim,
-            context: (keys.need("context_length")?, keys.name("context_length")),
+            context: keys.need("context_length")?,
+            context_key: keys.name("context_length"),
             layers: vec![Mlp { width, routing }; keys.layers("block_count")?],
             activation: Gate::Silu,
             epsilon: keys.need("attention.layer_norm_rms_epsilon")?,
@@ -72,7 +73,8 @@ impl Config {
             // The converter reorders the rows of q and k, so that pairs are neighbours.
             interleaved: !is_qwen,
             normalises_heads: is_qwen,
-            biases: None,
+            attention_bias: None,
+            mlp_bias: None,
             is_tied: None,
             embedding_scale: scale("embedding_scale")?.unwrap_or(1.0),
             residual_scale: scale("residual_scale")?.unwrap_or(1.0),

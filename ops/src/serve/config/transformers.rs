@@ -26,7 +26,7 @@ impl Config {
 
         let (hidden, heads) =
             (keys.size("hidden_size", None)?, keys.size("num_attention_heads", None)?);
-        // Where the key is absent and not null, some families have a number of their own.
+        // In transformers a null means `heads`, and an absent key means the family's default.
         let kv_heads = match &*family {
             _ if root.contains_key("num_key_value_heads") => heads,
             "mixtral" => 8,
@@ -43,10 +43,13 @@ impl Config {
         } else {
             2048
         };
-        // Within its window, attention that slides is plain attention.
+        // Sliding-window attention equals full attention while a sequence fits the window.
         let window = keys.get::<usize>("sliding_window")?.filter(|_| is_mixtral);
-        let contexts = [(keys.or("max_position_embeddings", longest)?, "max_position_embeddings")];
-        let contexts = contexts.into_iter().chain(window.zip(Some("sliding_window")));
+        let positions = keys.or("max_position_embeddings", longest)?;
+        let (context, context_key) = match window {
+            Some(window) if window < positions => (window, "sliding_window"),
+            _ => (positions, "max_position_embeddings"),
+        };
         let granite = |key| if family == "granitemoe" { keys.or(key, 1f32) } else { Ok(1.0) };
         let dtype = keys.get::<String>("dtype")?.or(keys.get("torch_dtype")?);
         Self {
@@ -55,7 +58,8 @@ impl Config {
             heads,
             kv_heads: keys.size("num_key_value_heads", Some(kv_heads))?,
             head_dim,
-            context: contexts.min().map(|(most, key)| (most, key.into())).expect("there is one"),
+            context,
+            context_key: context_key.into(),
             layers: layers(keys, &family)?,
             activation: match &*keys.or("hidden_act", String::from("silu"))? {
                 "silu" | "swish" => Gate::Silu,
@@ -67,10 +71,8 @@ impl Config {
             frequencies: rope(keys, if is_mixtral { 1e6 } else { 1e4 }, head_dim)?,
             interleaved: false,
             normalises_heads: is_qwen,
-            biases: Some([
-                !is_mixtral && keys.or("attention_bias", false)?,
-                family == "llama" && keys.or("mlp_bias", false)?,
-            ]),
+            attention_bias: Some(!is_mixtral && keys.or("attention_bias", false)?),
+            mlp_bias: Some(family == "llama" && keys.or("mlp_bias", false)?),
             is_tied: Some(keys.or("tie_word_embeddings", false)?),
             embedding_scale: granite("embedding_multiplier")?,
             residual_scale: granite("residual_multiplier")?,
@@ -151,7 +153,8 @@ fn rope(keys: Keys, base: f32, head_dim: usize) -> anyhow::Result<Vec<f32>> {
             ]
             .map(|key| own.need::<f32>(key));
             let (factor, low, high, trained) = (factor?, low?, high?, trained?);
-            // A pair that turned often in training is kept, and one that turned seldom is slowed.
+            // High frequencies are kept, low ones are divided by `factor`, and those between are
+            // interpolated.
             let scaled = |each: f32| {
                 let kept = ((trained * each / TAU - low) / (high - low)).clamp(0.0, 1.0);
                 (1.0 - kept) * each / factor + kept * each

@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 
 /// Gives the gradient of each input, from their values and the gradient of the result.
-type Pull = Box<dyn Fn(&[&[f64]], &[f64]) -> Vec<Vec<f64>>>;
+type Backward = Box<dyn Fn(&[&[f64]], &[f64]) -> Vec<Vec<f64>>>;
 
 #[derive(Clone, Copy)]
 pub struct Node(usize);
@@ -12,15 +12,15 @@ pub struct Node(usize);
 pub struct Graph {
     values: Vec<Vec<f64>>,
     /// What each was computed from. A leaf has nothing.
-    sources: Vec<Option<(Vec<Node>, Pull)>>,
+    sources: Vec<Option<(Vec<Node>, Backward)>>,
 }
 
 /// The gradient of a node.
 #[derive(Clone, Default)]
 pub struct Gradient {
     pub values: Vec<f64>,
-    /// Where it came as several terms, the root of the sum of their squares for a typical element. Its
-    /// error follows that, however much the terms cancel.
+    /// If it was given as several terms, their root sum of squares for a typical element. Its
+    /// rounding error scales with that, however much the terms cancel.
     pub spread: f64,
 }
 
@@ -62,8 +62,8 @@ impl Graph {
         &self.values[node.0]
     }
 
-    /// `backward` is given the inputs and the result's gradient. It may give an input's as several
-    /// terms, one after another.
+    /// Adds a node. `backward` gets the inputs and the result's gradient. It may return an input's
+    /// gradient as several terms, concatenated, which are then summed.
     pub fn apply<const N: usize>(
         &mut self,
         inputs: [Node; N],
@@ -71,23 +71,23 @@ impl Graph {
         backward: impl Fn([&[f64]; N], &[f64]) -> [Vec<f64>; N] + 'static,
     ) -> Node {
         let node = self.leaf(forward(inputs.map(|input| self.get(input))));
-        let pull = move |inputs: &[&[f64]], dy: &[f64]| {
+        let erased = move |inputs: &[&[f64]], dy: &[f64]| {
             backward(std::array::from_fn(|at| inputs[at]), dy).into()
         };
-        self.sources[node.0] = Some((inputs.into(), Box::new(pull)));
+        self.sources[node.0] = Some((inputs.into(), Box::new(erased)));
         node
     }
 
-    /// Of its last node, which is one number.
+    /// The gradients of the last node, which must be a scalar.
     pub fn gradients(mut self) -> Gradients {
         let mut gradients = vec![Gradient::default(); self.values.len()];
         gradients[self.values.len() - 1].values.push(1.0);
         while let Some(source) = self.sources.pop() {
             self.values.pop();
-            let Some((inputs, pull)) = source else { continue };
+            let Some((inputs, backward)) = source else { continue };
             let dy = std::mem::take(&mut gradients[self.values.len()]).values;
             let values = inputs.iter().map(|&input| self.get(input)).collect_vec();
-            for (input, value, terms) in izip!(&inputs, &values, pull(&values, &dy)) {
+            for (input, value, terms) in izip!(&inputs, &values, backward(&values, &dy)) {
                 gradients[input.0].add(terms, value.len());
             }
         }

@@ -1,9 +1,9 @@
-//! Products of f64 matrices that may be transposed, as backward passes have them.
+//! Multithreaded products of f64 matrices, either of which may be transposed.
 
 use itertools::izip;
 use rayon::prelude::*;
 
-use super::EPSILON;
+use super::dot_bound;
 
 /// The rows of a product that one task makes.
 const BAND: usize = 256;
@@ -35,7 +35,7 @@ impl<'a> Matrix<'a> {
         let ([a_row, a_k], [b_k, b_column]) =
             (self.strides.map(usize::cast_signed), other.strides.map(usize::cast_signed));
         let mut product = vec![0.0; m * n];
-        product.par_chunks_mut(BAND * n).enumerate().for_each(|(band, to)| {
+        product.par_chunks_mut(BAND * n.max(1)).enumerate().for_each(|(band, to)| {
             let (a, b) =
                 (self.values[band * BAND * self.strides[0]..].as_ptr(), other.values.as_ptr());
             let (rows, to) = (to.len() / n, to.as_mut_ptr());
@@ -62,8 +62,9 @@ impl<'a> Matrix<'a> {
         product
     }
 
-    /// `scale` times their product, and its bound in f32. A kernel's own copy of each element of this
-    /// matrix may be off by `slack`, independently of the others, as roundings are.
+    /// `scale` times their product, and the error allowed when a kernel computes it in f32. The
+    /// kernel's copy of each element of `self` may be off by that element of `slack`. Those errors
+    /// are taken as independent, as roundings are.
     pub fn bounded_times(self, slack: &[f64], other: Matrix, scale: f64) -> (Vec<f64>, Vec<f64>) {
         let through = |own: &[f64], map: fn(&f64) -> f64| {
             let [own, theirs] =
@@ -71,15 +72,15 @@ impl<'a> Matrix<'a> {
             Matrix { values: &own, ..self }.times(Matrix { values: &theirs, ..other })
         };
         let (sizes, squares) = (through(self.values, |v| v.abs()), through(slack, |v| v * v));
-        let terms = (self.shape[1] as f64).sqrt();
+
         let element = |(sum, size, square): (f64, f64, f64)| {
-            let bound = EPSILON * (32.0 * size + 4.0 * terms * sum.abs()) + 4.0 * square.sqrt();
+            let bound = dot_bound(sum, size, self.shape[1]) + 4.0 * square.sqrt();
             (scale * sum, scale.abs() * bound)
         };
         izip!(self.times(other), sizes, squares).map(element).unzip()
     }
 
-    /// The sum of each row, and its bound, as [`bounded_times`](Self::bounded_times) has them.
+    /// The sum of each row, with a bound like that of [`bounded_times`](Self::bounded_times).
     pub fn bounded_sums(self, slack: &[f64], scale: f64) -> (Vec<f64>, Vec<f64>) {
         self.bounded_times(slack, Matrix::new(&vec![1.0; self.shape[1]], 1), scale)
     }
@@ -95,6 +96,12 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
+
+    #[test]
+    fn a_product_with_no_rows_or_no_columns_is_empty() {
+        let (none, one) = (Matrix::new(&[], 2), Matrix::new(&[1.0, 2.0], 2));
+        assert!(none.times(one.transposed()).is_empty() && one.times(none.transposed()).is_empty());
+    }
 
     #[test]
     fn bands_of_a_transposed_matrix_meet() {

@@ -1,4 +1,7 @@
 //! f64 arithmetic that the references share.
+//!
+//! In every reference a *bound* is the error allowed in an element, a value's *size* is its
+//! magnitude, and *slack* is an error that an input or an intermediate already has.
 
 mod matrix;
 #[cfg(test)]
@@ -21,13 +24,18 @@ pub(crate) const EPSILON: f64 = 1.0 / (1 << 24) as f64;
 const TILE_ROWS: usize = 256;
 const TILE_COLUMNS: usize = 64;
 
-/// The most that rounding to this float type changes a normal number, as a share of it.
+/// The unit roundoff of a float type: the largest relative error of rounding a normal number.
 pub(crate) fn roundoff(dtype: DType) -> f64 {
     match dtype {
         DType::F16 => 1.0 / 2048.0,
         DType::BF16 => 1.0 / 256.0,
         _ => EPSILON,
     }
+}
+
+/// The error allowed in an f32 `sum` of this many terms, whose magnitudes add up to `magnitude`.
+pub(crate) fn dot_bound(sum: f64, magnitude: f64, terms: usize) -> f64 {
+    EPSILON * (32.0 * magnitude + 4.0 * (terms as f64).sqrt() * sum.abs())
 }
 
 pub(crate) fn mean(terms: impl ExactSizeIterator<Item = f64>) -> f64 {
@@ -43,8 +51,8 @@ pub(crate) fn rms(values: &[f64]) -> f64 {
     (values.iter().map(|value| value * value).sum::<f64>() / values.len() as f64).sqrt()
 }
 
-/// For the end of a long chain of steps, where an element's error follows the size of its row and not
-/// only its own: it may be off by `share` of the two together.
+/// A bound for the result of many steps, where an element's error depends on its whole row: `share`
+/// times the sum of its magnitude and the row's RMS.
 pub(crate) fn near<'a>(
     output: &'static str,
     want: Vec<f64>,
@@ -83,8 +91,8 @@ pub(crate) fn apply(
     }
 }
 
-/// A formula of `x`, rounded to the type of `x`. Unless it is `x` itself, a kernel's may be off by
-/// the second tensor, which in a 16-bit type is 0 except beside a tie.
+/// A formula of `x`, rounded to the type of `x`, and how far a kernel's result may be from it. That
+/// is `None` for the identity. In a 16-bit type it is 0 except near a rounding tie.
 pub(crate) fn prologue(
     formula: Formula,
     x: &HostTensor,
@@ -131,8 +139,7 @@ pub(crate) fn affine(
             for ((row, column), (sum, size)) in places.zip(sums.into_iter().zip(sizes)) {
                 let (y, size) = (sum + bias[column], size + bias[column].abs());
                 want[row * n + column] = y;
-                bound[row * n + column] =
-                    EPSILON * (32.0 * size + 4.0 * (k as f64).sqrt() * y.abs());
+                bound[row * n + column] = dot_bound(y, size, k);
             }
         }
     });
@@ -141,15 +148,7 @@ pub(crate) fn affine(
 
 /// a·bᵀ, for matrices whose rows have `k` elements.
 pub(crate) fn product(a: &[f64], b: &[f64], k: usize) -> Vec<f64> {
-    let (m, n) = (a.len() / k, b.len() / k);
-    let mut c = vec![0.0; m * n];
-    let (a, b, to, k_stride) = (a.as_ptr(), b.as_ptr(), c.as_mut_ptr(), k as isize);
-    // SAFETY: the strides walk m rows of `a` and n rows of `b`, which their lengths hold, and
-    // each element of `c` once.
-    unsafe {
-        matrixmultiply::dgemm(m, k, n, 1.0, a, k_stride, 1, b, 1, k_stride, 0.0, to, n as isize, 1);
-    }
-    c
+    Matrix::new(a, k).times(Matrix::new(b, k).transposed())
 }
 
 /// The transpose of a row-major matrix.
