@@ -104,8 +104,12 @@ impl Bytes {
 
 /// The bitmap's words that a range of bytes touches, with the bits that it covers in each.
 fn words(range: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
-    (range.start / 64..range.end.div_ceil(64)).map(move |word| {
-        let below = |limit: usize| low_bits(limit.saturating_sub(word * 64).min(64) as u32);
-        (word, below(range.end) & !below(range.start))
-    })
+    (range.start / 64..range.end.div_ceil(64)).map(move |word| (word, bits_in_word(word, &range)))
+}
+
+/// The bits that a range of bytes covers in one word of a bitmap that has a bit for each byte.
+#[inline]
+pub(crate) fn bits_in_word(word: usize, range: &Range<usize>) -> u64 {
+    let below = |limit: usize| low_bits(limit.saturating_sub(word * 64).min(64) as u32);
+    below(range.end) & !below(range.start)
 }

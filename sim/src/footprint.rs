@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::bytes::bits_in_word;
 use crate::types::low_bits;
 
 /// Bytes that one [`Touches`] describes.
@@ -13,6 +14,7 @@ const GROUP: usize = 8;
 
 /// Asks a launch for its footprints, and says which clusters its sample takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Survey {
     /// One from each equal stretch of the grid. Its place there varies, since an even step could
     /// keep to one column of a two-dimensional grid.
@@ -90,8 +92,7 @@ impl Footprint {
     pub fn within(&self, range: Range<usize>) -> impl Iterator<Item = (usize, Touches)> {
         let words = self.0.iter().flat_map(|(group, words)| (group * GROUP..).zip(words.iter()));
         words.filter_map(move |(word, touches)| {
-            let below = |limit: usize| low_bits(limit.saturating_sub(word * WORD).min(WORD) as u32);
-            let mask = below(range.end) & !below(range.start) & (touches.loaded | touches.stored);
+            let mask = bits_in_word(word, &range) & (touches.loaded | touches.stored);
             (mask != 0).then(|| (word, touches.within(mask)))
         })
     }

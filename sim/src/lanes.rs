@@ -52,6 +52,17 @@ pub(crate) fn matching(row: &Row, test: impl Fn(u32) -> bool) -> Lanes {
     lanes
 }
 
+/// Splits `lanes` by their value in `row`. Gives each distinct value with the lanes that have it.
+#[inline(always)]
+pub(crate) fn group_by_value(row: Row, mut lanes: Lanes) -> impl Iterator<Item = (u32, Lanes)> {
+    std::iter::from_fn(move || {
+        let value = (lanes != 0).then(|| row[first(lanes)])?;
+        let alike = lanes & matching(&row, |other| other == value);
+        lanes &= !alike;
+        Some((value, alike))
+    })
+}
+
 /// Copies the given lanes of `from` to `to`.
 #[inline(always)]
 pub(crate) fn blend(to: &mut Row, from: &Row, lanes: Lanes) {

@@ -34,6 +34,14 @@ pub struct Counters {
     pub byte_multiply_adds: u64,
 }
 
+impl Counters {
+    /// Counts the multiply-adds of a tensor-core instruction whose operands have `bits` bits.
+    pub(crate) fn count_multiply_adds(&mut self, count: u64, bits: u32) {
+        self.tensor_multiply_adds += count;
+        self.byte_multiply_adds += if bits <= 8 { count } else { 0 };
+    }
+}
+
 impl AddAssign for Counters {
     fn add_assign(&mut self, other: Self) {
         self.warp_instructions += other.warp_instructions;

@@ -143,14 +143,14 @@ impl TensorMap {
         let data_type = DATA_TYPES.iter().position(|known| known.1 == one(ELEMENT));
         let swizzle = SWIZZLES.get(one(SWIZZLE) as usize);
         let map = Self {
-            data_type: data_type.ok_or(format!("{} is no element type", one(ELEMENT)))? as u32,
+            data_type: data_type.ok_or(format!("{} is not an element type", one(ELEMENT)))? as u32,
             address: one(ADDRESS),
             // The longest dimension wraps round to 0 in its 32 bits.
             dims: all(DIMS, rank).map(|dim| if dim == 0 { 1 << 32 } else { dim }).collect(),
             strides: all(STRIDES, rank - 1).collect(),
             box_dims: all(BOX, rank).map(|extent| extent as u32).collect(),
             element_strides: all(STEPS, rank).map(|step| step as u32).collect(),
-            swizzle: *swizzle.ok_or(format!("{} is no swizzle mode", one(SWIZZLE)))?,
+            swizzle: *swizzle.ok_or(format!("{} is not a swizzle mode", one(SWIZZLE)))?,
             fill_nan: one(FILL) != 0,
         };
         map.check().map(|()| map)

@@ -39,6 +39,21 @@ pub(crate) struct Witness {
     pub block_floor: Time,
 }
 
+impl Witness {
+    /// Those of the lanes that program order, `__syncwarp()` or `__syncthreads()` puts after
+    /// `earlier`.
+    pub fn lanes_after(&self, earlier: Epoch, order: &Order) -> Lanes {
+        let (time, apart) = (earlier.time(), earlier.thread() ^ self.warp);
+        let in_block = apart >> BLOCK_SHIFT == 0 && order.cluster_at(time) == self.cluster;
+        let in_warp = in_block && apart >> WARP_SHIFT == 0;
+        if in_block && time < self.block_floor || in_warp && time < self.warp_floor {
+            self.lanes
+        } else {
+            self.lanes & Lanes::from(in_warp) << (earlier.thread() as usize % WARP)
+        }
+    }
+}
+
 /// Stands for its parents, and for what its witness did and saw before `time`.
 #[derive(Clone, Copy, Default)]
 struct Node {
@@ -177,9 +192,8 @@ impl Order {
         match self.turns.last() {
             Some(&(start, running)) if time >= start => running,
             _ => {
-                self.turns
-                    [self.turns.partition_point(|&(start, _)| start <= time).saturating_sub(1)]
-                .1
+                let begun = self.turns.partition_point(|&(start, _)| start <= time);
+                self.turns[begun.saturating_sub(1)].1
             }
         }
     }
@@ -263,6 +277,7 @@ mod tests {
     use rand_pcg::Pcg64Mcg;
 
     use super::*;
+    use crate::check::time_of_event;
 
     /// Adds a node for an access by the one thread of a new cluster.
     fn access(order: &mut Order, cluster: u32, parents: [NodeId; 2]) -> (Epoch, NodeId) {
@@ -289,6 +304,16 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn the_clock_is_exhausted_before_it_reaches_the_times_of_events() {
+        let mut order = Order { now: MAX_TIME, ..Order::new() };
+        assert!(!order.exhausted());
+        let last_time = order.tick();
+        assert!(order.exhausted() && Epoch::new(last_time, 0, 0).event().is_none());
+        let last_event = MAX_NODES as NodeId;
+        assert_eq!(Epoch::new(time_of_event(last_event), 0, 0).event(), Some(last_event));
     }
 
     #[test]

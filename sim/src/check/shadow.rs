@@ -9,6 +9,7 @@
 //! again that way once it is seen to need them.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use super::order::{Order, Witness};
 use super::{BLOCK_SHIFT, Epoch, FIRST_EVENT, IN_FLIGHT, ThreadId, Time, WARP_SHIFT};
@@ -72,30 +73,43 @@ pub(crate) struct Conflict {
     pub kind: Kind,
 }
 
+/// How wide a synchronisation it would take to order two accesses.
+type Distance = u32;
+/// Program order, `__syncwarp()` or `__syncthreads()` orders them already.
+const ORDERED: Distance = 0;
+const OTHER_LANE: Distance = 1;
+const OTHER_WARP: Distance = 2;
+const OTHER_BLOCK: Distance = 3;
+/// Asynchronous accesses count as this far too.
+const OTHER_CLUSTER: Distance = 4;
+
 impl Visit<'_> {
     #[inline(always)]
     fn thread(&self, lane: usize) -> ThreadId {
         self.issuer.unwrap_or(self.who.warp + lane as ThreadId)
     }
 
-    /// How far the thread of `earlier` is from this lane's, or 0 if the floors order the two.
+    /// How far the thread of `earlier` is from this lane's.
     #[inline(always)]
-    fn distance(&self, earlier: Epoch, lane: usize) -> u32 {
+    fn distance(&self, earlier: Epoch, lane: usize) -> Distance {
         let (time, apart) = (earlier.time(), earlier.thread() ^ self.thread(lane));
         if time < self.horizon {
-            0
+            ORDERED
         } else if time >= FIRST_EVENT {
-            if time == self.time && time != IN_FLIGHT { 0 } else { 4 }
+            // The accesses of one copy or `wgmma` don't race with each other.
+            if time == self.time && time != IN_FLIGHT { ORDERED } else { OTHER_CLUSTER }
         } else if self.order.cluster_at(time) != self.who.cluster {
-            4
+            OTHER_CLUSTER
         } else if apart >> BLOCK_SHIFT != 0 {
-            3
+            OTHER_BLOCK
         } else if time < self.who.block_floor {
-            0
+            ORDERED
         } else if apart >> WARP_SHIFT != 0 {
-            2
+            OTHER_WARP
+        } else if apart != 0 && time >= self.who.warp_floor {
+            OTHER_LANE
         } else {
-            u32::from(apart != 0 && time >= self.who.warp_floor)
+            ORDERED
         }
     }
 }
@@ -135,7 +149,12 @@ impl Page {
         (PAGE >> self.shift) * size_of::<Epoch>()
     }
 
-    /// Gives the bytes of the new planes.
+    /// The cells that an access covers.
+    fn cells(&self, offset: usize, len: u32) -> Range<usize> {
+        (offset % PAGE) >> self.shift..(offset % PAGE + len as usize) >> self.shift
+    }
+
+    /// Splits each cell, for a narrower access. Gives the bytes that this allocates.
     fn narrow_to(&mut self, shift: u32) -> usize {
         let mut bytes = 0;
         for history in &mut self.histories {
@@ -173,6 +192,7 @@ impl Page {
                 kind,
             });
         };
+        // First the conflicts with the other kinds of access.
         for &kind in visit.kind.rivals() {
             let history = &mut self.histories[kind as usize];
             let planes = [&history.latest, &history.concurrent];
@@ -183,7 +203,7 @@ impl Page {
                 for lane in lanes::each(lanes) {
                     let first = first_cell(lane);
                     for (cell, &earlier) in (first..).zip(&plane[first..first + count]) {
-                        if visit.distance(earlier, lane) != 0 {
+                        if visit.distance(earlier, lane) != ORDERED {
                             report(lane, cell, earlier, kind);
                         }
                     }
@@ -196,15 +216,21 @@ impl Page {
                     continue;
                 }
                 for (cell, others) in (first..).zip(&mut history.others[first..first + count]) {
-                    let ends = visit.kind == Kind::Write;
-                    let met = others.iter().rev().take(if ends { usize::MAX } else { OTHERS_MET });
-                    met.filter(|&&earlier| visit.distance(earlier, lane) != 0)
-                        .for_each(|&earlier| report(lane, cell, earlier, kind));
-                    others.truncate(if ends { 0 } else { usize::MAX });
+                    let is_write = visit.kind == Kind::Write;
+                    let limit = if is_write { usize::MAX } else { OTHERS_MET };
+                    for &earlier in others.iter().rev().take(limit) {
+                        if visit.distance(earlier, lane) != ORDERED {
+                            report(lane, cell, earlier, kind);
+                        }
+                    }
+                    if is_write {
+                        others.clear();
+                    }
                 }
             }
         }
 
+        // Then the access joins the history of its own kind. Only plain writes conflict there.
         let History { latest, concurrent, others, newest } =
             &mut self.histories[visit.kind as usize];
         *newest = visit.time.max(*newest);
@@ -216,7 +242,7 @@ impl Page {
             for (cell, slot) in (first..).zip(&mut latest[first..first + count]) {
                 let earlier = std::mem::replace(slot, epoch);
                 let distance = visit.distance(earlier, lane);
-                if distance == 0 && (visit.kind != Kind::Write || concurrent.is_empty()) {
+                if distance == ORDERED && (visit.kind != Kind::Write || concurrent.is_empty()) {
                     continue;
                 }
                 if concurrent.is_empty() {
@@ -226,13 +252,14 @@ impl Page {
                 let kept = concurrent[cell];
                 let kept_distance = visit.distance(kept, lane);
                 if visit.kind == Kind::Write {
-                    let rivals = [(earlier, distance), (kept, kept_distance)].into_iter();
-                    rivals
-                        .filter(|rival| rival.1 != 0)
-                        .for_each(|rival| report(lane, cell, rival.0, Kind::Write));
-                } else if kept_distance != 0 && !ledger.keeps_all {
+                    for (write, distance) in [(earlier, distance), (kept, kept_distance)] {
+                        if distance != ORDERED {
+                            report(lane, cell, write, Kind::Write);
+                        }
+                    }
+                } else if kept_distance != ORDERED && !ledger.keeps_all {
                     ledger.has_forgotten = true;
-                } else if kept_distance != 0 {
+                } else if kept_distance != ORDERED {
                     ledger.grown +=
                         size_of::<Epoch>() + if others.is_empty() { 3 * plane_bytes } else { 0 };
                     others.resize(PAGE >> shift, Vec::new());
@@ -295,7 +322,7 @@ impl Shadow {
     /// Gives an asynchronous write that was recorded as `in_flight` the time at which it landed.
     pub fn land(&mut self, offset: usize, len: u32, in_flight: Epoch, time: Time) {
         let Some(Some(page)) = self.pages.get_mut(offset >> PAGE_SHIFT) else { return };
-        let cells = (offset % PAGE) >> page.shift..(offset % PAGE + len as usize) >> page.shift;
+        let cells = page.cells(offset, len);
         let History { latest, concurrent, .. } = &mut page.histories[Kind::Write as usize];
         for plane in [latest, concurrent] {
             for epoch in plane
@@ -313,7 +340,7 @@ impl Shadow {
     pub fn last_stores(&self, offset: usize, len: u32) -> impl Iterator<Item = Epoch> {
         let page = self.pages.get(offset >> PAGE_SHIFT).and_then(Option::as_deref);
         page.into_iter().flat_map(move |page| {
-            let cells = (offset % PAGE) >> page.shift..(offset % PAGE + len as usize) >> page.shift;
+            let cells = page.cells(offset, len);
             let last = |cell| {
                 let of = |kind: Kind| page.histories[kind as usize].latest.get(cell).copied();
                 of(Kind::Write).max(of(Kind::StrongWrite))

@@ -12,19 +12,25 @@ use crate::float::{Exact, Format};
 use crate::ptx::ast::{Literal, Operand};
 use crate::types::{Class, Type};
 
+const MEMORY_ORDERS: [&str; 5] = ["volatile", "relaxed", "acquire", "release", "acq_rel"];
+
 impl<'a> Decoder<'a, '_> {
     /// The semantics and scope of an access, if it is strong.
-    fn strength(&mut self, always: bool) -> Option<Strong> {
-        let order =
-            self.modifiers.any_of(&["volatile", "relaxed", "acquire", "release", "acq_rel"]);
-        if order.is_none() && !always {
+    fn strength(&mut self) -> Option<Strong> {
+        let order = self.modifiers.any_of(&MEMORY_ORDERS);
+        if order.is_none() {
             self.modifiers.take("weak");
             return None;
         }
+        Some(self.strong(order))
+    }
+
+    /// The semantics and scope of a strong access. With no `order` it is relaxed.
+    fn strong(&mut self, order: Option<&str>) -> Strong {
         let scope = self.modifiers.scope().unwrap_or(Scope::Device);
         let is = |word| order == Some(word) || order == Some("acq_rel");
         self.linker.note_scope(scope, is("release"));
-        Some(Strong { scope, acquire: is("acquire"), release: is("release") })
+        Strong { scope, acquire: is("acquire"), release: is("release") }
     }
 
     fn vector_length(&mut self) -> usize {
@@ -34,12 +40,12 @@ impl<'a> Decoder<'a, '_> {
     pub(super) fn memory_type(&mut self) -> Decoded<Type> {
         Some(self.modifiers.ty()?)
             .filter(|ty| ty.class != Class::Predicate)
-            .ok_or_else(|| "memory holds no predicates".into())
+            .ok_or_else(|| "a `.pred` can't be loaded or stored".into())
     }
 
     /// `ld`, `ldu` and `st`.
     pub(super) fn transfer(&mut self) -> Decoded {
-        let (window, strong) = (self.modifiers.window(), self.strength(false));
+        let (window, strong) = (self.modifiers.window(), self.strength());
         let (count, element) = (self.vector_length(), self.memory_type()?);
         let policy = self.modifiers.cache_hints();
         let signals = self.statement.opcode == "st" && self.modifiers.take("async");
@@ -88,8 +94,8 @@ impl<'a> Decoder<'a, '_> {
 
     /// `atom` and `red`. A vector is one atomic operation for each element.
     pub(super) fn atomic(&mut self) -> Decoded {
-        let (window, strong) =
-            (self.modifiers.window(), self.strength(true).ok_or("expected an ordering")?);
+        let (window, order) = (self.modifiers.window(), self.modifiers.any_of(&MEMORY_ORDERS));
+        let strong = self.strong(order);
         let operation = self
             .modifiers
             .one_of(&["add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas"])?;
@@ -207,6 +213,7 @@ pub(super) fn update(operation: &str, ty: Type) -> Decoded<ScalarFn> {
         "or" => Box::new(|[old, value, ..]| old | value),
         "xor" => Box::new(|[old, value, ..]| old ^ value),
         "exch" => Box::new(|[_, value, ..]| value),
+        // `cas`
         _ => Box::new(
             |[old, expected, replacement, _]| if old == expected { replacement } else { old },
         ),

@@ -31,6 +31,7 @@ impl Decoder<'_, '_> {
             "xor" => self.formula(ty, &[ty, ty], TWO, |[a, b, ..]| a ^ b),
             "not" => self.formula(ty, &[ty], ONE, |[a, ..]| !a),
             "cnot" => self.formula(ty, &[ty], Flow::Whole, |[a, ..]| u64::from(a == 0)),
+            // `lop3`
             _ => {
                 self.formula(ty, &[ty, ty, ty, U32], Flow::Bits { data: 3 }, |[a, b, c, table]| {
                     let term = |row: u64| {
@@ -52,6 +53,7 @@ impl Decoder<'_, '_> {
                 self.formula(ty, &[ty, U32], ONE, |[a, n, ..]| (a as i64 >> n.min(63)) as u64)
             }
             "shr" => self.formula(ty, &[ty, U32], ONE, |[a, n, ..]| a.unbounded_shr(n as u32)),
+            // `shf`
             _ => {
                 let left = self.modifiers.choice(&[("l", true), ("r", false)])?;
                 let count = self.count()?;
@@ -119,6 +121,7 @@ impl Decoder<'_, '_> {
                 self.reads_only(&[1], count.mask);
                 Ok(())
             }
+            // `bmsk`
             _ => {
                 let count = self.count()?;
                 self.formula(U32, &[U32; 2], Flow::Whole, move |[at, len, ..]| {

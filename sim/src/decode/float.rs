@@ -86,6 +86,7 @@ impl Decoder<'_, '_> {
             "cos" => (1, |[a, ..], _| libm::cos(a).into()),
             "lg2" => (1, |[a, ..], _| libm::log2(a).into()),
             "ex2" => (1, |[a, ..], _| f64::from(libm::exp2f(a as f32)).into()),
+            // `tanh`
             _ => (1, |[a, ..], _| libm::tanh(a).into()),
         };
         self.elementwise(ty, arity, move |[a, b, c, _]| {

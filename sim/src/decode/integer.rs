@@ -83,7 +83,7 @@ impl Decoder<'_, '_> {
             "add" | "addc" => (false, None),
             "sub" | "subc" => (true, None),
             "mad" | "madc" => (false, Some(self.modifiers.choice(&[("lo", 0), ("hi", ty.bits)])?)),
-            _ => return Err("it has no carry".into()),
+            _ => return Err("this instruction doesn't take `.cc`".into()),
         };
         let written = self.operands_counted(if shift.is_some() { 4 } else { 3 })?;
         let carry = self.linker.carry;

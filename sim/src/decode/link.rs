@@ -34,12 +34,8 @@ pub(crate) fn kernels<'a>(
     let (mut kernels, mut linked_bytes) = (Vec::new(), 0);
     let functions = source.functions.iter().enumerate();
     for (index, entry) in functions.filter(|(_, one)| one.is_entry && wanted(one.name)) {
-        let (mut linker, mut linked) = (Linker::new(source, symbols, index, linked_bytes), Ok(()));
-        while let (Ok(()), Some(&function)) =
-            (&linked, linker.wanted.get(linker.kernel.routines.len()))
-        {
-            linked = linker.routine(function);
-        }
+        let mut linker = Linker::new(source, symbols, index, linked_bytes);
+        let linked = linker.link();
         linked_bytes = linker.linked_bytes;
         kernels.push(match linked {
             Ok(()) => Ok(linker.finish()),
@@ -131,6 +127,14 @@ impl<'a> Linker<'a> {
         if !self.kernel.scopes.contains(&scope) {
             self.kernel.scopes.push(scope);
         }
+    }
+
+    /// Decodes the entry, and then each function that the code so far has named.
+    fn link(&mut self) -> Result<(), Error> {
+        while let Some(&function) = self.wanted.get(self.kernel.routines.len()) {
+            self.routine(function)?;
+        }
+        Ok(())
     }
 
     fn routine(&mut self, index: usize) -> Result<(), Error> {

@@ -5,6 +5,8 @@ use crate::code::{Fragments, Matrix, Mma, Op};
 use crate::float::Format;
 use crate::types::{Class, Type};
 
+pub(super) const UNSUPPORTED: &str = "this shape and these types are not supported";
+
 impl Decoder<'_, '_> {
     pub(super) fn whole_warp(&mut self) -> Decoded {
         self.modifiers.one_of(&["sync"])?;
@@ -13,7 +15,7 @@ impl Decoder<'_, '_> {
 
     pub(super) fn require_and_popc(&mut self, factor: Type) -> Decoded {
         if factor.bits == 1 && !(self.modifiers.take("and") && self.modifiers.take("popc")) {
-            return Err("single bits are not supported but with `.and.popc`".into());
+            return Err("`.b1` operands are not supported without `.and.popc`".into());
         }
         Ok(())
     }
@@ -51,14 +53,10 @@ impl Decoder<'_, '_> {
         self.whole_warp()?;
         let shape = self.modifiers.find(|word| {
             let (rows, depth) = word.strip_prefix('m')?.split_once("n8k")?;
-            Some((
-                ["8", "16"].iter().position(|&known| known == rows)? + 1,
-                depth.parse::<u16>().ok()?,
-            ))
+            let row_groups = ["8", "16"].iter().position(|&known| known == rows)? + 1;
+            Some((row_groups, u32::from(depth.parse::<u16>().ok()?)))
         });
-        let (row_groups, depth) = shape
-            .map(|(groups, depth)| (groups, u32::from(depth)))
-            .ok_or("its shape is not supported")?;
+        let (row_groups, depth) = shape.ok_or("its shape is not supported")?;
         self.modifiers.one_of(&["row"])?;
         self.modifiers.one_of(&["col"])?;
         let saturate = self.modifiers.take("satfinite");
@@ -87,7 +85,7 @@ impl Decoder<'_, '_> {
             && [a_type, b_type].into_iter().all(is_factor)
             && [c_type, d_type].into_iter().all(is_accumulator);
         if !(fits && (narrow || doubles)) {
-            return Err("this shape and these types are not supported".into());
+            return Err(UNSUPPORTED.into());
         }
         let [d, a, b, c] = self.operands()?;
         let registers = |ty: Type| row_groups * if ty.bits == 16 { 1 } else { 2 };

@@ -139,15 +139,8 @@ impl<'a> Decoder<'a, '_> {
         } else if is_always_zero(name) {
             (Reg::ZERO, offset)
         } else if let Some(part) = name.strip_prefix("%reserved_smem_offset_") {
-            let start = self.linker.reserved_shared()?;
-            (
-                start,
-                offset.wrapping_add(if matches!(part, "end" | "cap") {
-                    RESERVED_BYTES.into()
-                } else {
-                    0
-                }),
-            )
+            let within = if matches!(part, "end" | "cap") { RESERVED_BYTES } else { 0 };
+            (self.linker.reserved_shared()?, offset.wrapping_add(within.into()))
         } else if name.starts_with('%') || name == "WARP_SZ" {
             (self.special(name, None)?, offset)
         } else {

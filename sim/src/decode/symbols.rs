@@ -140,7 +140,9 @@ impl<'a> Decoder<'a, '_> {
             return at(Window::Generic, self.constant(address::of_function(index)), 0);
         }
         let &index = self.linker.symbols.variables.get(name).ok_or_else(|| {
-            format!("`{name}` is not defined, and what lies outside the module is not supported")
+            format!(
+                "`{name}` is not defined in this module, and external symbols are not supported"
+            )
         })?;
         let variable = &self.linker.source.variables[index];
         if variable.storage == Storage::Shared {

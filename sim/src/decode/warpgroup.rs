@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::matrix::element_type;
+use super::matrix::{UNSUPPORTED, element_type};
 use super::{Decoded, Decoder};
 use crate::code::{Factor, Matrix, Op, RegisterBudget, SharedFactor, Warpgroup, Wgmma};
 use crate::float::Format;
@@ -45,7 +45,7 @@ impl<'a> Decoder<'a, '_> {
 
     fn wgmma(&mut self) -> Decoded<Wgmma> {
         if self.modifiers.take("sp") {
-            return Err("sparse products are not supported".into());
+            return Err("sparse `wgmma` is not supported".into());
         }
         let shape = self.modifiers.find(|word| {
             let (columns, depth) = word.strip_prefix("m64n")?.split_once('k')?;
@@ -62,7 +62,7 @@ impl<'a> Decoder<'a, '_> {
             && columns % 8 == 0
             && accumulates_in(a_type, b_type, d_type);
         if !legal {
-            return Err("this shape and these types are not supported".into());
+            return Err(UNSUPPORTED.into());
         }
 
         let in_registers = matches!(self.statement.operands.get(1), Some(Operand::Vector(_)));

@@ -3,7 +3,7 @@
 //! The ISA doesn't say which lane holds which element. Here a fragment is those of `mma.sync` side
 //! by side, as on sm_80 and later.
 
-use super::matrix::element_type;
+use super::matrix::{UNSUPPORTED, element_type};
 use super::{Decoded, Decoder};
 use crate::code::{Address, Flow, Matrix, Mma, Op, Reg, Regs, Transfer};
 use crate::float::Format;
@@ -78,8 +78,6 @@ fn takes_factor(ty: Type, Shape { m, n, k }: Shape) -> bool {
 fn is_accumulator(ty: Type) -> bool {
     ty == Type::S32 || matches!(ty.format(), Some(Format::F16 | Format::F32 | Format::F64))
 }
-
-const UNSUPPORTED: &str = "this shape and these types are not supported";
 
 impl<'a> Decoder<'a, '_> {
     pub(super) fn wmma(&mut self) -> Decoded {

@@ -20,7 +20,7 @@ impl Turn<'_, '_> {
             _ if earlier.time() == IN_FLIGHT => {
                 "a `cp.async.wait_group` that covers the copy, and then a barrier,"
             }
-            Op::Warpgroup(_) => "a `wgmma.wait_group` that covers the product, and then a barrier,",
+            Op::Warpgroup(_) => "a `wgmma.wait_group` that covers the `wgmma`, and then a barrier,",
             Op::BulkCopy(copy) if earlier.event().is_some() => match (copy.mbarrier, conflict.kind)
             {
                 (Some(_), _) => "a wait for the phase of the copy's mbarrier",

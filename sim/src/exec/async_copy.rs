@@ -44,12 +44,21 @@ impl Transit {
     }
 }
 
+/// Copies that `cp.async.mbarrier.arrive` has handed to an `mbarrier`.
+struct Signalled {
+    lanes: Lanes,
+    /// How many groups each lane had committed before them.
+    groups: Row,
+    /// The event at which they land.
+    event: NodeId,
+}
+
 /// A warp's copies in flight.
 #[derive(Default)]
 pub(super) struct Copies {
     in_flight: Vec<Transit>,
-    /// Those that an `mbarrier` tracks: the lanes, their groups, and the event at which they land.
-    signalled: VecDeque<(Lanes, Row, NodeId)>,
+    signalled: VecDeque<Signalled>,
+    /// How many groups each lane has committed.
     committed: Row,
 }
 
@@ -78,11 +87,7 @@ impl Turn<'_, '_> {
     pub(super) fn async_copy(&mut self, op: &AsyncCopy, lanes: Lanes) -> Outcome {
         self.require_defined(op.source_bytes, lanes, "a copy's size")?;
         let sizes = *self.warp.registers.row(op.source_bytes.low);
-        let mut rest = lanes;
-        while rest != 0 {
-            let len = sizes[lanes::first(rest)];
-            let alike = rest & lanes::matching(&sizes, |size| size == len);
-            rest &= !alike;
+        for (len, alike) in lanes::group_by_value(sizes, lanes) {
             if len > op.width {
                 let summary = format!("a {}-byte copy has a source size of {len}", op.width);
                 return Err(self.fault(FaultKind::OutOfBounds, summary, "copies", alike, None));
@@ -123,8 +128,8 @@ impl Turn<'_, '_> {
         let (mut earlier, order) = (self.deeds(&agent), &mut self.machine.order);
         let (id, shadow) = (self.warp.id, &mut self.blocks[self.warp.rank()].shadow);
         let Copies { in_flight, signalled, committed } = &mut self.warp.copies;
-        if let Some(last) = signalled.iter().rfind(|last| last.0 & lanes != 0) {
-            earlier = order.join(earlier, last.2);
+        if let Some(last) = signalled.iter().rfind(|last| last.lanes & lanes != 0) {
+            earlier = order.join(earlier, last.event);
         }
         let (event, mut groups) = (order.event(self.cluster.serial, earlier), *committed);
         in_flight.retain_mut(|copy| {
@@ -133,7 +138,7 @@ impl Turn<'_, '_> {
             copy.lanes != 0
         });
         signalled.drain(..signalled.len().saturating_sub(MAX_SIGNALLED));
-        signalled.push_back((lanes, groups, event));
+        signalled.push_back(Signalled { lanes, groups, event });
         event
     }
 
@@ -141,25 +146,21 @@ impl Turn<'_, '_> {
     pub(super) fn async_wait(&mut self, pending: u32, lanes: Lanes) {
         let (id, shadow, now) =
             (self.warp.id, &mut self.blocks[self.warp.rank()].shadow, self.machine.order.now());
-        let Copies { in_flight, committed, .. } = &mut self.warp.copies;
-        in_flight.retain_mut(|copy| {
-            let ages = lanes::row_of(|lane| committed[lane].wrapping_sub(copy.groups[lane]));
-            copy.land(
-                copy.lanes & lanes & lanes::matching(&ages, |age| age > pending),
-                id,
-                shadow,
-                now,
-            );
+        let committed = self.warp.copies.committed;
+        let covered = |groups: &Row| {
+            let ages = lanes::row_of(|lane| committed[lane].wrapping_sub(groups[lane]));
+            lanes & lanes::matching(&ages, |age| age > pending)
+        };
+        self.warp.copies.in_flight.retain_mut(|copy| {
+            copy.land(copy.lanes & covered(&copy.groups), id, shadow, now);
             copy.lanes != 0
         });
         let mut signalled = std::mem::take(&mut self.warp.copies.signalled);
-        signalled.retain_mut(|(own, groups, event)| {
-            let ages =
-                lanes::row_of(|lane| self.warp.copies.committed[lane].wrapping_sub(groups[lane]));
-            let landed = *own & lanes & lanes::matching(&ages, |age| age > pending);
-            self.warp.learn(&mut self.machine.order, landed, *event, false);
-            *own &= !landed;
-            *own != 0
+        signalled.retain_mut(|copies| {
+            let landed = copies.lanes & covered(&copies.groups);
+            self.warp.learn(&mut self.machine.order, landed, copies.event, false);
+            copies.lanes &= !landed;
+            copies.lanes != 0
         });
         self.warp.copies.signalled = signalled;
     }

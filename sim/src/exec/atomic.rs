@@ -106,8 +106,7 @@ impl Turn<'_, '_> {
         writing: Lanes,
     ) -> Outcome {
         if reading != 0 {
-            let digest = self.warp.spin.polled.rotate_left(7) ^ addresses.of(lanes::first(reading));
-            self.warp.spin.polled = digest | 1 << 63;
+            self.warp.spin.note_poll(addresses.of(lanes::first(reading)));
             self.blocks[self.warp.rank()].has_polled = true;
         }
         let scopes = &self.machine.job.kernel.scopes;

@@ -309,11 +309,5 @@ fn window(address: Address) -> Window {
 fn by_length(moves: &[Move], in_tensor: bool) -> impl Iterator<Item = (u32, Lanes)> {
     let length = |one: &Move| if in_tensor { one.len } else { PIECE };
     let lengths = lanes::row_of(|lane| moves.get(lane).map_or(0, length));
-    let mut rest = low_bits(moves.len() as u32) as Lanes;
-    std::iter::from_fn(move || {
-        let len = (rest != 0).then(|| lengths[lanes::first(rest)])?;
-        let alike = rest & lanes::matching(&lengths, |other| other == len);
-        rest &= !alike;
-        Some((len, alike))
-    })
+    lanes::group_by_value(lengths, low_bits(moves.len() as u32) as Lanes)
 }

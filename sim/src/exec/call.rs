@@ -100,7 +100,7 @@ impl Turn<'_, '_> {
         for lane in lanes::each(lanes) {
             let address = self.warp.registers.get(pointer, lane);
             let Some(&index) = self.machine.job.kernel.callable.get(&address) else {
-                let summary = format!("a call to {address:#x}, which is no function");
+                let summary = format!("a call to {address:#x}, which is not a function");
                 return Err(self.fault(FaultKind::OutOfBounds, summary, "calls", 1 << lane, None));
             };
             self.enter(call, index, lane)?;

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::barrier::Gate;
+use super::lifetime::Visitor;
 use super::mbarrier::Phases;
-use super::race::Visitor;
 use super::warp::{State, Template, Warp};
 use super::warpgroup::Group;
 use super::{Job, Machine, Outcome, Stop, Turn};

@@ -26,19 +26,21 @@ type Ranks = (u32, u32);
 pub(super) struct Watchman {
     /// The count of warp instructions from which it watches.
     pub from: u64,
-    /// Counts the spells in which memory hasn't changed. It is odd during one.
+    /// Whether a warp has saved its registers since memory last changed.
+    is_watching: bool,
+    /// How many changes have ended a watch. Registers saved in an earlier period prove nothing.
     spell: u64,
     loops: FxHashMap<Ranks, Rc<Loop>>,
 }
 
 impl Watchman {
     pub fn is_watching(&self) -> bool {
-        self.spell % 2 == 1
+        self.is_watching
     }
 
     /// Notes that something has changed which a thread could see.
     pub fn disturb(&mut self) {
-        self.spell += self.spell % 2;
+        self.spell += u64::from(std::mem::take(&mut self.is_watching));
     }
 
     /// Whether a warp is known to repeat itself.
@@ -153,7 +155,7 @@ impl Turn<'_, '_> {
         if watch.iterations.is_power_of_two()
             && !watch.saved.as_ref().is_some_and(|one| one.repeats)
         {
-            watchman.spell |= 1;
+            watchman.is_watching = true;
             watch.saved = Some(Box::new(Saved {
                 spell: watchman.spell,
                 at: (self.pc, lanes),
@@ -194,7 +196,7 @@ impl Machine<'_> {
             let thread = warp.id + lanes::first(lanes) as u32;
             seen.insert(pc).then(|| self.job.access("loops", cluster, thread, pc))
         });
-        let summary = format!("{ENDLESS}, and no other thread can run that would");
+        let summary = format!("{ENDLESS}, and no thread that could end it is able to run");
         Fault::new(FaultKind::Timeout, summary, None, accesses.take(4).collect())
     }
 }

@@ -24,6 +24,13 @@ pub(super) enum Tracked {
 }
 
 impl Tracked {
+    fn contains(&self, index: usize) -> bool {
+        match self {
+            Self::These(indices) => indices.contains(&index),
+            Self::All => true,
+        }
+    }
+
     /// Adds one. Past a few, tracking everything is cheaper than more attempts.
     pub fn add(&mut self, index: usize) {
         match self {
@@ -111,8 +118,7 @@ impl<'a> Global<'a> {
     #[cold]
     fn open(&mut self, index: usize) -> Option<usize> {
         let allocation = self.memory.allocations.remove(&index)?;
-        let tracked =
-            !matches!(&self.tracked, Tracked::These(indices) if !indices.contains(&index));
+        let tracked = self.tracked.contains(index);
         let traffic = Traffic {
             name: allocation.name.clone(),
             address: address::of_allocation(index),

@@ -4,8 +4,6 @@ use super::cluster::{Cluster, Progress};
 use super::global::{Global, Tracked};
 use super::warp::Template;
 use super::{Job, Machine, Outcome, Stop};
-use crate::bytes::Bytes;
-use crate::check::order::Order;
 use crate::lanes::{Row, WARP};
 use crate::launch::resident_blocks;
 use crate::{Error, Memory, Report};
@@ -28,59 +26,43 @@ pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Result<Report, Error> {
     let mut tracked = Tracked::These(Vec::new());
     let (mut keeps_all_shared, mut keeps_all_global) = (job.kernel.is_asynchronous, false);
     loop {
-        let mut machine = Machine {
-            job,
-            global: Global::new(memory, tracked.clone(), keeps_all_global),
-            params: Bytes::defined(&job.launch.params),
-            order: Order::new(),
-            published: Default::default(),
-            proxy_fences: Vec::new(),
-            keeps_all_shared,
-            conflicts: Vec::new(),
-            room: Default::default(),
-            findings: Default::default(),
-            counters: Default::default(),
-            printed: String::new(),
-            deadline: 0,
-            changes: 0,
-            effects: 0,
-            watchman: Default::default(),
-        };
+        let global = Global::new(memory, tracked.clone(), keeps_all_global);
+        let mut machine = Machine::new(job, global, keeps_all_shared);
         let mut finished = 0;
         match run_clusters(&mut machine, &mut finished) {
             Err(Stop::Retry(allocation)) => {
                 machine.global.undo_writes();
                 tracked.add(allocation);
-                continue;
             }
             Err(Stop::KeepAll { shared }) => {
                 machine.global.undo_writes();
                 *if shared { &mut keeps_all_shared } else { &mut keeps_all_global } = true;
-                continue;
             }
             Err(Stop::NoRoom) => {
                 let message = "the launch needs more memory than this process may have, for its \
                                threads and for the race check's record of their accesses";
                 return Err(Error::Launch(message.into()));
             }
-            _ => {}
+            Ok(()) | Err(Stop::Launch | Stop::Warp) => return Ok(report(machine, finished)),
         }
-        let (mut counters, traffic) = (machine.counters, machine.global.traffic());
-        for one in &traffic {
-            counters.global_load_bytes += one.load_bytes;
-            counters.global_load_sectors += one.load_sectors;
-            counters.global_store_bytes += one.store_bytes;
-            counters.global_store_sectors += one.store_sectors;
-        }
-        let blocks_run = finished * u64::from(job.geometry.cluster_blocks);
-        return Ok(Report {
-            suppressed: std::mem::take(&mut machine.findings.suppressed),
-            faults: machine.findings.into_faults(),
-            counters,
-            traffic,
-            printed: machine.printed,
-            blocks_run,
-        });
+    }
+}
+
+fn report(mut machine: Machine<'_>, finished_clusters: u64) -> Report {
+    let (mut counters, traffic) = (machine.counters, machine.global.traffic());
+    for one in &traffic {
+        counters.global_load_bytes += one.load_bytes;
+        counters.global_load_sectors += one.load_sectors;
+        counters.global_store_bytes += one.store_bytes;
+        counters.global_store_sectors += one.store_sectors;
+    }
+    Report {
+        suppressed: std::mem::take(&mut machine.findings.suppressed),
+        faults: machine.findings.into_faults(),
+        counters,
+        traffic,
+        printed: machine.printed,
+        blocks_run: finished_clusters * u64::from(machine.job.geometry.cluster_blocks),
     }
 }
 

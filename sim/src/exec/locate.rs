@@ -56,10 +56,16 @@ impl Addresses {
         Self { low: all.map(|one| one as u32), high: all.map(|one| (one >> 32) as u32) }
     }
 
-    /// The lanes that have this address.
-    pub fn matching(&self, address: u64) -> Lanes {
-        lanes::matching(&self.low, |low| low == address as u32)
-            & lanes::matching(&self.high, |high| high == (address >> 32) as u32)
+    /// Each distinct address among `lanes`, with the lanes that have it.
+    pub fn groups(&self, mut lanes: Lanes) -> impl Iterator<Item = (u64, Lanes)> {
+        std::iter::from_fn(move || {
+            let address = (lanes != 0).then(|| self.of(lanes::first(lanes)))?;
+            let alike = lanes
+                & lanes::matching(&self.low, |low| low == address as u32)
+                & lanes::matching(&self.high, |high| high == (address >> 32) as u32);
+            lanes &= !alike;
+            Some((address, alike))
+        })
     }
 
     pub fn of(&self, lane: usize) -> u64 {

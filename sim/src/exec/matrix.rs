@@ -39,10 +39,8 @@ impl Turn<'_, '_> {
             }
             Matrix::Converge => {}
             Matrix::Multiply(mma) => {
-                let (counters, products) =
-                    (&mut self.machine.counters, mma.row_groups as u64 * 64 * u64::from(mma.depth));
-                counters.tensor_multiply_adds += products;
-                counters.byte_multiply_adds += if mma.a_type.bits <= 8 { products } else { 0 };
+                let count = mma.row_groups as u64 * 64 * u64::from(mma.depth);
+                self.machine.counters.count_multiply_adds(count, mma.a_type.bits);
                 self.warp.registers.multiply(mma);
             }
         }

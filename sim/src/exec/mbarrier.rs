@@ -7,7 +7,7 @@ use super::warp::State;
 use super::{Machine, Outcome, Turn};
 use crate::check::order::{Knowledge, NodeId};
 use crate::check::shadow::Kind;
-use crate::code::{Arrive, Mbarrier, MbarrierAction, Pc, Reg, Window};
+use crate::code::{Arrive, Mbarrier, MbarrierAction, Pc, Reg, Scope, Window};
 use crate::lanes::{self, Lanes, WARP};
 use crate::types::truth;
 use crate::{Fault, FaultKind, address};
@@ -43,7 +43,10 @@ pub(super) struct Signal {
 
 /// An object's block, and its offset in that block's shared memory.
 #[derive(Clone, Copy)]
-pub(super) struct Object(usize, u32);
+pub(super) struct Object {
+    rank: usize,
+    offset: u32,
+}
 
 /// A wait that has just failed.
 #[derive(Clone, Copy)]
@@ -57,11 +60,8 @@ impl Turn<'_, '_> {
     /// Says whether the lanes go on. Those that find a phase unfinished let other warps run first.
     pub(super) fn mbarrier(&mut self, op: &Mbarrier, lanes: Lanes) -> Outcome<bool> {
         let addresses = self.addresses(op.address, lanes)?;
-        let (mut rest, mut succeeded) = (lanes, true);
-        while rest != 0 {
-            let first = addresses.of(lanes::first(rest));
-            let group = rest & addresses.matching(first);
-            rest &= !group;
+        let mut succeeded = true;
+        for (_, group) in addresses.groups(lanes) {
             succeeded &= self.act_on_mbarrier(op, &addresses, group)?;
         }
         if !succeeded {
@@ -81,7 +81,7 @@ impl Turn<'_, '_> {
                         format!("an mbarrier expects 1 to {MAX_COUNT} arrivals, not {expected}");
                     return Err(self.misuse(summary, at, lanes));
                 }
-                let Object(rank, offset) = self.fill_mbarrier(window, at, lanes, VALID)?;
+                let Object { rank, offset } = self.fill_mbarrier(window, at, lanes, VALID)?;
                 let phases = Phases { expected, pending: expected, ..Phases::default() };
                 self.blocks[rank].mbarriers.insert(offset, phases);
             }
@@ -152,7 +152,8 @@ impl Turn<'_, '_> {
     fn published(&mut self, relaxed: bool, lanes: Lanes) -> NodeId {
         if relaxed {
             let order = &mut self.machine.order;
-            return self.warp.pool_knowledge(order, lanes, Knowledge::default()).released[0];
+            let pooled = self.warp.pool_knowledge(order, lanes, Knowledge::default());
+            return pooled.released[Scope::Block as usize];
         }
         let agent = self.agent_of(lanes);
         self.deeds(&agent)
@@ -168,7 +169,7 @@ impl Turn<'_, '_> {
     ) -> Outcome<bool> {
         self.require_defined(phase, lanes, "an mbarrier's phase")?;
         let object = self.find_mbarrier(op.address.window, at, lanes)?;
-        if object.0 != self.warp.rank() {
+        if object.rank != self.warp.rank() {
             return Err(self.misuse(
                 "a thread waits on another block's mbarrier".into(),
                 at,
@@ -222,7 +223,7 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    fn phases(&mut self, Object(rank, offset): Object) -> &mut Phases {
+    fn phases(&mut self, Object { rank, offset }: Object) -> &mut Phases {
         self.blocks[rank].mbarriers.entry(offset).or_default()
     }
 
@@ -236,13 +237,13 @@ impl Turn<'_, '_> {
         let Target::Shared(rank) = piece.target else {
             return Err(self.misuse("an mbarrier is not in shared memory".into(), at, lanes));
         };
-        Ok(Object(rank, piece.least))
+        Ok(Object { rank, offset: piece.least })
     }
 
     /// A valid object.
     fn find_mbarrier(&mut self, window: Window, at: &Addresses, lanes: Lanes) -> Outcome<Object> {
         let request = Request::of(Kind::StrongRead, window, BYTES);
-        let object @ Object(rank, offset) = self.locate_mbarrier(request, at, lanes)?;
+        let object @ Object { rank, offset } = self.locate_mbarrier(request, at, lanes)?;
         let block = &self.blocks[rank];
         if block.mbarriers.contains_key(&offset)
             && block.shared.data[offset as usize..].starts_with(&VALID)
@@ -303,7 +304,7 @@ impl Cluster {
         let Phases { completed, expected, pending, bytes, .. } = phases;
         let lacks = match (pending, bytes) {
             (0, 1..) => format!("lacks {bytes} of the bytes that it expects"),
-            (0, _) => format!("has got {} bytes more than it expects", -bytes),
+            (0, _) => format!("has received {} more bytes than it expects", -bytes),
             (_, 0) => format!("lacks {pending} of its {expected} arrivals"),
             _ => format!(
                 "lacks {pending} of its {expected} arrivals, and its count of bytes is {bytes}"

@@ -17,6 +17,7 @@ mod endless;
 mod findings;
 mod global;
 mod grid;
+mod lifetime;
 mod locate;
 mod matrix;
 mod mbarrier;
@@ -26,6 +27,7 @@ mod proxy;
 mod race;
 mod registers;
 mod room;
+mod spin;
 mod stage;
 mod step;
 mod tensor;
@@ -92,7 +94,28 @@ struct Machine<'a> {
     watchman: endless::Watchman,
 }
 
-impl Machine<'_> {
+impl<'a> Machine<'a> {
+    fn new(job: Job<'a>, global: Global<'a>, keeps_all_shared: bool) -> Self {
+        Self {
+            job,
+            global,
+            params: Bytes::defined(&job.launch.params),
+            order: Order::new(),
+            published: Default::default(),
+            proxy_fences: Vec::new(),
+            keeps_all_shared,
+            conflicts: Vec::new(),
+            room: Default::default(),
+            findings: Default::default(),
+            counters: Default::default(),
+            printed: String::new(),
+            deadline: 0,
+            changes: 0,
+            effects: 0,
+            watchman: Default::default(),
+        }
+    }
+
     /// Notes that a thread has changed something, other than by a store.
     fn note_change(&mut self) {
         self.effects += 1;

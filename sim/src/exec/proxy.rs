@@ -5,9 +5,9 @@ use super::agent::{Agent, Proxy};
 use super::locate::{Addresses, Piece, Request, Target};
 use super::{Outcome, Turn};
 use crate::check::order::{NodeId, Order, Witness};
-use crate::check::{BLOCK_SHIFT, Epoch, Time, WARP_SHIFT};
+use crate::check::{Epoch, Time};
 use crate::code::{Op, ProxyFence};
-use crate::lanes::{self, Lanes, WARP};
+use crate::lanes::{self, Lanes};
 use crate::{Fault, FaultKind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,16 +28,9 @@ pub(super) struct Fenced {
 
 /// The lanes of `who` that follow `earlier`.
 fn followers(order: &mut Order, earlier: Epoch, who: Witness, known: NodeId) -> Lanes {
-    let (time, apart) = (earlier.time(), earlier.thread() ^ who.warp);
-    let in_block = apart >> BLOCK_SHIFT == 0 && order.cluster_at(time) == who.cluster;
-    let in_warp = in_block && apart >> WARP_SHIFT == 0;
-    if in_block && time < who.block_floor
-        || in_warp && time < who.warp_floor
-        || order.precedes(earlier, known)
-    {
-        who.lanes
-    } else {
-        who.lanes & Lanes::from(in_warp) << (earlier.thread() as usize % WARP)
+    match who.lanes_after(earlier, order) {
+        lanes if lanes == who.lanes || order.precedes(earlier, known) => who.lanes,
+        lanes => lanes,
     }
 }
 
@@ -65,28 +58,27 @@ impl Turn<'_, '_> {
     pub(super) fn proxy_fence(&mut self, fence: ProxyFence, lanes: Lanes) -> Outcome {
         match fence {
             ProxyFence::Async { shared, global } => {
-                self.note_fence(Covers::Shared, if shared { lanes } else { 0 })?;
-                self.note_fence(Covers::Global, if global { lanes } else { 0 })
+                if shared {
+                    self.note_fence(Covers::Shared, lanes)?;
+                }
+                if global {
+                    self.note_fence(Covers::Global, lanes)?;
+                }
+                Ok(())
             }
             ProxyFence::ReleaseMap => self.note_fence(Covers::MapWrites, lanes),
             ProxyFence::AcquireMap(map) => {
-                let (addresses, mut rest) = (self.addresses(map, lanes)?, lanes);
-                while rest != 0 {
-                    let address = addresses.of(lanes::first(rest));
-                    self.note_fence(Covers::MapAt(address), rest & addresses.matching(address))?;
-                    rest &= !addresses.matching(address);
+                for (address, alike) in self.addresses(map, lanes)?.groups(lanes) {
+                    self.note_fence(Covers::MapAt(address), alike)?;
                 }
                 Ok(())
             }
         }
     }
 
-    fn note_fence(&mut self, covers: Covers, mut lanes: Lanes) -> Outcome {
-        while lanes != 0 {
-            let known = self.known(lanes::first(lanes));
-            let alike =
-                lanes & lanes::matching(&lanes::row_of(|at| self.known(at)), |at| at == known);
-            lanes &= !alike;
+    fn note_fence(&mut self, covers: Covers, lanes: Lanes) -> Outcome {
+        let known_by_lane = lanes::row_of(|lane| self.known(lane));
+        for (known, alike) in lanes::group_by_value(known_by_lane, lanes) {
             let (who, time) = (self.witness(alike), self.machine.order.tick());
             self.machine.room.take(2 * size_of::<Fenced>())?;
             self.machine.proxy_fences.push(Fenced { covers, time, who, known });
@@ -135,7 +127,7 @@ impl Turn<'_, '_> {
         if self.machine.findings.wants_race(self.pc, write.pc()) {
             let cluster = self.machine.order.cluster_at(write.time());
             let accesses = vec![
-                self.access("has it read asynchronously", 1, self.pc),
+                self.access("issues an asynchronous read", 1, self.pc),
                 self.machine.job.access("writes", cluster, write.thread(), write.pc()),
             ];
             let summary = "no proxy fence makes a store visible to an asynchronous read";

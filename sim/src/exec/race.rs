@@ -2,43 +2,26 @@
 
 use std::cell::LazyCell;
 
-use super::cluster::Cluster;
 use super::locate::{Addresses, Piece, Request, Target};
-use super::{Machine, Outcome, Stop, Turn};
-use crate::check::order::Knowledge;
-use crate::check::shadow::{Conflict, Kind, Shadow, Visit};
+use super::{Outcome, Stop, Turn};
+use crate::check::shadow::{Conflict, Kind, Visit};
 use crate::check::update::is_update;
-use crate::check::{BLOCK_SHIFT, Epoch, FIRST_EVENT, IN_FLIGHT, WARP_SHIFT};
-use crate::code::{Kernel, MbarrierAction, Op, STAGE};
-use crate::lanes::{self, ALL, Lanes};
+use crate::check::{Epoch, FIRST_EVENT, IN_FLIGHT, Time, WARP_SHIFT};
+use crate::code::{Kernel, MbarrierAction, Op, Reg, STAGE};
+use crate::lanes;
 use crate::{Fault, FaultKind};
 
-const PEER_STARTS: &str =
-    "a write to another block's shared memory may come before that block has started";
-const AGENT_OUTLIVES: &str = "a block may exit while a copy or a product uses its shared memory";
-const PEER_EXITS: &str =
-    "nothing orders an access to another block's shared memory before that block's exit";
-
-/// An access to a block's shared memory by another block, or by a copy or a product.
-#[derive(Clone, Copy)]
-pub(super) struct Visitor {
-    epoch: Epoch,
-    action: &'static str,
-    address: u32,
-    /// The first phase of the cluster's barrier that the access precedes.
-    phase: u32,
-}
-
-fn op_of(kernel: &Kernel, epoch: Epoch) -> &Op {
+pub(super) fn op_of(kernel: &Kernel, epoch: Epoch) -> &Op {
     &kernel.code[epoch.pc() as usize].op
 }
 
-fn action(op: &Op, kind: Kind) -> &'static str {
+/// What a report says that an instruction did to the memory.
+pub(super) fn action(op: &Op, kind: Kind) -> &'static str {
     match (op, kind) {
         (Op::Atomic(_), _) => "updates it atomically",
         (Op::AsyncCopy(_) | Op::BulkCopy(_), Kind::Write | Kind::StrongWrite) => "copies to it",
         (Op::BulkCopy(_), Kind::Read) => "copies from it",
-        (Op::Warpgroup(_), _) => "multiplies it",
+        (Op::Warpgroup(_), _) => "reads it with `wgmma`",
         (Op::Mbarrier(_), Kind::Write) => "initialises or invalidates the mbarrier",
         (Op::Mbarrier(_) | Op::BulkCopy(_), _) => "uses the mbarrier",
         (_, Kind::Write | Kind::StrongWrite) => "writes",
@@ -108,8 +91,21 @@ impl Turn<'_, '_> {
             return Ok(());
         }
         let has_forgotten = shadow.ledger.has_forgotten && !machine.findings.has_race();
-        let mut conflicts = std::mem::take(&mut machine.conflicts);
-        let kernel = machine.job.kernel;
+        self.judge_conflicts(kind, addresses, piece, time, has_forgotten)
+    }
+
+    /// Reports each of the machine's conflicts that is a race. `has_forgotten` says that the shadow
+    /// has dropped accesses, so that a conflict found to be ordered may hide one that isn't.
+    fn judge_conflicts(
+        &mut self,
+        kind: Kind,
+        addresses: &Addresses,
+        piece: &Piece,
+        time: Time,
+        has_forgotten: bool,
+    ) -> Outcome {
+        let mut conflicts = std::mem::take(&mut self.machine.conflicts);
+        let (kernel, pc) = (self.machine.job.kernel, self.pc);
         let updates = LazyCell::new(|| is_update(kernel, pc));
         // A tile that one copy has written conflicts cell after cell.
         let mut awaited = None;
@@ -176,7 +172,7 @@ impl Turn<'_, '_> {
     }
 
     /// Whether both accesses store the same bytes.
-    fn is_benign(&mut self, kind: Kind, piece: &Piece, conflict: &Conflict, time: u32) -> bool {
+    fn is_benign(&mut self, kind: Kind, piece: &Piece, conflict: &Conflict, time: Time) -> bool {
         let (earlier, kernel) = (conflict.earlier, self.machine.job.kernel);
         let updates =
             [&kernel.code[self.pc as usize].op, op_of(kernel, earlier)].iter().any(|op| match op {
@@ -191,7 +187,7 @@ impl Turn<'_, '_> {
             && self.stores_same_bytes(piece, conflict, time)
     }
 
-    fn stores_same_bytes(&mut self, piece: &Piece, conflict: &Conflict, time: u32) -> bool {
+    fn stores_same_bytes(&mut self, piece: &Piece, conflict: &Conflict, time: Time) -> bool {
         let (lane, other) = (conflict.lane, conflict.earlier.thread() as usize % lanes::WARP);
         // The bytes of an earlier lane of this same instruction are not in memory yet.
         let simultaneous = conflict.earlier
@@ -201,7 +197,7 @@ impl Turn<'_, '_> {
             && piece.offsets[other] == piece.offsets[lane];
         let (bytes, registers) = self.bytes(piece.target);
         let staged = |lane: usize, at: usize| {
-            let (word, shift) = (crate::code::Reg::word(STAGE + at as u32 / 4), at % 4 * 8);
+            let (word, shift) = (Reg::word(STAGE + at as u32 / 4), at % 4 * 8);
             ((registers.unknown(word, lane) >> shift) as u8 == 0)
                 .then(|| (registers.get(word, lane) >> shift) as u8)
         };
@@ -215,29 +211,25 @@ impl Turn<'_, '_> {
     /// Whether the lane follows a strong read that came after a strong write, and so follows the
     /// write: the last block to count itself may reset the counter with a plain store.
     fn has_observed(&mut self, target: Target, conflict: &Conflict) -> bool {
-        let (who, known) = (self.witness(1 << conflict.lane), self.known(conflict.lane));
-        let (thread, machine) = (self.thread(conflict.lane), &mut *self.machine);
+        let own_lane = self.thread(conflict.lane) as usize % lanes::WARP;
+        let (who, known) = (self.witness(1 << own_lane), self.known(conflict.lane));
+        let machine = &mut *self.machine;
         let shadow = match target {
             Target::Global(position) => machine.global.regions[position].shadow.as_ref(),
             Target::Shared(rank) => Some(&self.blocks[rank].shadow),
             Target::Local | Target::Param => None,
         };
-        shadow.into_iter().flat_map(|shadow: &Shadow| shadow.strong_accesses(conflict.offset)).any(
-            |read| {
-                let observes = match op_of(machine.job.kernel, read) {
-                    Op::Atomic(atomic) => atomic.result.is_some(),
-                    op => matches!(op, Op::Load(_)),
-                };
-                let apart = read.thread() ^ thread;
-                let near = apart == 0
-                    || apart >> WARP_SHIFT == 0 && read.time() < who.warp_floor
-                    || apart >> BLOCK_SHIFT == 0 && read.time() < who.block_floor;
-                observes
-                    && read >= conflict.earlier
-                    && (near && machine.order.cluster_at(read.time()) == who.cluster
-                        || machine.order.precedes(read, known))
-            },
-        )
+        let Some(shadow) = shadow else { return false };
+        shadow.strong_accesses(conflict.offset).any(|read| {
+            let observes = match op_of(machine.job.kernel, read) {
+                Op::Atomic(atomic) => atomic.result.is_some(),
+                op => matches!(op, Op::Load(_)),
+            };
+            observes
+                && read >= conflict.earlier
+                && (who.lanes_after(read, &machine.order) != 0
+                    || machine.order.precedes(read, known))
+        })
     }
 
     #[cold]
@@ -247,7 +239,7 @@ impl Turn<'_, '_> {
             IN_FLIGHT => {
                 "an access touches the destination of an asynchronous copy that has not been waited for"
             }
-            FIRST_EVENT.. => "an access touches memory that a copy or a product in flight is using",
+            FIRST_EVENT.. => "an access touches memory that a copy or a `wgmma` in flight is using",
             _ if kind.writes() && conflict.kind.writes() => "nothing orders two writes",
             _ => "nothing orders a read and a write",
         };
@@ -268,115 +260,5 @@ impl Turn<'_, '_> {
         let fault = Fault::new(FaultKind::Race, summary, self.place(address), accesses);
         let fault = fault.advising(self.remedy(conflict));
         self.machine.add_race(self.pc, earlier.pc(), fault);
-    }
-
-    /// Notes that a copy or a product uses a block's shared memory, and so must end before it does.
-    pub(super) fn note_agent(
-        &mut self,
-        request: Request,
-        at: &Addresses,
-        piece: &Piece,
-        rank: usize,
-    ) {
-        let Some(agent) = self.agent.filter(|agent| agent.time >= FIRST_EVENT) else { return };
-        let (epoch, block) =
-            (Epoch::new(agent.time, agent.thread(), self.pc), &mut self.blocks[rank]);
-        if block.agents.last().is_some_and(|last| last.epoch == epoch) {
-            return;
-        }
-        let action = action(op_of(self.machine.job.kernel, epoch), request.kind);
-        let visitor =
-            Visitor { epoch, action, address: at.low[lanes::first(piece.lanes)], phase: 0 };
-        block.agents.push(visitor);
-        if let Some(exit) = block.exit {
-            self.machine.report_visitor(self.cluster.serial, visitor, Some(exit));
-        }
-    }
-
-    /// Notes accesses to another block's shared memory, which exists only while that block runs.
-    pub(super) fn visit_peer(
-        &mut self,
-        request: Request,
-        addresses: &Addresses,
-        lanes: Lanes,
-        rank: usize,
-    ) {
-        let (first, own) = (lanes::first(lanes), &self.blocks[self.warp.rank()]);
-        let visitor = |lane: usize| Visitor {
-            epoch: Epoch::new(self.machine.order.now(), self.warp.id + lane as u32, self.pc),
-            action: request.action(),
-            address: addresses.low[lane],
-            phase: self.cluster.phases + (self.warp.cluster_arrived >> lane & 1),
-        };
-        let unannounced =
-            own.phases_seen == 0 && self.warp.knowledge(first) == Knowledge::default();
-        let (example, peer) = (visitor(first), &mut self.blocks[rank]);
-        peer.visitors.extend(
-            lanes::each(lanes).map(visitor).map(|visitor| (visitor.epoch.thread(), visitor)),
-        );
-        if let Some(exit) = peer.exit {
-            self.machine.report_visitor(self.cluster.serial, example, Some(exit));
-        } else if unannounced && request.kind.writes() {
-            self.machine.report_visitor(self.cluster.serial, example, None);
-        }
-    }
-}
-
-impl Machine<'_> {
-    /// Reports an access that may come after a block's exit or, with no exit, before its start.
-    fn report_visitor(&mut self, cluster: u32, visitor: Visitor, exit: Option<Epoch>) {
-        let pcs = (visitor.epoch.pc(), exit.unwrap_or(visitor.epoch).pc());
-        // A block that exits early may do so because its warps have been abandoned.
-        if !self.findings.wants_race(pcs.0, pcs.1) || self.findings.has_undefined() {
-            return;
-        }
-        let (summary, remedy) = match (exit, op_of(self.job.kernel, visitor.epoch)) {
-            (None, _) => (PEER_STARTS, "`cluster.sync()` before the write"),
-            (_, Op::Warpgroup(_)) => (AGENT_OUTLIVES, "`wgmma.wait_group` before the exit"),
-            (_, Op::BulkCopy(copy)) if copy.mbarrier.is_none() => (
-                AGENT_OUTLIVES,
-                "`cp.async.bulk.commit_group` and `cp.async.bulk.wait_group.read` before the exit",
-            ),
-            (_, Op::BulkCopy(_)) => {
-                (AGENT_OUTLIVES, "a wait for the copy's mbarrier before the exit")
-            }
-            _ => (PEER_EXITS, "`cluster.sync()` before the exit"),
-        };
-        let parties = [Some((visitor.action, visitor.epoch)), exit.map(|exit| ("exits", exit))]
-            .into_iter()
-            .flatten();
-        let accesses = parties
-            .map(|(action, epoch)| self.job.access(action, cluster, epoch.thread(), epoch.pc()))
-            .collect();
-        let place = self.job.shared_place(visitor.address);
-        self.add_race(
-            pcs.0,
-            pcs.1,
-            Fault::new(FaultKind::Race, summary, place, accesses).advising(remedy),
-        );
-    }
-}
-
-impl Cluster {
-    /// Checks that every access by another block, a copy or a product is ordered before this block's exit.
-    pub(super) fn check_visitors(&self, machine: &mut Machine<'_>, rank: usize, exit: Epoch) {
-        let block = &self.blocks[rank];
-        let mut late: Vec<_> =
-            block.visitors.values().filter(|visitor| visitor.phase >= block.phases_seen).collect();
-        // Once there is a race, these would most likely be its consequences.
-        late.extend(block.agents.iter().filter(|_| !machine.findings.has_race()));
-        if late.is_empty() {
-            return;
-        }
-        late.sort_by_key(|visitor| visitor.epoch);
-        let warps = self.warps[self.warps_of(rank)].iter();
-        let pooled = warps.fold(Knowledge::default(), |sum, warp| {
-            warp.pool_knowledge(&mut machine.order, ALL, sum)
-        });
-        for &visitor in late {
-            if !machine.order.precedes(visitor.epoch, pooled.known) {
-                machine.report_visitor(self.common.serial, visitor, Some(exit));
-            }
-        }
     }
 }

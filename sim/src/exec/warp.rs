@@ -7,10 +7,11 @@ use super::call::Stack;
 use super::endless::Watch;
 use super::mbarrier::Poll;
 use super::registers::Registers;
+use super::spin::Spin;
 use super::warpgroup::Products;
 use crate::check::order::{Knowledge, NodeId, Order};
 use crate::check::{BLOCK_SHIFT, ThreadId, Time, WARP_SHIFT};
-use crate::code::{Pc, Slot, Start};
+use crate::code::{Pc, Scope, Slot, Start};
 use crate::lanes::{self, Lanes, WARP};
 use crate::special::{Coordinates, Special};
 use crate::types::{little_endian, low_bits};
@@ -38,34 +39,6 @@ pub(super) enum State {
     Arrived,
     /// Waiting at the cluster's barrier.
     AtCluster,
-}
-
-/// Recognises a loop that waits for memory to change.
-#[derive(Default)]
-pub(super) struct Spin {
-    /// A digest of the addresses that strong reads have polled in this iteration; 0 for none.
-    pub polled: u64,
-    last: (u64, u64),
-    suspicion: u32,
-}
-
-impl Spin {
-    /// Ends an iteration, and says whether to yield. Polling the same unchanged memory yields
-    /// soon; any other polling does so eventually, since it too may be waiting.
-    pub fn iterate(&mut self, changes: u64) -> bool {
-        const PATIENCE: u32 = 4096;
-        let this = (std::mem::take(&mut self.polled), changes);
-        if this.0 == 0 {
-            return false;
-        }
-        self.suspicion +=
-            if std::mem::replace(&mut self.last, this) == this { PATIENCE / 4 } else { 1 };
-        let yields = self.suspicion >= PATIENCE;
-        if yields {
-            self.suspicion = 0;
-        }
-        yields
-    }
 }
 
 pub(super) struct Warp {
@@ -224,7 +197,11 @@ impl Warp {
         let mut last = (0, node);
         for lane in lanes::each(lanes) {
             let knowledge = &mut self.knowledge[lane];
-            let known = if relaxed { &mut knowledge.observed[0] } else { &mut knowledge.known };
+            let known = if relaxed {
+                &mut knowledge.observed[Scope::Block as usize]
+            } else {
+                &mut knowledge.known
+            };
             if *known != last.0 {
                 last = (*known, order.join(*known, node));
             }

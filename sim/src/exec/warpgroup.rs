@@ -138,11 +138,16 @@ impl Turn<'_, '_> {
         {
             // Compilers sink arithmetic past the fence, so one anywhere in the group will do.
             unfenced |= products.tag(slot).fences_needed > products.fences && !products.is_fenced;
+            // `wgmma`s of one shape may chain their accumulators. Another shape needs a fence, and
+            // a register is never A to one and an accumulator to another.
             let clashes = |tag: &Tag| {
-                tag.columns != columns && (tag.columns * columns == 0 || !products.is_fenced)
+                let one_is_a = tag.columns == 0 || columns == 0;
+                tag.columns != columns && (one_is_a || !products.is_fenced)
             };
             let tag = products.tags[slot as usize];
-            busy = busy.or(Some(tag).filter(|tag| tag.until > products.complete).filter(clashes));
+            if busy.is_none() && tag.until > products.complete && clashes(&tag) {
+                busy = Some(tag);
+            }
             *products.tag(slot) = Tag { until, pc, columns, is_sole: true, fences_needed: 0 };
         }
         if let Some(tag) = busy {
@@ -187,7 +192,7 @@ impl Turn<'_, '_> {
         let key = product.map_or(self.pc, |tag| tag.pc);
         if self.machine.findings.wants_race(key, key) {
             let mut accesses = vec![self.access("uses them", ALL, self.pc)];
-            accesses.extend(product.map(|tag| self.access("starts the product", ALL, tag.pc)));
+            accesses.extend(product.map(|tag| self.access("issues the `wgmma`", ALL, tag.pc)));
             let fault = Fault::new(FaultKind::Race, summary, None, accesses).advising(remedy);
             self.machine.add_race(key, key, fault);
         }

@@ -100,10 +100,8 @@ fn multiply(a: &[Plane], b: &[Plane], sums: &mut Sums) {
 
 impl Turn<'_, '_> {
     pub(super) fn wgmma(&mut self, op: &Wgmma, event: NodeId) -> Outcome {
-        let (counters, depth) = (&mut self.machine.counters, DEPTH_BITS / op.a_type.bits);
-        let products = (ROWS * op.columns) as u64 * u64::from(depth);
-        counters.tensor_multiply_adds += products;
-        counters.byte_multiply_adds += if op.a_type.bits <= 8 { products } else { 0 };
+        let count = (ROWS * op.columns) as u64 * u64::from(DEPTH_BITS / op.a_type.bits);
+        self.machine.counters.count_multiply_adds(count, op.a_type.bits);
         self.require_defined(op.accumulates, ALL, "whether a `wgmma` accumulates")?;
         let mut agent = self.agent_of(ALL).until(event);
         // The instruction is one at which the warp's lanes meet.

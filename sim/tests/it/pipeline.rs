@@ -52,7 +52,7 @@ fn a_changed_line_gets_the_right_words() {
         (
             "wait_group.sync.aligned 0",
             "wait_group.sync.aligned 1",
-            "a copy or a product in flight is using",
+            "a copy or a `wgmma` in flight is using",
         ),
         (
             "wait_group.sync.aligned 0",

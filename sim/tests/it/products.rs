@@ -218,7 +218,7 @@ fn a_product_in_flight_owns_its_registers_but_they_may_be_moved() {
             format!("mul.f32 d1, d1, d1; {product} {commit} {wait}"),
             "`wgmma.fence` before it",
         ),
-        ("st.shared.b32 [tile], 0;".into(), String::new(), "a product in flight is using"),
+        ("st.shared.b32 [tile], 0;".into(), String::new(), "a `wgmma` in flight is using"),
     ] {
         let [before, after]: [String; 2] = [before, after];
         let body = format!(

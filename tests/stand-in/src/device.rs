@@ -74,7 +74,7 @@ api! {
             // A small card keeps what is sized by it quick to simulate.
             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => 4,
             CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE => 16 << 10,
-            _ => return Err(Refusal(CUDA_ERROR_NOT_SUPPORTED, format!("the stand-in lacks {attribute:?}"))),
+            _ => return lacks(attribute),
         })
     }
 
@@ -89,11 +89,11 @@ api! {
         card.retained -= 1;
         // The last release destroys a context, and only that clears away what a fault stranded.
         if card.retained == 0 && card.fault.take().is_some() {
-            let others = |owner: usize| owner != ordinal as usize;
-            driver.allocations.0.retain(|_, one| others(one.0));
-            driver.modules.0.retain(|_, one| others(one.0));
-            driver.streams.0.retain(|_, one| others(one.0));
-            driver.executables.0.retain(|_, one| others(one.0));
+            let destroyed = ordinal as usize;
+            driver.allocations.retain(|card, _| card != destroyed);
+            driver.modules.retain(|card, _| card != destroyed);
+            driver.streams.retain(|card, _| card != destroyed);
+            driver.executables.retain(|card, _| card != destroyed);
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Driver {
     /// For the calls that a capture forbids: on its own thread, or in global mode on any.
     pub fn forbid_in_capture(&mut self) -> Outcome {
         let mut captures =
-            self.streams.0.values_mut().filter_map(|(_, stream)| stream.capture.as_mut());
+            self.streams.iter_mut().filter_map(|(_, _, stream)| stream.capture.as_mut());
         let forbidding = captures.find(|capture| match capture.mode {
             CU_STREAM_CAPTURE_MODE_GLOBAL => true,
             CU_STREAM_CAPTURE_MODE_THREAD_LOCAL => capture.thread == thread::current().id(),

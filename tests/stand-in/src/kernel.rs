@@ -18,8 +18,6 @@ use crate::{api, state::*, stream::Work};
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
 
-pub struct Loaded(Module);
-
 pub struct Function {
     module: Handle,
     entry: Entry,
@@ -48,10 +46,10 @@ impl Driver {
     ) -> Outcome<Vec<u64>> {
         let card = self.current()?;
         let all =
-            self.allocations.0.iter().map(|(&start, &(_, len))| start as u64..(start + len) as u64);
+            self.allocations.iter_mut().map(|(_, start, len)| start as u64..(start + *len) as u64);
         launch.weights = all.filter(|range| !previous.contains(&range.start)).collect();
         let function = self.functions.get(card, function)?;
-        let report = self.modules.get(card, function.module)?.0.launch(
+        let report = self.modules.get(card, function.module)?.launch(
             &function.entry.name,
             &launch,
             &mut self.memory,
@@ -64,8 +62,7 @@ impl Driver {
             };
             return Err(Refusal(code, format!("{}: {fault}", fault.kind)));
         }
-        let owner =
-            |address: u64| self.allocations.0.get(&(address as Handle)).map_or(card, |one| one.0);
+        let owner = |address: u64| self.allocations.card_of(address as Handle).unwrap_or(card);
         let local = report.traffic.iter().all(|traffic| owner(traffic.address) == card);
         require(local, CUDA_ERROR_ILLEGAL_ADDRESS, "the kernel touches another card's memory")?;
         Ok(report
@@ -111,12 +108,7 @@ unsafe fn describe(
                 CU_LAUNCH_ATTRIBUTE_COOPERATIVE => {
                     launch.cooperative = attribute.value.cooperative != 0;
                 }
-                other => {
-                    return Err(Refusal(
-                        CUDA_ERROR_NOT_SUPPORTED,
-                        format!("the stand-in lacks {other:?}"),
-                    ));
-                }
+                other => return lacks(other),
             }
         }
     }
@@ -158,14 +150,14 @@ api! {
         let is_specific = ptx.contains(&format!(".target sm_{target}a"));
         let runs = target <= own && (!is_cubin || target / 10 == own / 10) && (!is_specific || target == own);
         require(runs, CUDA_ERROR_NO_BINARY_FOR_GPU, "the image is for another card")?;
-        let loaded = Loaded(Module::parse(ptx)?);
+        let loaded = Module::parse(ptx)?;
         give(module, driver.modules.add(card, loaded))
     }
 
     fn cuModuleUnload(driver, module: Handle) {
         let card = driver.current()?;
         driver.forbid_in_capture()?;
-        driver.functions.0.retain(|_, (_, function)| function.module != module);
+        driver.functions.retain(|_, function| function.module != module);
         driver.modules.remove(card, module).map(drop)
     }
 
@@ -173,7 +165,7 @@ api! {
         let card = driver.current()?;
         // SAFETY: the caller passes a C string.
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-        let entry = driver.modules.get(card, module)?.0.entry(&name);
+        let entry = driver.modules.get(card, module)?.entry(&name);
         let entry = entry.map_err(|_| Refusal(CUDA_ERROR_NOT_FOUND, String::new()))?.clone();
         let max_dynamic_shared = DEFAULT_SHARED_BYTES.saturating_sub(entry.static_shared_bytes);
         give(function, driver.functions.add(card, Function { module, entry, max_dynamic_shared, large_clusters: false }))
@@ -185,7 +177,7 @@ api! {
         give(value, match attribute {
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => entry.static_shared_bytes,
             CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => entry.max_threads.or(required).unwrap_or(1024),
-            _ => return Err(Refusal(CUDA_ERROR_NOT_SUPPORTED, format!("the stand-in lacks {attribute:?}"))),
+            _ => return lacks(attribute),
         })
     }
 

@@ -17,10 +17,10 @@ api! {
         let card = driver.current()?;
         driver.forbid_in_capture()?;
         require(len > 0, CUDA_ERROR_INVALID_VALUE, "an allocation can't be empty")?;
-        let used: usize = driver.allocations.0.values().filter(|one| one.0 == card).map(|one| one.1).sum();
+        let used: usize = driver.allocations.iter_mut().filter(|&(owner, ..)| owner == card).map(|(.., len)| *len).sum();
         require(len <= MEMORY_BYTES - used, CUDA_ERROR_OUT_OF_MEMORY, "")?;
         let start = driver.memory.allocate("an allocation", len)?;
-        driver.allocations.0.insert(start as Handle, (card, len));
+        driver.allocations.insert(card, start as Handle, len);
         give(address, start)
     }
 

@@ -11,12 +11,12 @@ use std::{
 };
 
 pub use cudarc::driver::sys::CUresult::{self, *};
-use kdsl_sim::Memory;
+use kdsl_sim::{Memory, Module};
 
 use crate::{
     blas::Blas,
     graph::Event,
-    kernel::{Function, Loaded},
+    kernel::Function,
     stream::{Stream, Work},
 };
 
@@ -27,6 +27,11 @@ pub type Outcome<T = ()> = Result<T, Refusal>;
 
 pub fn require(condition: bool, code: CUresult, rule: &str) -> Outcome {
     if condition { Ok(()) } else { Err(Refusal(code, rule.into())) }
+}
+
+/// Refuses an attribute that the real library has and the stand-in doesn't implement.
+pub fn lacks<T>(attribute: impl std::fmt::Debug) -> Outcome<T> {
+    Err(Refusal(CUDA_ERROR_NOT_SUPPORTED, format!("the stand-in lacks {attribute:?}")))
 }
 
 /// Where a call puts a result. A null pointer is `None`.
@@ -56,7 +61,7 @@ pub struct Card {
 }
 
 /// Objects of one kind, each of which belongs to a card.
-pub struct Objects<T>(pub BTreeMap<Handle, (usize, T)>);
+pub struct Objects<T>(BTreeMap<Handle, (usize, T)>);
 
 impl<T> Default for Objects<T> {
     fn default() -> Self {
@@ -68,7 +73,10 @@ impl<T> Objects<T> {
     pub fn get(&mut self, card: usize, handle: Handle) -> Outcome<&mut T> {
         let found = self.0.get_mut(&handle).filter(|(owner, _)| *owner == card);
         let rule = || {
-            format!("{handle:#x} is no live {} of the current context", std::any::type_name::<T>())
+            format!(
+                "{handle:#x} is not a live {} of the current context",
+                std::any::type_name::<T>()
+            )
         };
         found.map(|(_, object)| object).ok_or_else(|| Refusal(CUDA_ERROR_INVALID_HANDLE, rule()))
     }
@@ -81,8 +89,30 @@ impl<T> Objects<T> {
     pub fn add(&mut self, card: usize, object: T) -> Handle {
         static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
         let handle = NEXT.fetch_add(1, Ordering::Relaxed);
-        self.0.insert(handle, (card, object));
+        self.insert(card, handle, object);
         handle
+    }
+
+    pub fn insert(&mut self, card: usize, handle: Handle, object: T) {
+        self.0.insert(handle, (card, object));
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Each object's card, its handle and itself, in the order of the handles.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (usize, Handle, &mut T)> {
+        self.0.iter_mut().map(|(&handle, (card, object))| (*card, handle, object))
+    }
+
+    /// Keeps the objects that `keep` accepts, given each with its card.
+    pub fn retain(&mut self, keep: impl Fn(usize, &T) -> bool) {
+        self.0.retain(|_, (card, object)| keep(*card, object));
+    }
+
+    pub fn card_of(&self, handle: Handle) -> Option<usize> {
+        self.0.get(&handle).map(|&(card, _)| card)
     }
 }
 
@@ -93,7 +123,7 @@ pub struct Driver {
     pub memory: Memory,
     /// Each allocation's size, by its address.
     pub allocations: Objects<usize>,
-    pub modules: Objects<Loaded>,
+    pub modules: Objects<Module>,
     pub functions: Objects<Function>,
     pub streams: Objects<Stream>,
     /// Each card's default stream.
@@ -180,14 +210,13 @@ impl Driver {
     /// How many objects are alive, contexts included.
     pub fn live(&self) -> usize {
         let contexts = self.cards.iter().filter(|card| card.retained > 0).count();
-        let (graphs, events) =
-            (self.graphs.0.len() + self.executables.0.len(), self.events.0.len());
         contexts
-            + self.allocations.0.len()
-            + self.modules.0.len()
-            + self.streams.0.len()
+            + self.allocations.count()
+            + self.modules.count()
+            + self.streams.count()
             + self.blas.live()
-            + graphs
-            + events
+            + self.graphs.count()
+            + self.executables.count()
+            + self.events.count()
     }
 }

@@ -65,7 +65,9 @@ impl Driver {
                 self.memory.write(to, &bytes)?;
             }
             Work::Record(event) => {
-                if let Some((_, event)) = self.events.0.get_mut(&event) {
+                // The event may have been destroyed since it was recorded.
+                let card = self.current()?;
+                if let Ok(event) = self.events.get(card, event) {
                     event.time = Some(self.clock);
                 }
             }
@@ -94,8 +96,8 @@ api! {
 
     fn cuCtxSynchronize(driver) {
         let card = driver.current()?;
-        let own = driver.streams.0.iter().filter(|(_, (owner, _))| *owner == card);
-        let streams: Vec<_> = own.map(|(&handle, _)| handle).chain([0]).collect();
+        let own = driver.streams.iter_mut().filter(|&(owner, ..)| owner == card);
+        let streams: Vec<_> = own.map(|(_, handle, _)| handle).chain([0]).collect();
         streams.into_iter().try_for_each(|stream| driver.wait_for(stream))
     }
 }

@@ -49,10 +49,6 @@ unsafe fn value_of(value: *const u8, bytes: usize, wanted: usize) -> Outcome<u64
     Ok(u64::from_le_bytes(word))
 }
 
-fn lacks<T>(attribute: impl std::fmt::Debug) -> Outcome<T> {
-    Err(Refusal(CUDA_ERROR_NOT_SUPPORTED, format!("the stand-in lacks {attribute:?}")))
-}
-
 impl Driver {
     /// The product that the descriptors describe, with no addresses yet.
     fn product(

@@ -24,8 +24,8 @@ pub struct Blas {
 
 impl Blas {
     pub fn live(&self) -> usize {
-        let descriptors = self.layouts.0.len() + self.operations.0.len() + self.preferences.0.len();
-        self.classic.0.len() + self.lt.0.len() + descriptors
+        let descriptors = self.layouts.count() + self.operations.count() + self.preferences.count();
+        self.classic.count() + self.lt.count() + descriptors
     }
 }
 
@@ -143,8 +143,8 @@ impl Driver {
                 self.memory.write(c.address_of(row, column), bytes)?;
             }
         }
-        let owner = self.allocations.0.range(..=c.address as Handle).next_back();
-        Ok(owner.map_or(0, |(&start, _)| start as u64))
+        let starts = self.allocations.iter_mut().map(|(_, start, _)| start as u64);
+        Ok(starts.filter(|&start| start <= c.address).max().unwrap_or(0))
     }
 
     fn element(&self, matrix: &Matrix, row: usize, column: usize) -> Outcome<f32> {
