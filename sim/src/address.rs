@@ -30,11 +30,17 @@ pub(crate) fn split_global(address: u64) -> Option<(usize, i64)> {
     Some((index, address.wrapping_sub(of_allocation(index)) as i64))
 }
 
-/// A shared address is, from the top: 5 bits of block (0 for the thread's own, else the rank plus
-/// one), 8 bits of variable, and the offset in the block's packed shared memory plus a margin.
+/// A 32-bit shared address has three fields.
+///
+/// | Bits | Hold |
+/// |---|---|
+/// | 31 to 27 | The block: 0 for the thread's own, or else its rank in the cluster plus one |
+/// | 26 to 19 | The index of the shared variable |
+/// | 18 to 0 | [`MARGIN`] plus the offset in *packed* shared memory, where the variables lie end to end |
 pub(crate) const RANK_SHIFT: u32 = 27;
 pub(crate) const VARIABLE_SHIFT: u32 = 19;
 pub(crate) const MAX_SHARED_VARIABLES: usize = 1 << (RANK_SHIFT - VARIABLE_SHIFT);
+/// Keeps an address that underruns its variable from borrowing from the variable's index.
 const MARGIN: u32 = 1 << 17;
 
 /// The most shared memory that a block has on any card.
@@ -54,7 +60,8 @@ pub(crate) fn packed_offset(address: u32) -> u32 {
     (address % (1 << VARIABLE_SHIFT)).wrapping_sub(MARGIN)
 }
 
-/// The same, from the low 18 bits of an address, which are all that a matrix descriptor keeps.
+/// The offset in packed shared memory, from the low 18 bits of an address, which are all that a
+/// `wgmma` descriptor keeps.
 pub(crate) fn offset_in_descriptor(bits: u32) -> u32 {
     bits.wrapping_sub(MARGIN) % (1 << 18)
 }
@@ -69,6 +76,7 @@ pub(crate) fn rank_of(address: u32, own: u32) -> u32 {
     (address >> RANK_SHIFT).checked_sub(1).unwrap_or(own)
 }
 
+/// A 64-bit value from its two words.
 pub(crate) fn join(low: u32, high: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }

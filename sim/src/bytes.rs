@@ -11,8 +11,8 @@ const FILL: u8 = 0xff;
 pub(crate) struct Bytes {
     pub data: Vec<u8>,
     /// A bit for each byte, set while it is undefined.
-    holes: Vec<u64>,
-    hole_count: usize,
+    undefined_bytes: Vec<u64>,
+    undefined_count: usize,
 }
 
 impl Bytes {
@@ -20,14 +20,18 @@ impl Bytes {
     pub fn try_undefined(len: usize) -> Option<Self> {
         let mut bytes = Self::default();
         bytes.data.try_reserve_exact(len).ok()?;
-        bytes.holes.try_reserve_exact(len.div_ceil(64)).ok()?;
+        bytes.undefined_bytes.try_reserve_exact(len.div_ceil(64)).ok()?;
         Some(bytes.filled(len))
     }
 
     /// `len` zeros, if the machine has room for them. The system maps them as they are touched.
     pub fn try_zeroed(len: usize) -> Option<Self> {
         let data = bytemuck::try_zeroed_vec(len).ok()?;
-        Some(Self { data, holes: bytemuck::try_zeroed_vec(len.div_ceil(64)).ok()?, hole_count: 0 })
+        Some(Self {
+            data,
+            undefined_bytes: bytemuck::try_zeroed_vec(len.div_ceil(64)).ok()?,
+            undefined_count: 0,
+        })
     }
 
     pub fn undefined(len: usize) -> Self {
@@ -35,12 +39,16 @@ impl Bytes {
     }
 
     pub fn defined(data: &[u8]) -> Self {
-        Self { data: data.to_vec(), holes: vec![0; data.len().div_ceil(64)], hole_count: 0 }
+        Self {
+            data: data.to_vec(),
+            undefined_bytes: vec![0; data.len().div_ceil(64)],
+            undefined_count: 0,
+        }
     }
 
     fn filled(mut self, len: usize) -> Self {
         self.data.resize(len, FILL);
-        self.holes.resize(len.div_ceil(64), 0);
+        self.undefined_bytes.resize(len.div_ceil(64), 0);
         self.mark(0..len, false);
         self
     }
@@ -50,29 +58,29 @@ impl Bytes {
     }
 
     pub fn all_defined(&self) -> bool {
-        self.hole_count == 0
+        self.undefined_count == 0
     }
 
     /// A bit for each undefined byte of an aligned access.
     #[inline]
-    pub fn holes(&self, offset: usize, len: u32) -> u64 {
-        self.holes[offset / 64] >> (offset % 64) & low_bits(len)
+    pub fn undefined_bytes(&self, offset: usize, len: u32) -> u64 {
+        self.undefined_bytes[offset / 64] >> (offset % 64) & low_bits(len)
     }
 
-    /// Says which bytes of an aligned access are undefined.
+    /// Sets which bytes of an aligned access are undefined, from a bit for each.
     #[inline]
-    pub fn set_holes(&mut self, offset: usize, len: u32, holes: u64) {
+    pub fn set_undefined_bytes(&mut self, offset: usize, len: u32, undefined_bytes: u64) {
         let shift = offset % 64;
-        self.replace(offset / 64, low_bits(len) << shift, holes << shift);
+        self.replace(offset / 64, low_bits(len) << shift, undefined_bytes << shift);
     }
 
     #[inline]
-    fn replace(&mut self, word: usize, mask: u64, holes: u64) {
-        let (old, new) = (self.holes[word] & mask, holes & mask);
+    fn replace(&mut self, word: usize, mask: u64, undefined_bytes: u64) {
+        let (old, new) = (self.undefined_bytes[word] & mask, undefined_bytes & mask);
         if old != new {
-            self.hole_count =
-                self.hole_count + new.count_ones() as usize - old.count_ones() as usize;
-            self.holes[word] ^= old ^ new;
+            self.undefined_count =
+                self.undefined_count + new.count_ones() as usize - old.count_ones() as usize;
+            self.undefined_bytes[word] ^= old ^ new;
         }
     }
 
@@ -83,21 +91,22 @@ impl Bytes {
     }
 
     pub fn none_defined(&self, range: Range<usize>) -> bool {
-        words(range).all(|(word, mask)| self.holes[word] & mask == mask)
+        words(range).all(|(word, mask)| self.undefined_bytes[word] & mask == mask)
     }
 
     /// A copy of a range that starts at a multiple of 64 and ends at one, or at the end.
     pub fn save(&self, range: Range<usize>) -> Self {
-        let holes = self.holes[range.start / 64..range.end.div_ceil(64)].to_vec();
-        let hole_count = holes.iter().map(|word| word.count_ones() as usize).sum();
-        Self { data: self.data[range].to_vec(), holes, hole_count }
+        let undefined_bytes =
+            self.undefined_bytes[range.start / 64..range.end.div_ceil(64)].to_vec();
+        let undefined_count = undefined_bytes.iter().map(|word| word.count_ones() as usize).sum();
+        Self { data: self.data[range].to_vec(), undefined_bytes, undefined_count }
     }
 
     /// Puts back what [`Bytes::save`] took from `start`.
     pub fn restore(&mut self, start: usize, saved: &Self) {
         self.data[start..][..saved.len()].copy_from_slice(&saved.data);
-        for (index, &holes) in saved.holes.iter().enumerate() {
-            self.replace(start / 64 + index, !0, holes);
+        for (index, &undefined_bytes) in saved.undefined_bytes.iter().enumerate() {
+            self.replace(start / 64 + index, !0, undefined_bytes);
         }
     }
 }

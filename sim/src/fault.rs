@@ -19,9 +19,9 @@ pub enum FaultKind {
     Barrier,
     /// A dependent launch touched its predecessor's data before `griddepcontrol.wait`.
     EarlyAccess,
-    /// The kernel passed its step limit.
+    /// A loop can never end, or the kernel ran past its step limit.
     Timeout,
-    /// The kernel executed `trap`, or failed an `assert`.
+    /// The kernel executed `trap` or an illegal instruction, or failed an `assert`.
     Trap,
 }
 
@@ -63,14 +63,14 @@ pub struct Site {
     /// The line of the PTX text, from 1.
     pub ptx_line: u32,
     /// The instruction's `.loc`, then each line that it was inlined at: the last is in the kernel's
-    /// own body. Of a very long chain, only the ends are kept. Empty when the PTX has
-    /// no line information. A caller that generated the source may rewrite this before it prints the fault.
+    /// own body. Of a very long chain, only the ends are kept. Empty when the PTX has no line
+    /// information. A caller that generated the source may rewrite this before it prints the fault.
     pub source: Vec<SourceLine>,
 }
 
 impl Site {
-    /// Whether it is at this line, or inlined there. A path may be cut short at its start, and that
-    /// of a `.ptx` file stands for the PTX itself.
+    /// Whether it is at this line, or inlined there. `at` may give only the end of a path. If it
+    /// names a `.ptx` file, its line is a line of the PTX.
     pub(crate) fn is_at(&self, at: &SourceLine) -> bool {
         let is_same =
             |own: &SourceLine| own.line == at.line && Path::new(&own.file).ends_with(&at.file);
@@ -181,6 +181,7 @@ impl Fault {
         Self { kind, summary: summary.into(), place, accesses, advice: None }
     }
 
+    /// Adds the advice that `remedy` would order the accesses.
     pub(crate) fn advising(self, remedy: &str) -> Self {
         Self { advice: Some(format!("{remedy} would order them")), ..self }
     }

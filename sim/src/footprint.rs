@@ -12,14 +12,14 @@ const WORD: usize = 64;
 /// Words that are allocated together.
 const GROUP: usize = 8;
 
-/// Asks a launch for its footprints, and says which clusters its sample takes.
+/// Makes a launch record a [`Footprint`] of each allocation, and says which clusters to sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Survey {
-    /// One from each equal stretch of the grid. Its place there varies, since an even step could
-    /// keep to one column of a two-dimensional grid.
+    /// One from each of as many equal parts of the grid. Its position in the part varies, since a
+    /// fixed stride could keep to one column of a two-dimensional grid.
     Scattered,
-    /// The first ones, which show what neighbours share.
+    /// The first ones, which show the bytes that neighbouring clusters have in common.
     Leading,
 }
 
@@ -30,13 +30,15 @@ pub struct Touches {
     pub loaded: u64,
     /// Stored.
     pub stored: u64,
-    /// Loaded since they were last stored, and after an atomic: so do blocks hand over results.
+    /// Stored, and then loaded after an atomic, as when one block passes partial results to
+    /// another.
     pub handed_over: u64,
     /// Touched by several clusters.
     pub shared: u64,
-    /// The bytes that each cluster touched, added up. One that resumes after a wait counts anew.
+    /// The bytes that each cluster touched, summed over clusters. A cluster counts again if another
+    /// has touched these bytes in between.
     pub visits: u32,
-    /// The last cluster to come here, and what it has touched.
+    /// The last cluster to touch these bytes, and which of them it touched.
     cluster: u32,
     visited: u64,
 }
@@ -88,7 +90,7 @@ impl Touches {
 pub struct Footprint(FxHashMap<usize, Box<[Touches; GROUP]>>);
 
 impl Footprint {
-    /// What happened within a range of offsets, by the number of each 64 bytes, in no order.
+    /// The touches within a range of offsets, each with its offset divided by 64, in no order.
     pub fn within(&self, range: Range<usize>) -> impl Iterator<Item = (usize, Touches)> {
         let words = self.0.iter().flat_map(|(group, words)| (group * GROUP..).zip(words.iter()));
         words.filter_map(move |(word, touches)| {

@@ -12,7 +12,7 @@ const MAX_THREADS: u32 = 1024;
 const MAX_CLUSTER_BLOCKS: u32 = 16;
 /// The race check remembers when each block started.
 const MAX_BLOCKS_RUN: u64 = 1 << 26;
-/// Its fractional part, in 32 bits. Its multiples spread evenly, and have no period.
+/// The golden ratio's fractional part, in 32 bits. Its multiples spread evenly, with no period.
 const GOLDEN_RATIO: u32 = 0x9e37_79b9;
 
 /// The shape and arguments of one kernel launch. Start from [`Launch::new`] and set fields.
@@ -47,7 +47,7 @@ pub struct Launch {
     /// Runs at most this many blocks (whole clusters, at least one), spread evenly over the grid.
     /// Such a run is for its counters: outputs are incomplete. A cooperative launch runs whole.
     pub sample: Option<u64>,
-    /// Records which bytes are touched. This serves the runtime, and is no part of the API.
+    /// Records which bytes are touched. It is for `kdsl-runtime`, and not part of the stable API.
     #[doc(hidden)]
     pub survey: Option<Survey>,
 }

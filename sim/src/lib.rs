@@ -31,6 +31,13 @@
 //! # Ok::<(), kdsl_sim::Error>(())
 //! ```
 
+// A launch passes through these modules in turn:
+//
+//   ptx      parses the text into a syntax tree
+//   decode   turns a kernel and its callees into the ops of `code`, and refuses what is unsupported
+//   exec     interprets those ops, a warp at a time, and tracks undefined bits
+//   check    records accesses in shadow memory, and decides happens-before for `exec`
+
 #![forbid(unsafe_code)]
 
 mod address;

@@ -11,7 +11,7 @@ use crate::ptx::{self, ast::Source, lines::LineTable};
 use crate::variables::{self, Variable};
 use crate::{Error, Launch, Memory, Report};
 
-/// What the driver gives a cooperative launch: a size, and the count of arrivals.
+/// The size of the workspace that the driver gives `grid.sync()`: its length and an arrival count.
 const WORKSPACE_BYTES: usize = 8;
 
 /// A kernel parameter's place in [`Launch::params`].
@@ -93,13 +93,15 @@ impl fmt::Debug for Module {
 }
 
 impl Module {
-    /// Parses PTX text. What is malformed or unsupported is an [`Error::Ptx`] with its line. It
-    /// comes from here if it leaves no kernel to run, and otherwise from those that can reach it.
+    /// Parses PTX text. What is malformed or unsupported is an [`Error::Ptx`] with its line. If
+    /// some kernels can still be run, this succeeds, and [`Module::entry`] and [`Module::launch`]
+    /// give the error for each of the others.
     pub fn parse(ptx: &str) -> Result<Self, Error> {
         Self::decode(ptx::parse(ptx, ptx::MAX_BYTES)?, |_| true)
     }
 
-    /// The same for one kernel alone, which is quicker and takes a longer text.
+    /// Like [`Module::parse`], but decodes one kernel alone, so it is quicker and takes a longer
+    /// text.
     pub fn parse_entry(ptx: &str, entry: &str) -> Result<Self, Error> {
         let source = ptx::parse(ptx, ptx::MAX_BYTES_FOR_ONE)?;
         let names = || source.functions.iter().filter(|one| one.is_entry).map(|one| one.name);
@@ -145,7 +147,8 @@ impl Module {
         })
     }
 
-    /// Runs a kernel to its end. What the kernel does wrong is in the report, and is no `Err`.
+    /// Runs a kernel to its end. The kernel's faults are in the report: `Err` means that it
+    /// couldn't be run.
     pub fn launch(
         &self,
         entry: &str,

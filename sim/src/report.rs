@@ -13,8 +13,8 @@ use crate::{Fault, Footprint};
 pub struct Counters {
     /// Instructions issued, one for each warp or diverged part of one.
     pub warp_instructions: u64,
-    /// The most instructions that any one warp issued, which shows a serial tail. Those of several
-    /// launches add up.
+    /// The most instructions that any one warp issued, which shows serial work that holds up a
+    /// launch. Adding counters sums it, since launches run one after another.
     pub longest_warp_instructions: u64,
     /// Instructions issued, one for each thread that took part.
     pub thread_instructions: u64,
@@ -26,11 +26,11 @@ pub struct Counters {
     pub global_store_bytes: u64,
     /// Sectors that those writes touched.
     pub global_store_sectors: u64,
-    /// Passes through shared memory beyond the fewest that an access of that width needs.
+    /// Shared-memory wavefronts beyond the fewest that an access of that width needs.
     pub shared_bank_conflicts: u64,
     /// Multiply-adds done by `mma`, `wmma` and `wgmma` instructions.
     pub tensor_multiply_adds: u64,
-    /// Those of them whose operands are bytes, which take half the time.
+    /// Those of them whose operands have 8 bits or fewer, for which a GPU's peak rate is higher.
     pub byte_multiply_adds: u64,
 }
 
@@ -73,7 +73,7 @@ pub struct Traffic {
     pub store_bytes: u64,
     /// Sectors that those writes touched.
     pub store_sectors: u64,
-    /// The bytes touched, in a survey. This serves the runtime, and is no part of the API.
+    /// The bytes touched, if the launch recorded them. Not part of the stable API.
     #[doc(hidden)]
     pub footprint: Footprint,
 }

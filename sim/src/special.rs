@@ -1,6 +1,6 @@
 //! Special registers, such as `%tid.x`.
 
-/// Where a thread stands in its launch.
+/// A thread's position in its launch, and all else that special registers can tell it.
 #[derive(Clone, Copy)]
 pub(crate) struct Coordinates {
     pub grid: [u32; 3],
@@ -86,7 +86,7 @@ impl Special {
         Some(Self { index, axis })
     }
 
-    /// Whether it depends on the thread, and so not on the block.
+    /// Whether it differs between lanes. Those that do are the same in every block.
     pub fn varies_in_warp(self) -> bool {
         REGISTERS[usize::from(self.index)].1
     }

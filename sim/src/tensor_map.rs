@@ -1,7 +1,7 @@
-//! The descriptor of a tiled tensor, through which TMA copies boxes of it.
+//! `CUtensorMap`, the descriptor through which TMA copies boxes (tiles) of a tensor.
 //!
-//! A GPU's 128 bytes are opaque. The simulator's give each field bytes of its own, so that
-//! `tensormap.replace` is a store.
+//! On a GPU its 128 bytes are opaque. The simulator's own encoding gives each field whole bytes, so
+//! that `tensormap.replace` is an ordinary store.
 
 use crate::Error;
 use crate::types::{Type, little_endian};
@@ -79,7 +79,7 @@ pub struct TensorMap {
     pub box_dims: Vec<u32>,
     /// The step between the elements that are copied. The innermost is ignored.
     pub element_strides: Vec<u32>,
-    /// The bytes within which 16-byte pieces are swizzled in shared memory: 32, 64, 128, or 0.
+    /// The width in bytes of the swizzle in shared memory: 32, 64, 128, or 0 for none.
     pub swizzle: u32,
     /// Whether elements outside the tensor load as NaN, and not as 0.
     pub fill_nan: bool,
@@ -202,10 +202,10 @@ fn check_rank(rank: usize) -> Result<(), String> {
     }
 }
 
-/// Where the byte at `offset` of shared memory lies once it is swizzled within `width` bytes: the
-/// number of its 16-byte piece is xored with that of its 128-byte line, counted from `first_line`.
+/// Where the byte at `offset` of shared memory lies under a swizzle of `width` bytes: the index of
+/// its 16-byte chunk is xored with that of its 128-byte line, counted from `first_line`.
 #[inline]
 pub(crate) fn swizzled(offset: u32, width: u32, first_line: u32) -> u32 {
-    let pieces = (width / 16).max(1);
-    offset ^ ((offset >> 7).wrapping_sub(first_line) & (pieces - 1)) << 4
+    let chunks = (width / 16).max(1);
+    offset ^ ((offset >> 7).wrapping_sub(first_line) & (chunks - 1)) << 4
 }

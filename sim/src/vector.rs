@@ -1,7 +1,8 @@
-//! Whole-warp versions of the commonest instructions.
+//! Vectorised versions of the commonest instructions, which compute all 32 lanes at once.
 //!
-//! The decoder's scalar formulas define every instruction. These only go faster, and a test holds
-//! each to its formula.
+//! The decoder's scalar formulas define every instruction. These only go faster, and a test
+//! compares each with its formula. `join` and `upper` aren't PTX: they are the `mov`s that pack two
+//! halves and that unpack the upper one.
 
 use multiversion::multiversion;
 

@@ -7,8 +7,8 @@
 use std::ops::RangeInclusive;
 
 use super::Time;
-use super::order::{Order, Witness};
-use super::shadow::{Kind, Shadow, Visit};
+use super::order::{LaneGroup, Order};
+use super::shadow::{Kind, Shadow, WarpAccess};
 use crate::address::MAX_SHARED_BYTES;
 use crate::code::Pc;
 use crate::lanes::Row;
@@ -47,14 +47,15 @@ impl Chunks {
 }
 
 struct Read {
-    who: Witness,
+    who: LaneGroup,
     time: Time,
     pc: Pc,
     len: u32,
     offsets: Row,
 }
 
-/// What a block that has no peers has done to its shared memory since its last full barrier.
+/// What a block has done to its shared memory since its last full barrier. It is used only without
+/// clusters and Hopper's asynchronous instructions, where nothing else can touch that memory.
 #[derive(Default)]
 pub(crate) struct Deferred {
     reads: Vec<Read>,
@@ -70,19 +71,20 @@ impl Deferred {
         in_flight.for_each(|span| self.written.add(&span));
     }
 
-    /// Says whether the visit is dealt with. If not, the shadow is ready for it.
+    /// Defers the access if it can, and says whether it did. If not, the shadow now holds every
+    /// deferred read that the access could conflict with.
     #[inline]
-    pub fn absorb(&mut self, visit: &Visit<'_>, span: &Span, shadow: &mut Shadow) -> bool {
-        if visit.kind == Kind::Read && self.reads.len() < MAX_READS && !self.written.meets(span) {
-            let Visit { who, time, pc, len, .. } = *visit;
-            self.reads.push(Read { who, time, pc, len, offsets: *visit.offsets });
+    pub fn defer(&mut self, access: &WarpAccess<'_>, span: &Span, shadow: &mut Shadow) -> bool {
+        if access.kind == Kind::Read && self.reads.len() < MAX_READS && !self.written.meets(span) {
+            let WarpAccess { who, time, pc, len, .. } = *access;
+            self.reads.push(Read { who, time, pc, len, offsets: *access.offsets });
             self.read.add(span);
             return true;
         }
-        if visit.kind.writes() {
+        if access.kind.writes() {
             self.written.add(span);
             if self.read.meets(span) {
-                self.record(visit.order, visit.horizon, shadow);
+                self.record(access.order, access.horizon, shadow);
             }
         }
         false
@@ -90,7 +92,7 @@ impl Deferred {
 
     fn record(&mut self, order: &Order, horizon: Time, shadow: &mut Shadow) {
         for Read { who, time, pc, len, ref offsets } in self.reads.drain(..) {
-            let visit = Visit {
+            let access = WarpAccess {
                 order,
                 who,
                 kind: Kind::Read,
@@ -103,7 +105,7 @@ impl Deferred {
                 issuer: None,
             };
             // Nothing has written these bytes since the horizon, so there are no conflicts.
-            shadow.visit(&visit, who.lanes, &mut Vec::new());
+            shadow.record(&access, who.lanes, &mut Vec::new());
         }
         self.read = Chunks::default();
     }

@@ -1,4 +1,5 @@
-//! The race check: which accesses conflict ([`shadow`]), and which of those are ordered ([`order`]).
+//! The race detector. [`shadow`] finds the accesses that conflict, and [`order`] says which of
+//! those are ordered by happens-before.
 
 pub(crate) mod deferred;
 pub(crate) mod order;
@@ -14,7 +15,8 @@ pub(crate) type Time = u32;
 /// The time of a `cp.async` write that its thread has not waited for: nothing is ordered after it.
 pub(crate) const IN_FLIGHT: Time = Time::MAX;
 
-/// The times from here on are not the clock's. Each stands for the completion of asynchronous work.
+/// Times from here on don't come from the clock. Each is the *event* at which an asynchronous copy
+/// or a `wgmma` completes: `FIRST_EVENT` plus that event's node in the happens-before graph.
 pub(crate) const FIRST_EVENT: Time = 4_100_000_000;
 
 pub(crate) fn time_of_event(event: NodeId) -> Time {
@@ -27,9 +29,10 @@ pub(crate) type ThreadId = u32;
 pub(crate) const BLOCK_SHIFT: u32 = 10;
 pub(crate) const WARP_SHIFT: u32 = 5;
 
-/// Who made an access, when, and with which instruction. Epochs sort by time; 0 means none.
+/// An access as shadow memory records it: its time, its thread and its instruction. Epochs sort by
+/// time, and the default one means no access.
 ///
-/// The cluster isn't stored: clusters take turns, so the time tells which it was.
+/// The cluster isn't stored: only one runs at a time, so the time tells which it was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Epoch(u64);
 

@@ -1,12 +1,17 @@
-//! Happens-before.
+//! Happens-before, in two tiers.
 //!
-//! Most accesses are ordered by program order, `__syncwarp()` or `__syncthreads()`, and for those
-//! a warp and a block each keep the time of their last full synchronisation, their *floor*.
+//! Most accesses are ordered by program order, `__syncwarp()` or `__syncthreads()`. For those, each
+//! warp and each block keeps the time at which all its threads last synchronised, and one
+//! comparison with that *sync time* settles the question.
+//!
 //! Everything else (atomics and fences, partial and named barriers, cluster barriers) builds a
-//! graph in which a thread's node leads to all that it is known to follow. Adding to the graph
-//! takes constant time, unlike joining vector clocks, and it is searched only for a conflict that
-//! the floors don't settle. The completion of a copy or a product is a node too, an *event*, and
-//! its accesses are ordered before just those who know that node.
+//! graph. Each thread holds a node, whose ancestors are all that happens before the thread's next
+//! access. A thread *knows* a node if that is its own or an ancestor. Adding to the graph takes
+//! constant time, unlike joining vector clocks, and it is searched only for a conflict that the
+//! sync times don't settle.
+//!
+//! The completion of an asynchronous copy or a `wgmma` is a node too, called an *event*. The
+//! operation's accesses happen before a thread's only if the thread knows that event.
 
 use std::collections::BinaryHeap;
 use std::mem;
@@ -16,37 +21,38 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{BLOCK_SHIFT, Epoch, ThreadId, Time, WARP_SHIFT};
 use crate::lanes::{self, Lanes, Row, WARP};
 
-/// A node of the graph. 0 is the node that knows nothing.
+/// A node of the graph. Node 0 is empty: nothing happens before it.
 pub(crate) type NodeId = u32;
 
 /// Just under a gigabyte of nodes, so that their vector need not double again.
 pub(crate) const MAX_NODES: usize = 30_000_000;
 /// Leaves room for the ticks between one check and the next.
 pub(crate) const MAX_TIME: Time = 4_000_000_000;
+/// How many searches are kept for later queries to resume.
 const MAX_SEARCHES: usize = 64;
 const REMEMBERED_JOINS: usize = 64;
-/// The warp of an event's witness.
+/// Marks a node as an event, in place of the warp of its lanes.
 const EVENT: ThreadId = ThreadId::MAX;
 
-/// Some lanes of a warp, and the floors that they have seen.
+/// Some lanes of a warp, with the sync times of their warp and of their block.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Witness {
+pub(crate) struct LaneGroup {
     pub cluster: u32,
     /// The warp's lane 0.
     pub warp: ThreadId,
     pub lanes: Lanes,
-    pub warp_floor: Time,
-    pub block_floor: Time,
+    pub warp_sync_time: Time,
+    pub block_sync_time: Time,
 }
 
-impl Witness {
+impl LaneGroup {
     /// Those of the lanes that program order, `__syncwarp()` or `__syncthreads()` puts after
     /// `earlier`.
     pub fn lanes_after(&self, earlier: Epoch, order: &Order) -> Lanes {
         let (time, apart) = (earlier.time(), earlier.thread() ^ self.warp);
         let in_block = apart >> BLOCK_SHIFT == 0 && order.cluster_at(time) == self.cluster;
         let in_warp = in_block && apart >> WARP_SHIFT == 0;
-        if in_block && time < self.block_floor || in_warp && time < self.warp_floor {
+        if in_block && time < self.block_sync_time || in_warp && time < self.warp_sync_time {
             self.lanes
         } else {
             self.lanes & Lanes::from(in_warp) << (earlier.thread() as usize % WARP)
@@ -54,15 +60,16 @@ impl Witness {
     }
 }
 
-/// Stands for its parents, and for what its witness did and saw before `time`.
+/// Comes after its parents, and after all that its lanes did or synchronised with before `time`.
 #[derive(Clone, Copy, Default)]
 struct Node {
     parents: [NodeId; 2],
     time: Time,
-    witness: Witness,
+    lane_group: LaneGroup,
 }
 
-/// A thread's place in the graph. The arrays have an element for each [`Scope`].
+/// A thread's nodes in the graph: what it has acquired, and what its fences would release and
+/// acquire. The arrays have an element for each [`Scope`].
 ///
 /// [`Scope`]: crate::code::Scope
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -75,7 +82,9 @@ pub(crate) struct Knowledge {
     pub observed: [NodeId; 3],
 }
 
-/// A walk from one node towards the past, newest first, which later questions resume.
+/// A walk through one node's ancestors, newest first, which later queries resume. It gathers the
+/// time up to which each block's and each lane's accesses precede that node, and the events that
+/// do.
 #[derive(Default)]
 struct Search {
     frontier: BinaryHeap<NodeId>,
@@ -97,11 +106,12 @@ impl Search {
                 .get(&(cluster, thread >> WARP_SHIFT))
                 .map(|times| times[thread as usize % WARP])
         };
-        block.is_some_and(|&floor| epoch.time() < floor)
+        block.is_some_and(|&sync_time| epoch.time() < sync_time)
             || lane().is_some_and(|time| epoch.time() < time)
     }
 
-    /// Adds the search from an ancestor, so that a chain of blocks is not walked again by each.
+    /// Merges in an earlier search from an ancestor, so that when blocks synchronise in a chain,
+    /// each doesn't walk the whole chain again.
     fn take_over(&mut self, mut other: Self) {
         self.frontier.append(&mut other.frontier);
         if other.warps.len() > self.warps.len() {
@@ -112,9 +122,9 @@ impl Search {
             mem::swap(&mut self.events, &mut other.events);
         }
         self.events.extend(other.events);
-        for (block, floor) in other.blocks {
+        for (block, sync_time) in other.blocks {
             let known = self.blocks.entry(block).or_default();
-            *known = floor.max(*known);
+            *known = sync_time.max(*known);
         }
         for (warp, times) in other.warps {
             let known = self.warps.entry(warp).or_default();
@@ -122,22 +132,24 @@ impl Search {
         }
     }
 
-    fn learn(&mut self, id: NodeId, Node { parents, time, witness }: Node) {
+    fn learn(&mut self, id: NodeId, Node { parents, time, lane_group }: Node) {
         self.frontier.extend(parents.into_iter().filter(|&parent| parent != 0));
-        if witness.warp == EVENT {
+        if lane_group.warp == EVENT {
             self.events.insert(id);
         }
-        if witness.lanes == 0 {
+        if lane_group.lanes == 0 {
             return;
         }
-        let floor = self.blocks.entry((witness.cluster, witness.warp >> BLOCK_SHIFT)).or_default();
-        *floor = witness.block_floor.max(*floor);
-        let times = self.warps.entry((witness.cluster, witness.warp >> WARP_SHIFT)).or_default();
+        let sync_time =
+            self.blocks.entry((lane_group.cluster, lane_group.warp >> BLOCK_SHIFT)).or_default();
+        *sync_time = lane_group.block_sync_time.max(*sync_time);
+        let times =
+            self.warps.entry((lane_group.cluster, lane_group.warp >> WARP_SHIFT)).or_default();
         for (lane, known) in times.iter_mut().enumerate() {
-            *known = (*known).max(if lanes::has(witness.lanes, lane) {
+            *known = (*known).max(if lanes::has(lane_group.lanes, lane) {
                 time
             } else {
-                witness.warp_floor
+                lane_group.warp_sync_time
             });
         }
     }
@@ -145,7 +157,7 @@ impl Search {
 
 pub(crate) struct Order {
     now: Time,
-    /// When each turn began, and the cluster whose turn it was.
+    /// Each time at which a cluster started or resumed running, and that cluster.
     turns: Vec<(Time, u32)>,
     nodes: Vec<Node>,
     /// Recent joins, so that threads which learn the same thing share a node, and so a search.
@@ -200,21 +212,22 @@ impl Order {
 
     /// The cluster that made an access, or issued it.
     pub fn cluster_of(&self, epoch: Epoch) -> u32 {
-        let of_event = |event| self.nodes[event as usize].witness.cluster;
+        let of_event = |event| self.nodes[event as usize].lane_group.cluster;
         epoch.event().map_or_else(|| self.cluster_at(epoch.time()), of_event)
     }
 
-    /// A node for the completion of a cluster's asynchronous work, which follows `parent`.
+    /// A new event: the completion of a cluster's asynchronous operation, which follows `parent`.
     pub fn event(&mut self, cluster: u32, parent: NodeId) -> NodeId {
-        self.snapshot(Witness { cluster, warp: EVENT, ..Witness::default() }, [parent, 0])
+        self.snapshot(LaneGroup { cluster, warp: EVENT, ..LaneGroup::default() }, [parent, 0])
     }
 
-    /// A node for what `witness` did before the last tick, and for `parents`.
-    pub fn snapshot(&mut self, witness: Witness, parents: [NodeId; 2]) -> NodeId {
-        self.nodes.push(Node { parents, time: self.now, witness });
+    /// A new node that comes after `parents`, and after what these lanes did before the last tick.
+    pub fn snapshot(&mut self, lane_group: LaneGroup, parents: [NodeId; 2]) -> NodeId {
+        self.nodes.push(Node { parents, time: self.now, lane_group });
         self.nodes.len() as NodeId - 1
     }
 
+    /// A node that comes after both.
     pub fn join(&mut self, a: NodeId, b: NodeId) -> NodeId {
         let parents @ [older, newer] = [a.min(b), a.max(b)];
         if older == 0 || older == newer || self.nodes[newer as usize].parents.contains(&older) {
@@ -222,7 +235,7 @@ impl Order {
         }
         let slot = (older as usize * 31 + newer as usize) % REMEMBERED_JOINS;
         if self.joins[slot].0 != parents {
-            self.joins[slot] = (parents, self.snapshot(Witness::default(), parents));
+            self.joins[slot] = (parents, self.snapshot(LaneGroup::default(), parents));
         }
         self.joins[slot].1
     }
@@ -235,9 +248,9 @@ impl Order {
         }
     }
 
-    /// Whether the graph says that `epoch` happens before whoever knows `node`.
+    /// Whether the graph says that the access `epoch` happens before `node`.
     pub fn precedes(&mut self, epoch: Epoch, node: NodeId) -> bool {
-        // A node from before the access knows nothing of it, and nor do its parents.
+        // A node that is older than the access can't come after it, and nor can its ancestors.
         let may_know = |nodes: &[Node], id: NodeId| match epoch.event() {
             Some(event) => id >= event,
             None => nodes[id as usize].time > epoch.time(),
@@ -284,7 +297,7 @@ mod tests {
         order.begin_turn(cluster);
         let epoch = Epoch::new(order.now(), 0, 0);
         order.tick();
-        (epoch, order.snapshot(Witness { cluster, lanes: 1, ..Witness::default() }, parents))
+        (epoch, order.snapshot(LaneGroup { cluster, lanes: 1, ..LaneGroup::default() }, parents))
     }
 
     #[test]

@@ -1,27 +1,30 @@
-//! Remembers who touched each piece of memory, and finds the accesses that conflict with a new one.
+//! Shadow memory: records who accessed each address, and finds what conflicts with a new access.
 //!
-//! A page's cells are as wide as the narrowest access that it has seen, so memory moved in 16-byte
-//! pieces costs half its size. For each kind of access a cell keeps the latest, and of the earlier
-//! ones that the latest doesn't plainly follow, that of the most distant thread.
+//! A page is divided into *cells* as wide as the narrowest access that it has seen. A record takes
+//! 8 bytes, so memory that is moved 16 bytes at a time costs half its size. For each [`Kind`] of
+//! access a cell keeps two records: the latest access and, of the earlier ones that the sync times
+//! (see [`super::order`]) don't order before it, that of the most distant thread.
 //!
-//! Those two show any race with the rest, as long as only the floors order accesses. Where the
-//! graph orders both, the rest matter. A shadow can keep them too, at a cost, and the launch is run
-//! again that way once it is seen to need them.
+//! While only sync times order accesses, whatever races with a dropped access also races with one
+//! of those two. That fails once the happens-before graph orders both. A shadow can keep every
+//! access, at a cost, and the launch is run again that way when it turns out to need them.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::order::{Order, Witness};
+use super::order::{LaneGroup, Order};
 use super::{BLOCK_SHIFT, Epoch, FIRST_EVENT, IN_FLIGHT, ThreadId, Time, WARP_SHIFT};
 use crate::code::Pc;
 use crate::lanes::{self, Lanes, Row};
 
 const PAGE_SHIFT: u32 = 12;
 const PAGE: usize = 1 << PAGE_SHIFT;
-/// A plain write meets all of a cell's other accesses, and ends them. Reads and atomics leave them
-/// for the next, so each meets only this many, lest the cost grow with the square of the threads.
-const OTHERS_MET: usize = 256;
+/// A plain write is checked against all of a cell's `others`, and then clears them. Reads and
+/// atomics can't clear them, so each is checked against only this many, or the cost would grow with
+/// the square of the threads.
+const OTHERS_CHECKED: usize = 256;
 
+/// What an access does. *Strong* is PTX's word for atomic, `volatile`, relaxed or stronger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Read,
@@ -37,7 +40,7 @@ impl Kind {
     }
 
     /// The other kinds that conflict with this one. Plain writes also conflict with each other.
-    fn rivals(self) -> &'static [Self] {
+    fn conflicting(self) -> &'static [Self] {
         match self {
             Self::Read => &[Self::Write, Self::StrongWrite],
             Self::Write => &[Self::Read, Self::StrongRead, Self::StrongWrite],
@@ -48,22 +51,24 @@ impl Kind {
 }
 
 /// One instruction's accesses to one allocation.
-pub(crate) struct Visit<'a> {
+pub(crate) struct WarpAccess<'a> {
     pub order: &'a Order,
-    pub who: Witness,
+    pub who: LaneGroup,
     pub kind: Kind,
     pub time: Time,
     pub pc: Pc,
-    /// Everything in this memory from before this time is ordered, or is a past block's.
+    /// Accesses to this memory from before this time can't race: a barrier has ordered them, or
+    /// they were made by a block that has ended.
     pub horizon: Time,
     pub base: usize,
     pub offsets: &'a Row,
     pub len: u32,
-    /// The one thread that answers for every lane, if they are the pieces of its copy or product.
+    /// The thread to which every lane's access is attributed, if it issued them as one copy or
+    /// `wgmma`.
     pub issuer: Option<ThreadId>,
 }
 
-/// An earlier access that the floors don't order before a lane's.
+/// An earlier access that the sync times don't order before a lane's. The graph still may.
 pub(crate) struct Conflict {
     pub lane: usize,
     /// The bytes that both touch.
@@ -83,7 +88,7 @@ const OTHER_BLOCK: Distance = 3;
 /// Asynchronous accesses count as this far too.
 const OTHER_CLUSTER: Distance = 4;
 
-impl Visit<'_> {
+impl WarpAccess<'_> {
     #[inline(always)]
     fn thread(&self, lane: usize) -> ThreadId {
         self.issuer.unwrap_or(self.who.warp + lane as ThreadId)
@@ -102,11 +107,11 @@ impl Visit<'_> {
             OTHER_CLUSTER
         } else if apart >> BLOCK_SHIFT != 0 {
             OTHER_BLOCK
-        } else if time < self.who.block_floor {
+        } else if time < self.who.block_sync_time {
             ORDERED
         } else if apart >> WARP_SHIFT != 0 {
             OTHER_WARP
-        } else if apart != 0 && time >= self.who.warp_floor {
+        } else if apart != 0 && time >= self.who.warp_sync_time {
             OTHER_LANE
         } else {
             ORDERED
@@ -114,22 +119,24 @@ impl Visit<'_> {
     }
 }
 
-/// The accesses of one kind to one page. A plane is empty until it is needed.
+/// The accesses of one kind to one page. Each vector is a *plane*, with an element for each cell,
+/// and is empty until it is needed.
 #[derive(Default)]
 struct History {
     latest: Vec<Epoch>,
     concurrent: Vec<Epoch>,
-    /// What those two have had no room for, if the shadow keeps it.
+    /// The accesses that those two have displaced, if the shadow keeps every access.
     others: Vec<Vec<Epoch>>,
     newest: Time,
 }
 
-/// Adds an access to a cell's others, of which only each thread's latest by each instruction counts.
+/// Adds an access to a cell's `others`. When they fill up, only the latest access by each thread
+/// and instruction is kept.
 #[inline(never)]
-fn keep(others: &mut Vec<Epoch>, epoch: Epoch, visit: &Visit<'_>) {
+fn keep(others: &mut Vec<Epoch>, epoch: Epoch, access: &WarpAccess<'_>) {
     if others.len() == others.capacity() && others.len() >= 64 {
-        let source = |epoch: &Epoch| (visit.order.cluster_of(*epoch), epoch.thread(), epoch.pc());
-        others.retain(|epoch| epoch.time() >= visit.horizon);
+        let source = |epoch: &Epoch| (access.order.cluster_of(*epoch), epoch.thread(), epoch.pc());
+        others.retain(|epoch| epoch.time() >= access.horizon);
         others.sort_by_cached_key(|epoch| (source(epoch), Reverse(*epoch)));
         others.dedup_by_key(|epoch| source(epoch));
         others.sort_unstable();
@@ -172,17 +179,17 @@ impl Page {
         bytes
     }
 
-    fn visit(
+    fn record(
         &mut self,
-        visit: &Visit<'_>,
+        access: &WarpAccess<'_>,
         lanes: Lanes,
         start: usize,
         conflicts: &mut Vec<Conflict>,
-        ledger: &mut Ledger,
+        retention: &mut Retention,
     ) {
         let plane_bytes = self.plane_bytes();
-        let (shift, count) = (self.shift, visit.len as usize >> self.shift);
-        let first_cell = |lane: usize| (visit.offsets[lane] as usize % PAGE) >> shift;
+        let (shift, count) = (self.shift, access.len as usize >> self.shift);
+        let first_cell = |lane: usize| (access.offsets[lane] as usize % PAGE) >> shift;
         let mut report = |lane, cell: usize, earlier, kind| {
             conflicts.push(Conflict {
                 lane,
@@ -193,17 +200,17 @@ impl Page {
             });
         };
         // First the conflicts with the other kinds of access.
-        for &kind in visit.kind.rivals() {
+        for &kind in access.kind.conflicting() {
             let history = &mut self.histories[kind as usize];
             let planes = [&history.latest, &history.concurrent];
             for plane in planes
                 .into_iter()
-                .filter(|plane| history.newest >= visit.horizon && !plane.is_empty())
+                .filter(|plane| history.newest >= access.horizon && !plane.is_empty())
             {
                 for lane in lanes::each(lanes) {
                     let first = first_cell(lane);
                     for (cell, &earlier) in (first..).zip(&plane[first..first + count]) {
-                        if visit.distance(earlier, lane) != ORDERED {
+                        if access.distance(earlier, lane) != ORDERED {
                             report(lane, cell, earlier, kind);
                         }
                     }
@@ -216,10 +223,10 @@ impl Page {
                     continue;
                 }
                 for (cell, others) in (first..).zip(&mut history.others[first..first + count]) {
-                    let is_write = visit.kind == Kind::Write;
-                    let limit = if is_write { usize::MAX } else { OTHERS_MET };
+                    let is_write = access.kind == Kind::Write;
+                    let limit = if is_write { usize::MAX } else { OTHERS_CHECKED };
                     for &earlier in others.iter().rev().take(limit) {
-                        if visit.distance(earlier, lane) != ORDERED {
+                        if access.distance(earlier, lane) != ORDERED {
                             report(lane, cell, earlier, kind);
                         }
                     }
@@ -232,41 +239,41 @@ impl Page {
 
         // Then the access joins the history of its own kind. Only plain writes conflict there.
         let History { latest, concurrent, others, newest } =
-            &mut self.histories[visit.kind as usize];
-        *newest = visit.time.max(*newest);
-        ledger.grown += if latest.is_empty() { plane_bytes } else { 0 };
+            &mut self.histories[access.kind as usize];
+        *newest = access.time.max(*newest);
+        retention.grown += if latest.is_empty() { plane_bytes } else { 0 };
         latest.resize(PAGE >> shift, Epoch::default());
         for lane in lanes::each(lanes) {
             let (epoch, first) =
-                (Epoch::new(visit.time, visit.thread(lane), visit.pc), first_cell(lane));
+                (Epoch::new(access.time, access.thread(lane), access.pc), first_cell(lane));
             for (cell, slot) in (first..).zip(&mut latest[first..first + count]) {
                 let earlier = std::mem::replace(slot, epoch);
-                let distance = visit.distance(earlier, lane);
-                if distance == ORDERED && (visit.kind != Kind::Write || concurrent.is_empty()) {
+                let distance = access.distance(earlier, lane);
+                if distance == ORDERED && (access.kind != Kind::Write || concurrent.is_empty()) {
                     continue;
                 }
                 if concurrent.is_empty() {
-                    ledger.grown += plane_bytes;
+                    retention.grown += plane_bytes;
                     concurrent.resize(PAGE >> shift, Epoch::default());
                 }
                 let kept = concurrent[cell];
-                let kept_distance = visit.distance(kept, lane);
-                if visit.kind == Kind::Write {
+                let kept_distance = access.distance(kept, lane);
+                if access.kind == Kind::Write {
                     for (write, distance) in [(earlier, distance), (kept, kept_distance)] {
                         if distance != ORDERED {
                             report(lane, cell, write, Kind::Write);
                         }
                     }
-                } else if kept_distance != ORDERED && !ledger.keeps_all {
-                    ledger.has_forgotten = true;
+                } else if kept_distance != ORDERED && !retention.keeps_all {
+                    retention.has_forgotten = true;
                 } else if kept_distance != ORDERED {
-                    ledger.grown +=
+                    retention.grown +=
                         size_of::<Epoch>() + if others.is_empty() { 3 * plane_bytes } else { 0 };
                     others.resize(PAGE >> shift, Vec::new());
                     keep(
                         &mut others[cell],
                         if distance >= kept_distance { kept } else { earlier },
-                        visit,
+                        access,
                     );
                 }
                 if distance >= kept_distance {
@@ -277,9 +284,9 @@ impl Page {
     }
 }
 
-/// What a shadow keeps, and what that has cost.
+/// Whether a shadow keeps every access, whether it has dropped one, and how much it has grown.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Retention {
     keeps_all: bool,
     /// Whether it has dropped an access that a later one could race with.
     pub has_forgotten: bool,
@@ -290,32 +297,37 @@ pub(crate) struct Ledger {
 #[derive(Default)]
 pub(crate) struct Shadow {
     pages: Vec<Option<Box<Page>>>,
-    pub ledger: Ledger,
+    pub retention: Retention,
 }
 
 impl Shadow {
     pub fn new(keeps_all: bool) -> Self {
-        Self { pages: Vec::new(), ledger: Ledger { keeps_all, ..Ledger::default() } }
+        Self { pages: Vec::new(), retention: Retention { keeps_all, ..Retention::default() } }
     }
 
     /// Records the accesses of `lanes`, and adds what they conflict with to `conflicts`.
-    pub fn visit(&mut self, visit: &Visit<'_>, mut lanes: Lanes, conflicts: &mut Vec<Conflict>) {
-        let shift = visit.len.trailing_zeros();
+    pub fn record(
+        &mut self,
+        access: &WarpAccess<'_>,
+        mut lanes: Lanes,
+        conflicts: &mut Vec<Conflict>,
+    ) {
+        let shift = access.len.trailing_zeros();
         while lanes != 0 {
-            let number = visit.offsets[lanes::first(lanes)] >> PAGE_SHIFT;
+            let number = access.offsets[lanes::first(lanes)] >> PAGE_SHIFT;
             let together =
-                lanes & lanes::matching(visit.offsets, |offset| offset >> PAGE_SHIFT == number);
+                lanes & lanes::matching(access.offsets, |offset| offset >> PAGE_SHIFT == number);
             lanes &= !together;
-            let index = (visit.base >> PAGE_SHIFT) + number as usize;
+            let index = (access.base >> PAGE_SHIFT) + number as usize;
             if self.pages.len() <= index {
                 self.pages.resize_with(index + 1, || None);
             }
             let page = self.pages[index]
                 .get_or_insert_with(|| Box::new(Page { shift, histories: Default::default() }));
             if page.shift > shift {
-                self.ledger.grown += page.narrow_to(shift);
+                self.retention.grown += page.narrow_to(shift);
             }
-            page.visit(visit, together, index << PAGE_SHIFT, conflicts, &mut self.ledger);
+            page.record(access, together, index << PAGE_SHIFT, conflicts, &mut self.retention);
         }
     }
 

@@ -8,7 +8,7 @@ use crate::types::Type;
 pub(crate) struct Mbarrier {
     pub address: Address,
     pub action: MbarrierAction,
-    /// Whether an arrival publishes, or a wait acquires, only through a fence.
+    /// `.relaxed`: an arrival releases, or a wait acquires, only with the help of a fence.
     pub relaxed: bool,
 }
 
@@ -20,8 +20,8 @@ pub(crate) enum MbarrierAction {
     ExpectBytes(Reg),
     CompleteBytes(Reg),
     Arrive(Arrive),
-    /// Arrives once the thread's earlier `cp.async` copies have landed. Unless it `counts`, the
-    /// phase first expects one more arrival.
+    /// Arrives once the thread's earlier `cp.async` copies have landed. `counts` is `.noinc`.
+    /// Without it the pending count is raised first, so the arrival doesn't count.
     ArriveAfterCopies {
         counts: bool,
     },
@@ -34,9 +34,9 @@ pub(crate) enum MbarrierAction {
 
 pub(crate) struct Arrive {
     pub count: Reg,
-    /// The bytes to expect first.
+    /// `.expect_tx`: the bytes that are added to the transaction count before the arrival.
     pub bytes: Reg,
-    /// Whether later phases expect fewer arrivals.
+    /// `arrive_drop`: later phases expect this many fewer arrivals.
     pub drops: bool,
     pub may_complete: bool,
     /// Gets the phase in its low word, and the arrivals that were pending in its high word.
@@ -64,7 +64,7 @@ pub(crate) enum Extent {
 /// The update for each type of element that the copy may meet. A tensor map says which it is.
 pub(crate) struct BulkReduction(pub Vec<(Type, ScalarFn)>);
 
-/// A way to memory that doesn't see ordinary stores until a fence says so.
+/// A fence that makes ordinary stores visible to the async proxy or to the tensor-map proxy.
 #[derive(Clone, Copy)]
 pub(crate) enum ProxyFence {
     /// `fence.proxy.async`, for one state space or both.
@@ -90,11 +90,11 @@ pub(crate) enum Warpgroup {
     },
 }
 
-/// D = A·B + D, where D has 64 rows and the depth is 32 bytes.
+/// D = A·B + D, where D has 64 rows and the k extent is 32 bytes.
 pub(crate) struct Wgmma {
     pub columns: usize,
-    pub a: Factor,
-    pub b: SharedFactor,
+    pub a: OperandA,
+    pub b: SharedOperand,
     pub a_type: Type,
     pub b_type: Type,
     pub d_type: Type,
@@ -105,13 +105,13 @@ pub(crate) struct Wgmma {
     pub saturate: bool,
 }
 
-pub(crate) enum Factor {
+pub(crate) enum OperandA {
     Registers(Regs),
-    Shared(SharedFactor),
+    Shared(SharedOperand),
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct SharedFactor {
+pub(crate) struct SharedOperand {
     pub descriptor: Reg,
     /// Whether it is M- or N-major, and not K-major.
     pub transposed: bool,
@@ -129,6 +129,6 @@ pub(crate) struct RegisterUse {
 #[derive(Clone, Copy)]
 pub(crate) struct RegisterBudget {
     pub count: u32,
-    /// If not, it is the most that the launch bounds allow.
+    /// Whether `.maxnreg` gives it. If not, it is the most that the launch bounds allow.
     pub is_exact: bool,
 }

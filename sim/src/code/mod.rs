@@ -25,7 +25,7 @@ pub(crate) type Pc = u32;
 
 /// The slot that always holds 0.
 pub(crate) const ZERO: Slot = 0;
-/// The first of the slots that hold a value between memory and its registers.
+/// The first slot of the *stage*, the buffer through which every load and store passes.
 pub(crate) const STAGE: Slot = 1;
 pub(crate) const STAGE_WORDS: u32 = 8;
 pub(crate) const FIRST_FREE_SLOT: Slot = STAGE + STAGE_WORDS;
@@ -65,17 +65,18 @@ pub(crate) struct Kernel {
     pub entry: Entry,
     pub code: Vec<Instruction>,
     pub positions: Vec<Position>,
-    /// The registers that each instruction reads, unless it only computes.
+    /// The slots that each instruction reads, for all but arithmetic. The endless-loop check uses
+    /// it.
     pub inputs: Vec<(Pc, Slot)>,
     /// What each slot holds when a block starts.
-    pub slots: Vec<Start>,
+    pub slots: Vec<InitialValue>,
     /// The kernel, then the functions that it may call.
     pub routines: Vec<Routine>,
     /// The index in `routines` of each function's address.
     pub callable: FxHashMap<u64, usize>,
     /// Shared variables, in the order of their windows. The first is the dynamic memory.
     pub shared: Vec<SharedVariable>,
-    /// The part of it that CUDA keeps for itself, if the kernel uses that.
+    /// The shared memory that CUDA reserves for cooperative groups, if the kernel uses it.
     pub reserved_shared: Range<usize>,
     /// Bytes of local memory that a thread may need.
     pub stack_bytes: u32,
@@ -86,8 +87,9 @@ pub(crate) struct Kernel {
     pub register_budget: Option<RegisterBudget>,
 }
 
+/// What a slot holds when a block starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Start {
+pub(crate) enum InitialValue {
     Undefined,
     Constant(u32),
     Special(Special),
@@ -108,6 +110,7 @@ pub(crate) struct SharedVariable {
     pub range: Range<u32>,
 }
 
+/// A decoded function.
 pub(crate) struct Routine {
     /// Its index among the module's functions.
     pub function: usize,
@@ -125,8 +128,9 @@ pub(crate) struct Routine {
 pub(crate) struct Instruction {
     pub op: Op,
     pub guard: Option<Guard>,
-    /// Diverged lanes run lowest rank first, which brings them together again.
-    pub rank: u32,
+    /// Of a warp's diverged lanes, those at the lowest value run first, which makes them
+    /// reconverge.
+    pub topo_index: u32,
     /// A PTX instruction may decode to several of these, of which one is counted.
     pub counted: bool,
 }
@@ -149,7 +153,7 @@ pub(crate) enum Op {
     Mbarrier(Box<Mbarrier>),
     BulkCopy(Box<BulkCopy>),
     BulkCommit,
-    /// Waits until at most this many groups are in flight, or still read their sources.
+    /// Waits until at most this many groups are in flight or, with `only_reads`, still reading.
     BulkWait {
         groups: u32,
         only_reads: bool,
@@ -219,22 +223,23 @@ impl Formula {
 /// How undefined bits of the operands spread to the result.
 #[derive(Clone, Copy)]
 pub(crate) enum Flow {
-    /// Any undefined bit spoils the whole result.
+    /// Any undefined bit *taints* the whole result: makes it undefined.
     Whole,
-    /// The result and the operands are runs of this many numbers, each of which spoils its own.
+    /// The result and the operands each pack this many numbers, which are tracked separately.
     Packed(u32),
     /// The first two operands become fields of this many bits, the second's lowest. The third's
     /// bits move up past them.
     Pack(u32),
-    /// An integer sum: a bit spoils those from its own upwards, where its carry may go.
+    /// An integer sum: a bit taints those from its own upwards, where its carry may go.
     Sum,
-    /// The same for the low bits of `a * b + c`, where a factor's trailing zeros shift the other.
+    /// As a sum, for the low bits of `a * b + c`. A factor's trailing zeros shift the other's taint
+    /// up.
     Product,
     /// `c` plus the products of this many parts of `a` and bytes of `b`, from bit `from` of `b`.
     /// A factor of 0 makes its partner irrelevant.
     Dot { terms: u32, from: u32 },
-    /// Each bit of the result depends on at most one bit of each of the first `data` operands.
-    /// The remaining operands steer, and spoil everything.
+    /// Each bit of the result depends on at most one bit of each of the first `data` operands. The
+    /// others are counts or selectors, in which an undefined bit taints everything.
     Bits { data: usize },
 }
 
@@ -323,7 +328,7 @@ pub(crate) struct AsyncCopy {
     pub source_bytes: Reg,
 }
 
-/// An instruction for which the lanes named by `members` wait for each other.
+/// A warp-level primitive, such as a shuffle, at which the lanes in the mask `members` all wait.
 pub(crate) struct Collective {
     pub kind: Exchange,
     pub members: Reg,

@@ -1,11 +1,11 @@
 //! Loads, stores, atomics and asynchronous copies.
 
-use super::float::Numbers;
+use super::float::FloatMode;
 use super::formula::on_each_half;
 use super::{Decoded, Decoder};
 use crate::Space;
 use crate::code::{
-    Address, AsyncCopy, Atomic, Flow, Op, Reg, STAGE_WORDS, ScalarFn, Scope, Start, Strong,
+    Address, AsyncCopy, Atomic, Flow, InitialValue, Op, Reg, STAGE_WORDS, ScalarFn, Scope, Strong,
     Transfer, Window, ZERO,
 };
 use crate::float::{Exact, Format};
@@ -82,9 +82,9 @@ impl<'a> Decoder<'a, '_> {
         let len = load.element.bytes();
         for (index, &to) in (0..).zip(&load.values) {
             let offset = load.address.offset as u32 + index * len;
-            let low = self.linker.constant(Start::Param { offset, len: len.min(4) });
+            let low = self.linker.constant(InitialValue::Param { offset, len: len.min(4) });
             let high = if len == 8 {
-                self.linker.constant(Start::Param { offset: offset + 4, len: 4 })
+                self.linker.constant(InitialValue::Param { offset: offset + 4, len: 4 })
             } else {
                 ZERO
             };
@@ -191,16 +191,18 @@ impl<'a> Decoder<'a, '_> {
 /// An atomic's new value, from the old one, two operands, and whether the memory is global.
 pub(super) fn update(operation: &str, ty: Type) -> Decoded<ScalarFn> {
     if let Some(format) = ty.format() {
-        let combine: fn(f64, f64, Numbers) -> Exact = match operation {
-            "add" => |a, b, numbers| Exact::sum(a, b, numbers.rounding),
+        let combine: fn(f64, f64, FloatMode) -> Exact = match operation {
+            "add" => |a, b, mode| Exact::sum(a, b, mode.rounding),
             "min" => |a, b, _| a.min(b).into(),
             "max" => |a, b, _| a.max(b).into(),
             _ => return Err("this operation takes no float type".into()),
         };
         return Ok(Box::new(move |[old, value, _, global]| {
-            let numbers =
-                Numbers { flush: format == Format::F32 && global != 0, ..Numbers::plain(format) };
-            numbers.write(combine(numbers.read(old), numbers.read(value), numbers))
+            let mode = FloatMode {
+                flush: format == Format::F32 && global != 0,
+                ..FloatMode::plain(format)
+            };
+            mode.write(combine(mode.read(old), mode.read(value), mode))
         }));
     }
     Ok(match operation {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::float::Numbers;
+use super::float::FloatMode;
 use super::formula::on_each_half;
 use super::{Decoded, Decoder, spelling};
 use crate::code::Flow;
@@ -39,8 +39,8 @@ const COMPARISONS: &[(&str, u8)] = &[
 fn outcome(ty: Type, flush: bool, a: u64, b: u64) -> u8 {
     let order = match ty.format() {
         Some(format) => {
-            let numbers = Numbers { flush, ..Numbers::plain(format) };
-            numbers.read(a & ty.mask()).partial_cmp(&numbers.read(b & ty.mask()))
+            let mode = FloatMode { flush, ..FloatMode::plain(format) };
+            mode.read(a & ty.mask()).partial_cmp(&mode.read(b & ty.mask()))
         }
         None => Some(ty.integer(a).cmp(&ty.integer(b))),
     };
@@ -81,7 +81,8 @@ impl Decoder<'_, '_> {
         let written = self.operands_counted(1 + types.len())?;
         let operands = self.typed_values(&written[1..], types)?;
         let (first, second) = self.destination_pair(&written[0], result)?;
-        // The second result is the upper pair's comparison, or else the opposite one.
+        // In `p|q`, `q` compares the upper halves of a packed type, and is otherwise the
+        // complement.
         let held = second.map(|second| (second, self.temporary(32)));
         if let Some((_, held)) = held {
             let upper = ty.element().bits;

@@ -1,6 +1,6 @@
 //! Conversions of numbers and of addresses.
 
-use super::float::Numbers;
+use super::float::FloatMode;
 use super::{Decoded, Decoder};
 use crate::Space;
 use crate::address::{self, LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
@@ -20,18 +20,18 @@ impl Decoder<'_, '_> {
             }
             (None, None) => self.formula(to, &[from], Flow::Bits { data: 1 }, |[a, ..]| a),
             (Some(format), None) => {
-                let numbers = self.numbers(format);
+                let mode = self.mode(format);
                 self.formula(to, &[from], Flow::Whole, move |[a, ..]| {
-                    numbers.write(Exact::integer(from.integer(a)))
+                    mode.write(Exact::integer(from.integer(a)))
                 })
             }
             (None, Some(format)) => {
                 let rounding =
                     self.modifiers.rounding("i").ok_or("expected .rni, .rzi, .rmi or .rpi")?;
-                let numbers = self.numbers(format);
+                let mode = self.mode(format);
                 // A NaN becomes 0, except that hardware sets the top bit when either type has 64.
                 let nan = if to.bits == 64 || from.bits == 64 { 1 << (to.bits - 1) } else { 0 };
-                self.formula(to, &[from], Flow::Whole, move |[a, ..]| match numbers.read(a) {
+                self.formula(to, &[from], Flow::Whole, move |[a, ..]| match mode.read(a) {
                     value if value.is_nan() => nan,
                     value => to.saturate(rounding.to_integer(value) as i128),
                 })
@@ -46,11 +46,11 @@ impl Decoder<'_, '_> {
         (from, input): (Type, Format),
     ) -> Decoded {
         let whole = self.modifiers.rounding("i");
-        let numbers = self.numbers(output);
+        let mode = self.mode(output);
         // In a conversion, `.ftz` concerns only f32.
         let reader =
-            Numbers { flush: numbers.flush && input == Format::F32, ..Numbers::plain(input) };
-        let writer = Numbers { flush: numbers.flush && output == Format::F32, ..numbers };
+            FloatMode { flush: mode.flush && input == Format::F32, ..FloatMode::plain(input) };
+        let writer = FloatMode { flush: mode.flush && output == Format::F32, ..mode };
         let one = move |bits: u64| {
             let value = reader.read(bits & from.element().mask());
             writer.write(whole.map_or(value, |rounding| rounding.to_integer(value)).into())

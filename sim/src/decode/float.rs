@@ -4,9 +4,9 @@ use super::{Decoded, Decoder};
 use crate::code::Flow;
 use crate::float::{Exact, Format, Rounding};
 
-/// How an instruction reads and writes the numbers of one format.
+/// A float format, with the modifiers that say how an instruction reads and rounds its numbers.
 #[derive(Clone, Copy)]
-pub(super) struct Numbers {
+pub(super) struct FloatMode {
     pub format: Format,
     pub rounding: Rounding,
     /// `.ftz`: subnormal numbers are zeros.
@@ -19,7 +19,7 @@ pub(super) struct Numbers {
     pub finite: bool,
 }
 
-impl Numbers {
+impl FloatMode {
     pub fn plain(format: Format) -> Self {
         Self {
             format,
@@ -53,8 +53,8 @@ impl Numbers {
 }
 
 impl Decoder<'_, '_> {
-    pub(super) fn numbers(&mut self, format: Format) -> Numbers {
-        Numbers {
+    pub(super) fn mode(&mut self, format: Format) -> FloatMode {
+        FloatMode {
             format,
             rounding: self.modifiers.rounding("").unwrap_or(Rounding::NearestEven),
             flush: self.modifiers.take("ftz"),
@@ -66,7 +66,7 @@ impl Decoder<'_, '_> {
 
     pub(super) fn float_arithmetic(&mut self) -> Decoded {
         let (ty, format) = self.modifiers.float_type()?;
-        let numbers = self.numbers(format);
+        let mode = self.mode(format);
         let approximate = self.modifiers.any_of(&["approx", "full"]) == Some("approx");
         type Operation = fn([f64; 3], Rounding) -> Exact;
         let (arity, exact): (usize, Operation) = match self.statement.opcode {
@@ -90,7 +90,7 @@ impl Decoder<'_, '_> {
             _ => (1, |[a, ..], _| libm::tanh(a).into()),
         };
         self.elementwise(ty, arity, move |[a, b, c, _]| {
-            numbers.write(exact([a, b, c].map(|bits| numbers.read(bits)), numbers.rounding))
+            mode.write(exact([a, b, c].map(|bits| mode.read(bits)), mode.rounding))
         })
     }
 
@@ -112,7 +112,7 @@ impl Decoder<'_, '_> {
     /// `min` and `max`, of two operands or three.
     pub(super) fn float_extreme(&mut self) -> Decoded {
         let (ty, format) = self.modifiers.float_type()?;
-        let numbers = Numbers { flush: self.modifiers.take("ftz"), ..Numbers::plain(format) };
+        let mode = FloatMode { flush: self.modifiers.take("ftz"), ..FloatMode::plain(format) };
         let [keep_nan, xor_sign, absolute] =
             ["NaN", "xorsign", "abs"].map(|word| self.modifiers.take(word));
         let largest = self.statement.opcode == "max";
@@ -125,12 +125,11 @@ impl Decoder<'_, '_> {
             (_, true) => a,
         };
         self.elementwise(ty, arity, move |operands| {
-            let values = operands[..arity].iter().map(|&bits| numbers.read(bits));
+            let values = operands[..arity].iter().map(|&bits| mode.read(bits));
             let extreme =
                 values.map(|value| if absolute { value.abs() } else { value }).reduce(pick);
             let negate = xor_sign && (operands[0] ^ operands[1]) & format.sign_bit() != 0;
-            numbers
-                .write(extreme.map_or(f64::NAN, |value| if negate { -value } else { value }).into())
+            mode.write(extreme.map_or(f64::NAN, |value| if negate { -value } else { value }).into())
         })
     }
 }

@@ -24,7 +24,8 @@ pub(super) fn on_each_half(ty: Type, scalar: ScalarFn) -> ScalarFn {
 }
 
 impl Decoder<'_, '_> {
-    /// Emits one op. `name` selects its whole-warp version, if it has one.
+    /// Emits one op. `name` selects its version in [`vector`], and is empty for an op that has
+    /// none.
     pub(super) fn compute(
         &mut self,
         name: &str,
@@ -45,7 +46,7 @@ impl Decoder<'_, '_> {
         scalar: ScalarFn,
     ) {
         let operand = |index: usize| operands.get(index).copied().unwrap_or((Reg::ZERO, Type::U64));
-        // The whole-warp versions leave out the extension to a wider register.
+        // The vectorised versions don't extend their result to fill a wider register.
         let exact = result.0.bits == result.1.bits;
         let types = std::array::from_fn(|index| operand(index).1);
         let read = types.map(Type::mask);
@@ -101,7 +102,8 @@ impl Decoder<'_, '_> {
         self.elementwise_with(Flow::Whole, ty, arity, scalar)
     }
 
-    /// The same, where undefined bits of a single number spread by `flow`.
+    /// Like [`Self::elementwise`], with `flow` as the rule for undefined bits unless `ty` is a
+    /// pair.
     pub(super) fn elementwise_with(
         &mut self,
         flow: Flow,

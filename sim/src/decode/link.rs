@@ -6,11 +6,11 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::modifiers::Modifiers;
-use super::{Decoded, Decoder, Linker, Locals, Symbols, rank, spelling, warpgroup};
+use super::{Decoded, Decoder, Linker, Locals, Symbols, reconverge, spelling, warpgroup};
 use crate::address::of_function;
 use crate::code::{
-    FIRST_FREE_SLOT, Guard, Instruction, Kernel, Op, PC_BITS, Pc, Reg, Routine, Scope,
-    SharedVariable, Slot, Start, ZERO,
+    FIRST_FREE_SLOT, Guard, InitialValue, Instruction, Kernel, Op, PC_BITS, Pc, Reg, Routine,
+    Scope, SharedVariable, Slot, ZERO,
 };
 use crate::ptx::MAX_BYTES;
 use crate::ptx::ast::{Function, Source, Statement, Storage};
@@ -53,8 +53,8 @@ impl<'a> Linker<'a> {
         entry: usize,
         linked_bytes: usize,
     ) -> Self {
-        let mut slots = vec![Start::Undefined; FIRST_FREE_SLOT as usize];
-        slots[ZERO as usize] = Start::Constant(0);
+        let mut slots = vec![InitialValue::Undefined; FIRST_FREE_SLOT as usize];
+        slots[ZERO as usize] = InitialValue::Constant(0);
         let kernel = Kernel {
             slots,
             shared: vec![SharedVariable { name: "dynamic memory".into(), range: 0..0 }],
@@ -66,7 +66,7 @@ impl<'a> Linker<'a> {
             kernel,
             wanted: vec![entry],
             linked_bytes,
-            constants: FxHashMap::from_iter([(Start::Constant(0), ZERO)]),
+            constants: FxHashMap::from_iter([(InitialValue::Constant(0), ZERO)]),
             temporaries: Vec::new(),
             carry: Reg::ZERO,
             shared: FxHashMap::default(),
@@ -76,17 +76,17 @@ impl<'a> Linker<'a> {
             may_recurse: false,
             calls_pointers: false,
         };
-        linker.carry = Reg::word(linker.new_slot(Start::Undefined));
+        linker.carry = Reg::word(linker.new_slot(InitialValue::Undefined));
         linker
     }
 
-    pub(super) fn new_slot(&mut self, start: Start) -> Slot {
+    pub(super) fn new_slot(&mut self, start: InitialValue) -> Slot {
         self.kernel.slots.push(start);
         self.kernel.slots.len() as Slot - 1
     }
 
     /// The slot of a value that no instruction writes.
-    pub(super) fn constant(&mut self, start: Start) -> Slot {
+    pub(super) fn constant(&mut self, start: InitialValue) -> Slot {
         if let Some(&slot) = self.constants.get(&start) {
             return slot;
         }
@@ -95,6 +95,7 @@ impl<'a> Linker<'a> {
         slot
     }
 
+    /// Adds a function to those that must be linked.
     pub(super) fn want(&mut self, function: usize) {
         if let hash_map::Entry::Vacant(place) = self.kernel.callable.entry(of_function(function)) {
             place.insert(self.wanted.len());
@@ -102,15 +103,16 @@ impl<'a> Linker<'a> {
         }
     }
 
-    /// For a call through a pointer.
+    /// Links every function whose address is taken, for a call through a pointer.
     pub(super) fn want_all(&mut self) {
         if !std::mem::replace(&mut self.calls_pointers, true) {
             self.symbols.pointed_to.iter().for_each(|&index| self.want(index));
         }
     }
 
-    /// Counts text as it is decoded. Each kernel has its own copy of a function, and each branch
-    /// of its table, so a short module could otherwise grow with the square of its length.
+    /// Counts text against the limit as it is decoded. Each kernel gets its own copy of a function,
+    /// and each `brx` its own copy of a table, so the decoded code could grow with the square of
+    /// the text.
     pub(super) fn count_text(&mut self, bytes: usize) -> Decoded {
         self.linked_bytes += bytes;
         if self.linked_bytes > MAX_BYTES {
@@ -169,7 +171,7 @@ impl<'a> Linker<'a> {
                 _ => {}
             }
         }
-        rank::assign(code, locals.routine.start).map_err(in_function)?;
+        reconverge::assign(code, locals.routine.start).map_err(in_function)?;
         self.kernel.routines.push(locals.routine);
         Ok(())
     }
@@ -200,7 +202,8 @@ impl<'a> Linker<'a> {
                 }
             }
         }
-        let frame_pointer = if function.is_entry { ZERO } else { self.new_slot(Start::Undefined) };
+        let frame_pointer =
+            if function.is_entry { ZERO } else { self.new_slot(InitialValue::Undefined) };
         if function.is_entry {
             self.kernel.entry = describe(function, &places);
             self.kernel.register_budget = warpgroup::register_budget(function);
@@ -264,18 +267,20 @@ impl<'a> Linker<'a> {
                 format!("more than {} instructions", 1 << PC_BITS),
             ));
         }
-        self.kernel.code.push(Instruction { op, guard, rank: 0, counted });
+        self.kernel.code.push(Instruction { op, guard, topo_index: 0, counted });
         self.kernel.positions.push(position);
         Ok(())
     }
 
     fn finish(self) -> Kernel {
         let mut kernel = self.kernel;
-        // Callees rank before their callers, so lanes that skip a call wait for those that make it.
+        // Callees come before their callers, so lanes that skip a call wait for those that make it.
         let mut end = kernel.code.len();
         for routine in kernel.routines.iter().rev() {
             let later = (kernel.code.len() - end) as u32;
-            kernel.code[routine.start as usize..end].iter_mut().for_each(|one| one.rank += later);
+            kernel.code[routine.start as usize..end]
+                .iter_mut()
+                .for_each(|one| one.topo_index += later);
             end = routine.start as usize;
         }
         for instruction in &mut kernel.code {

@@ -13,7 +13,8 @@ impl<'a> Decoder<'a, '_> {
             return self.formula(Type::U32, &[Type::U64], Flow::Whole, |[state, ..]| state >> 32);
         }
         let relaxed = self.modifiers.any_of(&["relaxed", "release", "acquire"]) == Some("relaxed");
-        // Libraries signal another block at the default scope, which is one block, and that works.
+        // The scope is ignored: libraries signal other blocks at the default `.cta`, and on GPUs
+        // that works.
         self.modifiers.scope();
         let name = self.modifiers.one_of(&[
             "init",

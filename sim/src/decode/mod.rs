@@ -16,7 +16,7 @@ mod matrix;
 mod mbarrier;
 mod modifiers;
 mod operands;
-mod rank;
+mod reconverge;
 mod symbols;
 mod sync;
 mod warpgroup;
@@ -29,7 +29,7 @@ use smallvec::SmallVec;
 
 use self::modifiers::Modifiers;
 use self::warpgroup::Declared;
-use crate::code::{Guard, Kernel, Op, Reg, RegisterUse, Routine, Slot, Start};
+use crate::code::{Guard, InitialValue, Kernel, Op, Reg, RegisterUse, Routine, Slot};
 use crate::ptx::ast::{Function, Source, Statement};
 use crate::types::Type;
 
@@ -48,15 +48,18 @@ struct Linker<'a> {
     wanted: Vec<usize>,
     /// The bytes of text that the module's kernels have been decoded from so far.
     linked_bytes: usize,
-    constants: FxHashMap<Start, Slot>,
+    constants: FxHashMap<InitialValue, Slot>,
     /// Slots for values that live within one PTX instruction.
     temporaries: Vec<Slot>,
+    /// The carry flag.
     carry: Reg,
     /// The address of each shared variable, by its function (if it has one) and index.
     shared: FxHashMap<(Option<usize>, usize), u32>,
     /// `None` unless the kernel names dynamic shared memory.
     dynamic_alignment: Option<u32>,
+    /// The registers that some instruction reads.
     read: FxHashSet<Slot>,
+    /// Whether the kernel has a fence or a release, without which atomics order nothing.
     releases: bool,
     may_recurse: bool,
     calls_pointers: bool,
@@ -67,7 +70,7 @@ struct Locals<'a> {
     function: &'a Function<'a>,
     routine: Routine,
     registers: FxHashMap<Declared<'a>, Reg>,
-    /// Those that a `wgmma` may be using.
+    /// The registers that a `wgmma` may be using, whose every use must be checked.
     watched: FxHashSet<Declared<'a>>,
     /// Where each variable lies in the frame or, for a kernel's parameter, among the parameters.
     places: Vec<Range<u32>>,
@@ -93,8 +96,9 @@ fn spelling(statement: &Statement<'_>) -> String {
 }
 
 impl Decoder<'_, '_> {
-    /// Decodes the instruction. Gives its guard and, if there are several ops, of which one might
-    /// write the guard, an op that first copies it.
+    /// Decodes the instruction, and gives its guard. If it became several ops, one of them might
+    /// overwrite the predicate, so the guard is a copy, and the op that makes the copy is given
+    /// too.
     fn guarded(&mut self) -> Decoded<(Option<Guard>, Option<Op>)> {
         self.instruction()?;
         self.modifiers.finish()?;

@@ -2,7 +2,7 @@
 
 use super::symbols::RESERVED_BYTES;
 use super::{Decoded, Decoder};
-use crate::code::{Address, Flow, Op, Reg, RegisterUse, Regs, Start, Window, ZERO};
+use crate::code::{Address, Flow, InitialValue, Op, Reg, RegisterUse, Regs, Window, ZERO};
 use crate::ptx::ast::{Name, Operand};
 use crate::special::Special;
 use crate::types::Type;
@@ -25,7 +25,7 @@ impl<'a> Decoder<'a, '_> {
 
     pub(super) fn constant(&mut self, value: u64) -> Reg {
         let [low, high] = [value as u32, (value >> 32) as u32]
-            .map(|word| self.linker.constant(Start::Constant(word)));
+            .map(|word| self.linker.constant(InitialValue::Constant(word)));
         Reg { low, high, bits: 64 }
     }
 
@@ -33,14 +33,14 @@ impl<'a> Decoder<'a, '_> {
         let special = Special::named(name, component).ok_or_else(|| {
             format!("`{name}` is not declared, and not a supported special register")
         })?;
-        Ok(Reg::word(self.linker.constant(Start::Special(special))))
+        Ok(Reg::word(self.linker.constant(InitialValue::Special(special))))
     }
 
     /// A register that is free until the end of this instruction.
     pub(super) fn temporary(&mut self, bits: u32) -> Reg {
         if self.temporaries_used == self.linker.temporaries.len() {
-            let low = self.linker.new_slot(Start::Undefined);
-            self.linker.new_slot(Start::Undefined);
+            let low = self.linker.new_slot(InitialValue::Undefined);
+            self.linker.new_slot(InitialValue::Undefined);
             self.linker.temporaries.push(low);
         }
         self.temporaries_used += 1;
@@ -57,7 +57,7 @@ impl<'a> Decoder<'a, '_> {
         let reg = *self.locals.registers.entry((scope, name)).or_insert_with(|| {
             let low = self.linker.kernel.slots.len() as u32;
             for _ in 0..bits.div_ceil(32) {
-                self.locals.routine.slots.push(self.linker.new_slot(Start::Undefined));
+                self.locals.routine.slots.push(self.linker.new_slot(InitialValue::Undefined));
             }
             Reg::at(low, bits)
         });

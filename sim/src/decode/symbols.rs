@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Decoded, Decoder, Linker};
 use crate::address::{self, MAX_SHARED_BYTES, MAX_SHARED_VARIABLES};
-use crate::code::{Address, Reg, SharedVariable, Start, Window};
+use crate::code::{Address, InitialValue, Reg, SharedVariable, Window};
 use crate::ptx::ast::{Initial, Name, Operand, Source, Storage, Variable};
 use crate::types::Type;
 
@@ -72,7 +72,7 @@ impl Linker<'_> {
         if variable.size == 0 {
             self.dynamic_alignment = self.dynamic_alignment.max(Some(variable.align));
             variable.name.clone_into(&mut kernel.shared[0].name);
-            return Ok(Reg::at(self.constant(Start::DynamicShared), 32));
+            return Ok(Reg::at(self.constant(InitialValue::DynamicShared), 32));
         }
         if let Entry::Vacant(place) = self.shared.entry(key) {
             let start = kernel.entry.static_shared_bytes.next_multiple_of(variable.align);
@@ -89,11 +89,12 @@ impl Linker<'_> {
                 .shared
                 .push(SharedVariable { name: source_name(variable.name).to_owned(), range });
         }
-        Ok(Reg::word(self.constant(Start::Constant(self.shared[&key]))))
+        Ok(Reg::word(self.constant(InitialValue::Constant(self.shared[&key]))))
     }
 }
 
-/// The name in the source of a function's static variable, which C++ mangles as `_ZZ…E4tile`.
+/// Demangles a function's static variable: `_ZZ…E4tile` becomes `tile`. Other names stay as they
+/// are.
 fn source_name(mangled: &str) -> &str {
     let after = |(at, _): (usize, &str)| {
         let tail = &mangled[at + 1..];
@@ -148,7 +149,21 @@ impl<'a> Decoder<'a, '_> {
         if variable.storage == Storage::Shared {
             return at(Window::Shared, self.linker.shared_address((None, index), variable)?, 0);
         }
-        let base = Reg { high: self.linker.constant(Start::Variable(index)), ..Reg::ZERO };
+        let base = Reg { high: self.linker.constant(InitialValue::Variable(index)), ..Reg::ZERO };
         at(if variable.storage == Storage::Const { Window::Const } else { Window::Global }, base, 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::source_name;
+
+    #[test]
+    fn a_static_variable_is_demangled_and_any_other_name_is_kept() {
+        assert_eq!(source_name("_ZZ6kernelPfE4tile"), "tile");
+        assert_eq!(source_name("_ZZ1kILi4EEvPfE5E_sum_0"), "E_sum");
+        for kept in ["tile", "aE1b", "_ZZE", "_ZZ1kE9short", "_ZZ1kE99999999999999999999x"] {
+            assert_eq!(source_name(kept), kept);
+        }
     }
 }

@@ -58,7 +58,7 @@ impl Decoder<'_, '_> {
             return self.proxy_fence();
         }
         self.operands::<0>()?;
-        // These order less than a whole fence does, and are taken to order as much.
+        // These restricted fences are treated as full ones, which may hide a race but invents none.
         self.modifiers.find(|word| {
             (word == "mbarrier_init" || word.starts_with("sync_restrict::")).then_some(())
         });

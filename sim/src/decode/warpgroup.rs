@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::matrix::{UNSUPPORTED, element_type};
 use super::{Decoded, Decoder};
-use crate::code::{Factor, Matrix, Op, RegisterBudget, SharedFactor, Warpgroup, Wgmma};
+use crate::code::{Matrix, Op, OperandA, RegisterBudget, SharedOperand, Warpgroup, Wgmma};
 use crate::float::Format;
 use crate::ptx::ast::{Function, Literal, Name, Operand, Statement};
 use crate::types::Type;
@@ -74,13 +74,13 @@ impl<'a> Decoder<'a, '_> {
         let transposes = flags(transposes, [0, 1], "a transpose is 0 or 1")?;
         let mut shared = |operand, transposed: Option<&bool>| {
             let descriptor = self.value(operand, Type::U64)?;
-            Decoded::Ok(SharedFactor { descriptor, transposed: transposed == Some(&true) })
+            Decoded::Ok(SharedOperand { descriptor, transposed: transposed == Some(&true) })
         };
         let b = shared(&written[2], transposes.last())?;
         let a = if in_registers {
-            Factor::Registers(self.values(&written[1], Type::U32, 4)?)
+            OperandA::Registers(self.values(&written[1], Type::U32, 4)?)
         } else {
-            Factor::Shared(shared(&written[1], transposes.first())?)
+            OperandA::Shared(shared(&written[1], transposes.first())?)
         };
         Ok(Wgmma {
             d: self.destinations(&written[0], Type::U32, columns * d_type.bits as usize / 64)?,

@@ -1,7 +1,7 @@
-//! `wmma`, as the loads, stores and `mma.sync` instructions that it stands for.
+//! `wmma`, decoded to ordinary loads and stores and to `mma.sync` instructions.
 //!
-//! The ISA doesn't say which lane holds which element. Here a fragment is those of `mma.sync` side
-//! by side, as on sm_80 and later.
+//! The ISA doesn't say which lane holds which element. Here a `wmma` fragment is several `mma.sync`
+//! fragments side by side, as on sm_80 and later.
 
 use super::matrix::{UNSUPPORTED, element_type};
 use super::{Decoded, Decoder};
@@ -20,14 +20,15 @@ struct Shape {
     k: u32,
 }
 
-/// How a matrix is spread over a warp. Lane `4g + t` holds, in each of its registers, `run`
-/// neighbours of line `g`, from the `run * t`th on. A line is a row or, of B, a column.
+/// How a matrix is spread over a warp. A *line* is a row of A, C or D, or a column of B. Each
+/// register holds `run` consecutive elements of a line. Lane `4g + t` is `g` lines and `run * t`
+/// elements on from lane 0.
 struct Fragment {
     ty: Type,
     run: u32,
-    /// For each register, the line and the place along it that lane 0 starts at.
+    /// For each register, the line and the element along it at which lane 0 starts.
     corners: Vec<(u32, u32)>,
-    /// Whether `run` neighbours of an accumulator take two registers.
+    /// Whether an accumulator's elements are too wide to share a register, so that a run takes two.
     is_split: bool,
 }
 
@@ -53,11 +54,12 @@ impl Fragment {
         Self { ty, run: 2, corners, is_split }
     }
 
+    /// The type of its registers.
     fn carrier(&self) -> Type {
         Type::unsigned(self.ty.bits.max(32))
     }
 
-    /// A factor in f16 always has eight registers, and repeats itself to fill them.
+    /// An A or B fragment in f16 always has eight registers, and repeats itself to fill them.
     fn registers(&self, is_factor: bool) -> usize {
         if is_factor && self.ty.format() == Some(Format::F16) { 8 } else { self.corners.len() }
     }
@@ -192,7 +194,7 @@ impl<'a> Decoder<'a, '_> {
             true => self.destinations(registers, carrier, count)?,
             false => self.values(registers, carrier, count)?,
         };
-        // The lanes touch each other's bytes, and the instruction is one at which they meet.
+        // The lanes access each other's bytes, so the warp synchronises before and after.
         self.ops.push(Op::Matrix(Box::new(Matrix::Converge)));
         self.sync_warp();
         for (&register, &(line, place)) in registers.iter().zip(&fragment.corners) {

@@ -9,6 +9,7 @@ pub(super) const SYNC_WARP: &str = "`__syncwarp()` between them";
 pub(super) const SYNC_BLOCK: &str = "`__syncthreads()` between them";
 
 impl Turn<'_, '_> {
+    /// The synchronisation that is missing, as the subject of "… would order them".
     pub(super) fn remedy(&mut self, conflict: &Conflict) -> &'static str {
         let (earlier, kernel) = (conflict.earlier, self.machine.job.kernel);
         let apart = earlier.thread() ^ self.thread(conflict.lane);

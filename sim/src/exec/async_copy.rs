@@ -16,10 +16,12 @@ use crate::{FaultKind, address};
 
 /// Enough to fill shared memory with four-byte copies, twice. Only a loop that never waits has more.
 const MAX_IN_FLIGHT: usize = 4096;
-/// An event implies the earlier ones, so only the deepest `wait_group` could miss those dropped.
+/// How many hand-overs to an `mbarrier` are remembered. Each event follows the earlier ones, so
+/// only a `wait_group` that leaves more groups than this pending could miss one that was dropped.
 const MAX_SIGNALLED: usize = 64;
 
-struct Transit {
+/// One `cp.async` instruction's copies, of which those of `lanes` are still in flight.
+struct PendingCopy {
     pc: Pc,
     width: u32,
     lanes: Lanes,
@@ -29,7 +31,7 @@ struct Transit {
     groups: Row,
 }
 
-impl Transit {
+impl PendingCopy {
     fn land(&mut self, lanes: Lanes, warp: ThreadId, shadow: &mut Shadow, now: Time) {
         self.lanes &= !lanes;
         for lane in lanes::each(lanes) {
@@ -56,7 +58,7 @@ struct Signalled {
 /// A warp's copies in flight.
 #[derive(Default)]
 pub(super) struct Copies {
-    in_flight: Vec<Transit>,
+    in_flight: Vec<PendingCopy>,
     signalled: VecDeque<Signalled>,
     /// How many groups each lane has committed.
     committed: Row,
@@ -112,7 +114,7 @@ impl Turn<'_, '_> {
             copies.land_all(id, shadow, self.machine.order.now());
         }
         let groups = copies.committed;
-        copies.in_flight.push(Transit {
+        copies.in_flight.push(PendingCopy {
             pc: self.pc,
             width: op.width,
             lanes,
@@ -124,8 +126,8 @@ impl Turn<'_, '_> {
 
     /// Gives an event at which the lanes' copies have all landed.
     pub(super) fn signal_copies(&mut self, lanes: Lanes) -> NodeId {
-        let agent = self.agent_of(lanes);
-        let (mut earlier, order) = (self.deeds(&agent), &mut self.machine.order);
+        let async_thread = self.async_thread_of(lanes);
+        let (mut earlier, order) = (self.issue_point(&async_thread), &mut self.machine.order);
         let (id, shadow) = (self.warp.id, &mut self.blocks[self.warp.rank()].shadow);
         let Copies { in_flight, signalled, committed } = &mut self.warp.copies;
         if let Some(last) = signalled.iter().rfind(|last| last.lanes & lanes != 0) {

@@ -2,7 +2,7 @@
 
 use super::locate::{Addresses, Piece, Request, Target};
 use super::registers::Origin;
-use super::stage::{bits_of_holes, holes_of_bits};
+use super::stage::{bit_mask_of_bytes, byte_mask_of_bits};
 use super::{Outcome, Stop, Turn, traffic};
 use crate::address::{self, SHARED_WINDOW};
 use crate::check::shadow::Kind;
@@ -10,9 +10,10 @@ use crate::code::{Atomic, Scope, Strong};
 use crate::lanes::{self, Lanes};
 use crate::types::{little_endian, truth};
 
-/// A location, as seen by the threads of one block, one cluster or the whole device.
+/// A location through which threads release and acquire, at the scope of a block, a cluster or the
+/// device.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Channel {
+pub(super) struct SyncLocation {
     address: u64,
     scope: Scope,
     cluster: u32,
@@ -62,15 +63,15 @@ impl Turn<'_, '_> {
         let new = (op.update)([old, a, b, global.into()]) & op.ty.mask();
         cell.copy_from_slice(&new.to_le_bytes()[..len as usize]);
 
-        let old_holes = bytes.holes(offset, len);
+        let old_undefined = bytes.undefined_bytes(offset, len);
         let given = op.operands.iter().fold(0, |bits, &reg| bits | registers.unknown(reg, lane))
             & op.ty.mask();
-        let new_holes = match (op.overwrites, given != 0 || old_holes != 0) {
-            (true, _) => holes_of_bits(given),
-            (false, spoiled) => truth(spoiled),
+        let new_undefined = match (op.overwrites, given != 0 || old_undefined != 0) {
+            (true, _) => byte_mask_of_bits(given),
+            (false, tainted) => truth(tainted),
         };
-        bytes.set_holes(offset, len, new_holes);
-        if new_holes != 0 && global {
+        bytes.set_undefined_bytes(offset, len, new_undefined);
+        if new_undefined != 0 && global {
             let summary = if given == 0 {
                 "an atomic updates unwritten memory"
             } else {
@@ -85,19 +86,25 @@ impl Turn<'_, '_> {
             );
         }
         if let Some(result) = op.result {
-            self.warp.registers.set(result, lane, op.ty.extend(old), bits_of_holes(old_holes));
-            if old_holes != 0 {
-                self.warp.registers.blame(result, Some(origin));
+            self.warp.registers.set(
+                result,
+                lane,
+                op.ty.extend(old),
+                bit_mask_of_bytes(old_undefined),
+            );
+            if old_undefined != 0 {
+                self.warp.registers.set_origin(result, Some(origin));
             }
         }
         if new != old {
-            self.machine.changes += 1;
+            self.machine.strong_writes += 1;
             self.machine.note_change();
         }
     }
 
     /// Acquires through the locations that `reading` lanes read, and releases through those that
-    /// `writing` lanes write. An update passes on what was there, so ordering follows its chain.
+    /// `writing` lanes write. A read-modify-write keeps what was released there before, as in a
+    /// release sequence.
     pub(super) fn synchronize(
         &mut self,
         strong: Strong,
@@ -113,23 +120,27 @@ impl Turn<'_, '_> {
         if scopes.is_empty() {
             return Ok(());
         }
-        self.machine.published.try_reserve(lanes::WARP * scopes.len()).map_err(|_| Stop::NoRoom)?;
+        self.machine
+            .published
+            .try_reserve(lanes::WARP * scopes.len())
+            .map_err(|_| Stop::OutOfHostMemory)?;
         self.machine.order.tick();
         for lane in lanes::each(reading | writing) {
-            let (mut knowledge, witness) = (self.warp.knowledge(lane), self.witness(1 << lane));
+            let (mut knowledge, lane_group) =
+                (self.warp.knowledge(lane), self.lane_group(1 << lane));
             for &scope in scopes.iter().filter(|&&scope| scope <= strong.scope) {
-                let channel = self.channel(addresses.of(lane), scope);
+                let location = self.location(addresses.of(lane), scope);
                 let (order, published) = (&mut self.machine.order, &mut self.machine.published);
-                let seen = published.get(&channel).copied().filter(|_| reading != 0).unwrap_or(0);
+                let seen = published.get(&location).copied().filter(|_| reading != 0).unwrap_or(0);
                 if writing != 0 {
                     let released = knowledge.released[scope as usize];
                     let node = if strong.release {
-                        order.snapshot(witness, [knowledge.known, seen])
+                        order.snapshot(lane_group, [knowledge.known, seen])
                     } else {
                         order.join(seen, released)
                     };
-                    if node != 0 || reading == 0 && published.contains_key(&channel) {
-                        published.insert(channel, node);
+                    if node != 0 || reading == 0 && published.contains_key(&location) {
+                        published.insert(location, node);
                     }
                     if strong.release && strong.acquire {
                         knowledge.known = node;
@@ -148,7 +159,7 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    fn channel(&self, mut address: u64, scope: Scope) -> Channel {
+    fn location(&self, mut address: u64, scope: Scope) -> SyncLocation {
         let (serial, own) = (self.cluster.serial, self.warp.rank() as u32);
         let shared = (address >> 32) as u32 == SHARED_WINDOW;
         if shared {
@@ -156,7 +167,7 @@ impl Turn<'_, '_> {
                 address::in_block(address as u32, address::rank_of(address as u32, own)).into();
         }
         let cluster = if shared || scope < Scope::Device { serial } else { 0 };
-        Channel { address, scope, cluster, rank: if scope == Scope::Block { own } else { 0 } }
+        SyncLocation { address, scope, cluster, rank: if scope == Scope::Block { own } else { 0 } }
     }
 
     pub(super) fn fence(&mut self, strong: Strong, lanes: Lanes) {
@@ -164,7 +175,8 @@ impl Turn<'_, '_> {
         self.warp.has_fenced |= strong.acquire;
         let levels = 0..=strong.scope as usize;
         for lane in lanes::each(lanes) {
-            let (mut knowledge, witness) = (self.warp.knowledge(lane), self.witness(1 << lane));
+            let (mut knowledge, lane_group) =
+                (self.warp.knowledge(lane), self.lane_group(1 << lane));
             let order = &mut self.machine.order;
             if strong.acquire {
                 let observed = knowledge.observed[levels.clone()].iter_mut().map(std::mem::take);
@@ -173,7 +185,7 @@ impl Turn<'_, '_> {
             }
             if strong.release {
                 knowledge.released[levels.clone()]
-                    .fill(order.snapshot(witness, [knowledge.known, 0]));
+                    .fill(order.snapshot(lane_group, [knowledge.known, 0]));
             }
             self.warp.set_knowledge(1 << lane, knowledge);
         }

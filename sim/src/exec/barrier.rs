@@ -4,22 +4,22 @@ use super::cluster::Cluster;
 use super::findings::DIVERGENT;
 use super::warp::{Path, State};
 use super::{Machine, Outcome, Turn};
-use crate::check::order::{Knowledge, Order, Witness};
+use crate::check::order::{Knowledge, LaneGroup, Order};
 use crate::code::{Barrier, Kernel, Op, Reduction};
 use crate::lanes::{self, ALL, Lanes, WARP};
 use crate::types::truth;
 use crate::{Fault, FaultKind};
 
-/// One of a block's sixteen barriers. It counts warps, as hardware does.
+/// The state of one of a block's sixteen named barriers. It counts warps, as hardware does.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Gate {
+pub(super) struct NamedBarrier {
     /// `None` when it waits for every warp that has not exited.
     expected: Option<u32>,
     arrivals: u32,
     /// A bit for each warp that has arrived, and for each that waits.
     arrived: u32,
     waiting: u32,
-    /// What the warps that didn't wait had done and knew.
+    /// What the warps that arrived without waiting have released.
     knowledge: Knowledge,
     votes: Votes,
 }
@@ -33,7 +33,7 @@ struct Votes {
 
 /// A whole warp's arrival at a barrier.
 pub(super) struct Arrival {
-    gate: usize,
+    id: usize,
     expected: Option<u32>,
     waits: bool,
 }
@@ -45,10 +45,10 @@ fn barrier_at(kernel: &Kernel, path: Path) -> &Barrier {
     }
 }
 
-/// `knowledge`, and what `witness` has done so far.
-fn with_deeds(order: &mut Order, knowledge: Knowledge, witness: Witness) -> Knowledge {
+/// `knowledge`, extended by what these lanes have done so far.
+fn with_own_accesses(order: &mut Order, knowledge: Knowledge, lane_group: LaneGroup) -> Knowledge {
     order.tick();
-    Knowledge { known: order.snapshot(witness, [knowledge.known, 0]), ..knowledge }
+    Knowledge { known: order.snapshot(lane_group, [knowledge.known, 0]), ..knowledge }
 }
 
 impl Turn<'_, '_> {
@@ -63,7 +63,7 @@ impl Turn<'_, '_> {
         for index in 1..self.warp.paths.len() {
             let path = self.warp.paths[index];
             let aligned = barrier_at(kernel, first).aligned || barrier_at(kernel, path).aligned;
-            if aligned || self.arrival_of(path)?.gate != arrival.gate {
+            if aligned || self.arrival_of(path)?.id != arrival.id {
                 let accesses =
                     [first, path].map(|path| self.access("waits", path.lanes, path.pc)).into();
                 let fault = Fault::new(FaultKind::Barrier, DIVERGENT, None, accesses);
@@ -84,7 +84,7 @@ impl Turn<'_, '_> {
         let everyone = self.machine.job.geometry.block_warps();
         let expected =
             threads.map(|threads| threads / WARP as u32).filter(|&warps| warps != everyone);
-        let problem = match self.blocks[self.warp.rank()].gates.get(id as usize) {
+        let problem = match self.blocks[self.warp.rank()].barriers.get(id as usize) {
             None => format!("there is no barrier {id}"),
             Some(_)
                 if threads.is_some_and(|threads| {
@@ -93,10 +93,10 @@ impl Turn<'_, '_> {
             {
                 "a barrier's count of threads is not a positive multiple of 32".to_owned()
             }
-            Some(gate) if gate.arrivals > 0 && gate.expected != expected => {
+            Some(named) if named.arrivals > 0 && named.expected != expected => {
                 format!("warps disagree on how many threads barrier {id} waits for")
             }
-            Some(_) => return Ok(Arrival { gate: id as usize, expected, waits: barrier.waits }),
+            Some(_) => return Ok(Arrival { id: id as usize, expected, waits: barrier.waits }),
         };
         Err(self.fault(FaultKind::Barrier, problem, "arrives", path.lanes, None))
     }
@@ -108,10 +108,10 @@ impl Turn<'_, '_> {
             return Err(self.fault(FaultKind::Barrier, summary, "arrives", twice, None));
         }
         self.warp.cluster_arrived |= lanes;
-        let (witness, order) = (self.witness(lanes), &mut self.machine.order);
+        let (lane_group, order) = (self.lane_group(lanes), &mut self.machine.order);
         let mut pooled = self.warp.pool_knowledge(order, lanes, Knowledge::default());
         pooled = if release {
-            with_deeds(order, pooled, witness)
+            with_own_accesses(order, pooled, lane_group)
         } else {
             // A relaxed arrival publishes only what an earlier fence has released.
             let [_, cluster, device] = pooled.released;
@@ -125,75 +125,82 @@ impl Turn<'_, '_> {
 impl Cluster {
     pub(super) fn arrive(&mut self, machine: &mut Machine<'_>, index: usize, arrival: &Arrival) {
         let warp = &mut self.warps[index];
-        let witness = self.common.witness(&self.blocks[warp.rank()], warp, ALL);
-        let gate = &mut self.blocks[warp.rank()].gates[arrival.gate];
-        gate.expected = arrival.expected;
-        gate.arrivals += 1;
-        gate.arrived |= 1 << warp.index();
+        let lane_group = self.common.lane_group(&self.blocks[warp.rank()], warp, ALL);
+        let named = &mut self.blocks[warp.rank()].barriers[arrival.id];
+        named.expected = arrival.expected;
+        named.arrivals += 1;
+        named.arrived |= 1 << warp.index();
         for &path in &warp.paths {
             if let Some(reduction) = &barrier_at(machine.job.kernel, path).reduction {
                 let yes =
                     lanes::matching(warp.registers.row(reduction.predicate.low), |predicate| {
                         predicate != 0
                     });
-                gate.votes.yes += (path.lanes & yes).count_ones();
-                gate.votes.no += (path.lanes & !yes).count_ones();
-                gate.votes.undefined |=
+                named.votes.yes += (path.lanes & yes).count_ones();
+                named.votes.no += (path.lanes & !yes).count_ones();
+                named.votes.undefined |=
                     path.lanes & warp.registers.undefined(reduction.predicate) != 0;
             }
         }
         if arrival.waits {
-            gate.waiting |= 1 << warp.index();
+            named.waiting |= 1 << warp.index();
             warp.paths.iter_mut().for_each(|path| path.state = State::Arrived);
         } else {
-            let pooled = warp.pool_knowledge(&mut machine.order, ALL, gate.knowledge);
-            gate.knowledge = with_deeds(&mut machine.order, pooled, witness);
+            let pooled = warp.pool_knowledge(&mut machine.order, ALL, named.knowledge);
+            named.knowledge = with_own_accesses(&mut machine.order, pooled, lane_group);
             warp.resume(State::AtBarrier, ALL, 1);
         }
         let rank = warp.rank();
-        self.open_if_complete(machine, rank, arrival.gate);
+        self.release_if_complete(machine, rank, arrival.id);
     }
 
-    pub(super) fn open_if_complete(&mut self, machine: &mut Machine<'_>, rank: usize, id: usize) {
+    /// Releases the warps that wait at a barrier, if all that it expects have arrived.
+    pub(super) fn release_if_complete(
+        &mut self,
+        machine: &mut Machine<'_>,
+        rank: usize,
+        id: usize,
+    ) {
         let warps = self.warps_of(rank);
         let (block, warps) = (&mut self.blocks[rank], &mut self.warps[warps]);
-        let gate = &block.gates[id];
-        let complete = gate
+        let named = &block.barriers[id];
+        let complete = named
             .expected
-            .map_or(block.live_warps & !gate.arrived == 0, |warps| gate.arrivals >= warps);
-        if gate.arrivals == 0 || !complete {
+            .map_or(block.live_warps & !named.arrived == 0, |warps| named.arrivals >= warps);
+        if named.arrivals == 0 || !complete {
             return;
         }
-        let (gate, order) = (std::mem::take(&mut block.gates[id]), &mut machine.order);
+        let (named, order) = (std::mem::take(&mut block.barriers[id]), &mut machine.order);
         // A warp that has exited counts as having arrived at a barrier of the whole block.
-        let still = gate.waiting | if gate.expected.is_none() { !block.live_warps } else { 0 };
-        let everyone_still = block.live_warps & !gate.waiting == 0 && gate.expected.is_none();
-        let (mut knowledge, mut waited) = (gate.knowledge, 0);
-        for warp in warps.iter().filter(|warp| lanes::has(still, warp.index())) {
-            waited |= warp.waited;
+        let stopped = named.waiting | if named.expected.is_none() { !block.live_warps } else { 0 };
+        let is_whole_block = block.live_warps & !named.waiting == 0 && named.expected.is_none();
+        let (mut knowledge, mut past_grid_wait) = (named.knowledge, 0);
+        for warp in warps.iter().filter(|warp| lanes::has(stopped, warp.index())) {
+            past_grid_wait |= warp.past_grid_wait;
             knowledge = warp.pool_knowledge(order, ALL, knowledge);
-            if !everyone_still {
-                knowledge = with_deeds(order, knowledge, self.common.witness(block, warp, ALL));
+            if !is_whole_block {
+                knowledge =
+                    with_own_accesses(order, knowledge, self.common.lane_group(block, warp, ALL));
             }
         }
-        if everyone_still {
-            block.floor = order.tick();
+        if is_whole_block {
+            block.sync_time = order.tick();
             block.deferred.restart(warps.iter().flat_map(|warp| warp.copies.spans()));
         }
-        for warp in warps.iter_mut().filter(|warp| lanes::has(gate.waiting, warp.index())) {
+        for warp in warps.iter_mut().filter(|warp| lanes::has(named.waiting, warp.index())) {
             warp.set_knowledge(ALL, knowledge);
-            warp.waited = if waited == 0 { 0 } else { ALL };
+            warp.past_grid_wait = if past_grid_wait == 0 { 0 } else { ALL };
             for &path in &warp.paths {
                 let Some(reduction) = &barrier_at(machine.job.kernel, path).reduction else {
                     continue;
                 };
                 let value = match reduction.kind {
-                    Reduction::And => truth(gate.votes.no == 0),
-                    Reduction::Or => truth(gate.votes.yes != 0),
-                    _ => gate.votes.yes.into(),
+                    Reduction::And => truth(named.votes.no == 0),
+                    Reduction::Or => truth(named.votes.yes != 0),
+                    _ => named.votes.yes.into(),
                 };
                 for lane in lanes::each(path.lanes) {
-                    warp.registers.set(reduction.result, lane, value, truth(gate.votes.undefined));
+                    warp.registers.set(reduction.result, lane, value, truth(named.votes.undefined));
                 }
             }
             warp.resume(State::Arrived, ALL, 1);
@@ -207,18 +214,18 @@ impl Cluster {
             return false;
         }
         let mut knowledge = std::mem::take(&mut self.common.arriving);
-        let waited = self.warps.iter().any(|warp| warp.waited != 0);
+        let past_grid_wait = self.warps.iter().any(|warp| warp.past_grid_wait != 0);
         for warp in &mut self.warps {
             let exited = !warp.alive & !warp.cluster_arrived;
             if exited != 0 {
                 knowledge = warp.pool_knowledge(&mut machine.order, exited, knowledge);
-                let witness = self.common.witness(&self.blocks[warp.rank()], warp, exited);
-                knowledge = with_deeds(&mut machine.order, knowledge, witness);
+                let lane_group = self.common.lane_group(&self.blocks[warp.rank()], warp, exited);
+                knowledge = with_own_accesses(&mut machine.order, knowledge, lane_group);
             }
             warp.cluster_released = std::mem::take(&mut warp.cluster_arrived);
         }
         self.common.released = knowledge;
-        self.common.waited = waited;
+        self.common.past_grid_wait = past_grid_wait;
         self.common.phases += 1;
         true
     }
@@ -235,7 +242,7 @@ impl Cluster {
             let knowledge = machine.order.merge(warp.knowledge(lane), self.common.released);
             warp.set_knowledge(1 << lane, knowledge);
         }
-        warp.waited |= if self.common.waited { passing } else { 0 };
+        warp.past_grid_wait |= if self.common.past_grid_wait { passing } else { 0 };
         warp.cluster_released &= !passing;
         warp.resume(State::AtCluster, passing, 1);
         self.blocks[warp.rank()].phases_seen = self.common.phases;

@@ -1,8 +1,8 @@
-//! Bulk copies, which move 16-byte pieces between global and shared memory, or between blocks.
+//! Bulk copies, which move 16-byte chunks between global and shared memory, or between blocks.
 
 use smallvec::SmallVec;
 
-use super::agent::Agent;
+use super::async_thread::AsyncThread;
 use super::locate::{Addresses, Request, Target};
 use super::mbarrier::Signal;
 use super::stage::staged;
@@ -15,11 +15,11 @@ use crate::lanes::{self, Lanes, Row, WARP};
 use crate::types::{Type, little_endian, low_bits, truth};
 use crate::{FaultKind, Space};
 
-pub(super) const PIECE: u32 = 16;
-/// Only a loop that never waits has more.
+pub(super) const CHUNK: u32 = 16;
+/// The most copies that a warp tracks separately. Only a loop that never waits has more.
 const MAX_IN_FLIGHT: usize = 4096;
 
-/// The generic addresses of one piece.
+/// The generic addresses of one chunk.
 #[derive(Clone, Copy)]
 pub(super) struct Move {
     pub to: u64,
@@ -31,7 +31,7 @@ pub(super) struct Move {
 /// What one thread's copy does.
 pub(super) struct Plan {
     pub moves: Vec<Move>,
-    /// The word with which a load fills the rest of a piece.
+    /// The word with which a load fills the part of a chunk that lies outside the tensor.
     pub fill: u32,
     /// A tensor's type of element.
     pub element: Option<Type>,
@@ -118,23 +118,23 @@ impl Turn<'_, '_> {
             None => [None].into_iter().collect(),
         };
 
-        let agent = self.agent_of(issuers);
-        let (started, serial) = (self.deeds(&agent), self.cluster.serial);
+        let async_thread = self.async_thread_of(issuers);
+        let (started, serial) = (self.issue_point(&async_thread), self.cluster.serial);
         let order = &mut self.machine.order;
         let read = order.event(serial, started);
         let destination = |rank| Destination { rank, written: order.event(serial, read) };
         let destinations: SmallVec<[_; 4]> = ranks.into_iter().map(destination).collect();
         for moves in plan.moves.chunks(WARP) {
-            self.acting(agent.until(read), |turn| turn.read_pieces(op, moves, plan.fill))?;
+            self.run_as(async_thread.until(read), |turn| turn.read_chunks(op, moves, plan.fill))?;
             for destination in &destinations {
-                self.acting(agent.until(destination.written), |turn| {
-                    turn.write_pieces(op, moves, destination, reduction)
+                self.run_as(async_thread.until(destination.written), |turn| {
+                    turn.write_chunks(op, moves, destination, reduction)
                 })?;
             }
         }
         for destination in &destinations {
             match mbarrier {
-                Some(at) => self.complete_bytes(agent, at, destination, plan.moves.len())?,
+                Some(at) => self.complete_bytes(async_thread, at, destination, plan.moves.len())?,
                 None => lanes::each(issuers)
                     .for_each(|lane| self.join_bulk_group(lane, read, destination.written)),
             }
@@ -149,14 +149,14 @@ impl Turn<'_, '_> {
     fn plan_bytes(&mut self, to: u64, from: u64, size: Reg, lane: usize) -> Outcome<Plan> {
         self.require_defined(size, 1 << lane, "a copy's size")?;
         let size = self.warp.registers.get(size, lane) as u32;
-        if !size.is_multiple_of(PIECE) {
-            let summary = format!("a bulk copy's {size} bytes are not a multiple of {PIECE}");
+        if !size.is_multiple_of(CHUNK) {
+            let summary = format!("a bulk copy's {size} bytes are not a multiple of {CHUNK}");
             return Err(self.fault(FaultKind::Misaligned, summary, "copies", 1 << lane, None));
         }
-        // A longer copy faults before it has come this far.
-        let offsets = (0..size.min(MAX_SHARED_BYTES + PIECE).into()).step_by(PIECE as usize);
-        let piece = |at| Move { to: to.wrapping_add(at), from: from.wrapping_add(at), len: PIECE };
-        Ok(Plan { moves: offsets.map(piece).collect(), fill: 0, element: None })
+        // A longer copy overruns shared memory within these chunks, so the rest need no plan.
+        let offsets = (0..size.min(MAX_SHARED_BYTES + CHUNK).into()).step_by(CHUNK as usize);
+        let chunk = |at| Move { to: to.wrapping_add(at), from: from.wrapping_add(at), len: CHUNK };
+        Ok(Plan { moves: offsets.map(chunk).collect(), fill: 0, element: None })
     }
 
     fn reduction<'r>(
@@ -171,15 +171,15 @@ impl Turn<'_, '_> {
         })
     }
 
-    fn read_pieces(&mut self, op: &BulkCopy, moves: &[Move], fill: u32) -> Outcome {
+    fn read_chunks(&mut self, op: &BulkCopy, moves: &[Move], fill: u32) -> Outcome {
         let (from, window) =
             (Addresses::from_fn(moves.len(), |at| moves[at].from), window(op.from));
         let loads = window == Window::Global;
         for (len, lanes) in by_length(moves, loads) {
             if len > 0 {
-                self.read(Request { len, ..Request::of(Kind::Read, window, PIECE) }, &from, lanes)?;
+                self.read(Request { len, ..Request::of(Kind::Read, window, CHUNK) }, &from, lanes)?;
             }
-            for (start, word) in (0..).step_by(4).zip(staged(PIECE)).filter(|_| len < PIECE) {
+            for (start, word) in (0..).step_by(4).zip(staged(CHUNK)).filter(|_| len < CHUNK) {
                 let kept = low_bits(8 * len.saturating_sub(start)) as u32;
                 let registers = &mut self.warp.registers;
                 if kept == 0 {
@@ -193,7 +193,7 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    fn write_pieces(
+    fn write_chunks(
         &mut self,
         op: &BulkCopy,
         moves: &[Move],
@@ -203,7 +203,7 @@ impl Turn<'_, '_> {
         let to = Addresses::from_fn(moves.len(), |at| destination.address(moves[at].to));
         let window = window(op.to);
         for (len, lanes) in by_length(moves, window == Window::Global).filter(|group| group.0 > 0) {
-            let request = |kind| Request { len, ..Request::of(kind, window, PIECE) };
+            let request = |kind| Request { len, ..Request::of(kind, window, CHUNK) };
             match reduction {
                 None => self.write(request(Kind::Write), &to, lanes)?,
                 Some(reduction) => {
@@ -229,7 +229,7 @@ impl Turn<'_, '_> {
             lanes &= !piece.lanes;
             self.observe_update(request, to, &piece)?;
             let (bytes, registers) = self.bytes(piece.target);
-            let mut spoiled = 0;
+            let mut tainted = 0;
             for lane in lanes::each(piece.lanes) {
                 for at in (0..request.len).step_by(size as usize) {
                     let (word, shift) = (Reg::at(STAGE + at / 4, ty.bits.max(32)), at % 4 * 8);
@@ -240,16 +240,16 @@ impl Turn<'_, '_> {
                     let cell = &mut bytes.data[offset..][..size as usize];
                     let new = update([little_endian(cell), value, 0, 1]);
                     cell.copy_from_slice(&new.to_le_bytes()[..size as usize]);
-                    let undefined = unknown != 0 || bytes.holes(offset, size) != 0;
-                    bytes.set_holes(offset, size, truth(undefined));
-                    spoiled |= Lanes::from(undefined) << lane;
+                    let undefined = unknown != 0 || bytes.undefined_bytes(offset, size) != 0;
+                    bytes.set_undefined_bytes(offset, size, truth(undefined));
+                    tainted |= Lanes::from(undefined) << lane;
                 }
             }
-            if spoiled != 0 && matches!(piece.target, Target::Global(_)) {
+            if tainted != 0 && matches!(piece.target, Target::Global(_)) {
                 let (words, target) =
-                    (staged(PIECE).collect::<Vec<_>>(), to.of(lanes::first(spoiled)));
+                    (staged(CHUNK).collect::<Vec<_>>(), to.of(lanes::first(tainted)));
                 let summary = "a bulk reduction has an undefined operand";
-                self.undefined_use(&words, spoiled, summary, "reduces it", Some(target));
+                self.undefined_use(&words, tainted, summary, "reduces it", Some(target));
             }
         }
         Ok(())
@@ -257,14 +257,14 @@ impl Turn<'_, '_> {
 
     fn complete_bytes(
         &mut self,
-        agent: Agent,
+        async_thread: AsyncThread,
         mbarrier: u64,
         destination: &Destination,
-        pieces: usize,
+        chunks: usize,
     ) -> Outcome {
         let at = Addresses::from_fn(1, |_| destination.address(mbarrier));
-        let (bytes, publishes) = (-(pieces as i64) * i64::from(PIECE), destination.written);
-        self.acting(agent.until(publishes), |turn| {
+        let (bytes, publishes) = (-(chunks as i64) * i64::from(CHUNK), destination.written);
+        self.run_as(async_thread.until(publishes), |turn| {
             let object = turn.touch_mbarrier(Window::ClusterShared, &at, 1)?;
             turn.signal(object, Signal { arrivals: 0, bytes, publishes }, &at, 1)
         })
@@ -305,9 +305,9 @@ fn window(address: Address) -> Window {
     if address.window.space() == Some(Space::Shared) { address.window } else { Window::Global }
 }
 
-/// The lanes that have each length. Only the side that is `in_tensor` is cut short.
+/// Groups the moves, one to a lane, by length. Only the side that is `in_tensor` is cut short.
 fn by_length(moves: &[Move], in_tensor: bool) -> impl Iterator<Item = (u32, Lanes)> {
-    let length = |one: &Move| if in_tensor { one.len } else { PIECE };
+    let length = |one: &Move| if in_tensor { one.len } else { CHUNK };
     let lengths = lanes::row_of(|lane| moves.get(lane).map_or(0, length));
     lanes::group_by_value(lengths, low_bits(moves.len() as u32) as Lanes)
 }

@@ -1,4 +1,4 @@
-//! Local memory and calls. Each lane has a stack of its own, so lanes may call apart.
+//! Local memory and calls. Each lane has its own stack, so diverged lanes can make different calls.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::lanes::{self, Lanes, Row, WARP};
 
 /// The most registers that a thread's recursive calls may have saved at once.
 const MAX_SAVED: usize = 1 << 17;
-/// A call uses up a step for each so many bytes, registers and outer calls that it handles.
+/// A call costs an extra step for this many bytes of frame, saved registers and outer frames.
 const WORK_PER_STEP: usize = 64;
 
 struct Frame {
@@ -81,14 +81,14 @@ impl Stack {
                 self.range(lane, from.0, source).zip(self.range(lane, to.0, target))
             {
                 self.bytes.data[target] = self.bytes.data[source];
-                self.bytes.set_holes(target, 1, self.bytes.holes(source, 1));
+                self.bytes.set_undefined_bytes(target, 1, self.bytes.undefined_bytes(source, 1));
             }
         }
     }
 }
 
 impl Turn<'_, '_> {
-    /// Says whether the lanes go straight on, as they do after a function of the device runtime.
+    /// Says whether the lanes go straight on to the next instruction, as they do after `printf`.
     pub(super) fn call(&mut self, call: &Call, lanes: Lanes) -> Outcome<bool> {
         let pointer = match call.callee {
             Callee::Function(pointer) => pointer,
@@ -129,7 +129,7 @@ impl Turn<'_, '_> {
         let save =
             |&slot| (registers.row(slot)[lane], registers.unknown(Reg::word(slot), lane) as u32);
         let saved: Vec<_> = in_use.iter().map(save).collect();
-        self.machine.room.take(size_of::<Frame>() + size_of_val(&saved[..]))?;
+        self.machine.host_memory.charge(size_of::<Frame>() + size_of_val(&saved[..]))?;
         self.machine
             .spend((routine.frame_bytes as usize + saved.len() + frames.len()) / WORK_PER_STEP);
         frames.push(Frame { call: self.pc, routine: index, caller_top, saved, total_saved });

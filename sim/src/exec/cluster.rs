@@ -1,16 +1,17 @@
-//! A cluster, which is one block unless the launch says otherwise, and its warps' turns.
+//! A cluster and its blocks, and the round-robin scheduling of its warps. In a launch without
+//! clusters, each block is a cluster of one.
 
 use rustc_hash::FxHashMap;
 
-use super::barrier::Gate;
-use super::lifetime::Visitor;
-use super::mbarrier::Phases;
+use super::barrier::NamedBarrier;
+use super::lifetime::RemoteAccess;
+use super::mbarrier::MbarrierState;
 use super::warp::{State, Template, Warp};
 use super::warpgroup::Group;
 use super::{Job, Machine, Outcome, Stop, Turn};
 use crate::bytes::Bytes;
 use crate::check::deferred::Deferred;
-use crate::check::order::{Knowledge, Witness};
+use crate::check::order::{Knowledge, LaneGroup};
 use crate::check::shadow::Shadow;
 use crate::check::{Epoch, ThreadId, Time};
 use crate::code::{Op, Pc, Warpgroup};
@@ -19,9 +20,9 @@ use crate::{Fault, FaultKind};
 
 /// A cluster in which some warp has spun for this many rounds lets other clusters run.
 const SPINNING_ROUNDS: u32 = 4;
-/// After this many rounds in which warps only fail to wait, their waits are taken to be endless.
+/// After this many rounds in which every warp only polls and nothing changes, it is a deadlock.
 const IDLE_ROUNDS: u32 = 1 << 14;
-/// The same for rounds in which warps only repeat themselves, as they may between barriers.
+/// After this many rounds in which every warp is in a loop that changes nothing, it is a livelock.
 const STUCK_ROUNDS: u32 = 1 << 10;
 
 pub(super) struct Block {
@@ -29,30 +30,30 @@ pub(super) struct Block {
     pub shadow: Shadow,
     pub deferred: Deferred,
     /// When all its threads last synchronised.
-    pub floor: Time,
-    pub gates: [Gate; 16],
+    pub sync_time: Time,
+    pub barriers: [NamedBarrier; 16],
     /// A bit for each warp that has not exited.
     pub live_warps: u32,
     /// The latest access to its shared memory by each thread of the other blocks.
-    pub visitors: FxHashMap<ThreadId, Visitor>,
+    pub remote_accesses: FxHashMap<ThreadId, RemoteAccess>,
     /// How many phases of the cluster's barrier its threads have waited for.
     pub phases_seen: u32,
     /// Its last thread's exit.
     pub exit: Option<Epoch>,
-    /// By their offsets.
-    pub mbarriers: FxHashMap<u32, Phases>,
+    /// Its initialised `mbarrier`s, by their offsets in shared memory.
+    pub mbarriers: FxHashMap<u32, MbarrierState>,
     pub warpgroups: [Group; 8],
     /// What `setmaxnreg` has freed, in registers of a whole warp.
     pub spare_registers: u32,
-    /// Each copy or product that has used its shared memory.
-    pub agents: Vec<Visitor>,
+    /// Each bulk copy or `wgmma` that has used its shared memory.
+    pub async_accesses: Vec<RemoteAccess>,
     /// Whether a thread has read an atomic or `volatile` location, which may be a signal.
     pub has_polled: bool,
 }
 
 /// What all of a cluster's threads share.
 #[derive(Default)]
-pub(super) struct Common {
+pub(super) struct ClusterState {
     /// Its place in the order in which clusters start.
     pub serial: u32,
     pub start: Time,
@@ -61,24 +62,24 @@ pub(super) struct Common {
     /// What has been released in the current phase, and in the last complete one.
     pub arriving: Knowledge,
     pub released: Knowledge,
-    /// Whether, by the last complete phase, a thread had waited for the preceding launch.
-    pub waited: bool,
+    /// Whether, by the last complete phase, a thread had passed `griddepcontrol.wait`.
+    pub past_grid_wait: bool,
 }
 
-impl Common {
-    pub fn witness(&self, block: &Block, warp: &Warp, lanes: Lanes) -> Witness {
-        Witness {
+impl ClusterState {
+    pub fn lane_group(&self, block: &Block, warp: &Warp, lanes: Lanes) -> LaneGroup {
+        LaneGroup {
             cluster: self.serial,
             warp: warp.id,
             lanes,
-            warp_floor: warp.floor,
-            block_floor: block.floor,
+            warp_sync_time: warp.sync_time,
+            block_sync_time: block.sync_time,
         }
     }
 }
 
 pub(super) struct Cluster {
-    pub common: Common,
+    pub common: ClusterState,
     pub blocks: Vec<Block>,
     /// Block by block.
     pub warps: Vec<Warp>,
@@ -101,46 +102,47 @@ impl Cluster {
             ),
             shadow: Shadow::new(keeps_all),
             deferred: Deferred::default(),
-            floor: 0,
-            gates: Default::default(),
+            sync_time: 0,
+            barriers: Default::default(),
             live_warps: 0,
-            visitors: FxHashMap::default(),
+            remote_accesses: FxHashMap::default(),
             phases_seen: 0,
             exit: None,
             mbarriers: FxHashMap::default(),
             warpgroups: Default::default(),
             spare_registers: 0,
-            agents: Vec::new(),
+            async_accesses: Vec::new(),
             has_polled: false,
         };
         let warps =
             |rank| (0..job.geometry.block_warps()).map(move |index| Warp::new(job, rank, index));
         Self {
-            common: Common::default(),
+            common: ClusterState::default(),
             blocks: ranks.clone().map(block).collect(),
             warps: ranks.flat_map(warps).collect(),
         }
     }
 
-    /// Starts afresh. A shadow may keep its epochs, since all but events are older than `start`.
+    /// Resets it to run as the `serial`th cluster. A shadow can keep its records, which are all
+    /// older than `start`, unless it may hold events.
     pub fn start(&mut self, machine: &mut Machine<'_>, template: &Template, serial: u32) {
         let (job, start) = (machine.job, machine.order.tick());
-        self.common = Common { serial, start, ..Common::default() };
+        self.common = ClusterState { serial, start, ..ClusterState::default() };
         let warps = self.warps.chunks_mut(job.geometry.block_warps() as usize);
         for (rank, (block, warps)) in (0..).zip(self.blocks.iter_mut().zip(warps)) {
             block.shared.mark(0..block.shared.len(), false);
             // Cooperative groups clear only the bits that they go on to use.
             block.shared.mark(job.kernel.reserved_shared.clone(), true);
-            block.gates = Default::default();
-            block.visitors.clear();
+            block.barriers = Default::default();
+            block.remote_accesses.clear();
             (block.spare_registers, block.has_polled) = (0, false);
             if job.kernel.is_asynchronous {
                 block.shadow = Shadow::new(true);
-                (block.mbarriers, block.warpgroups, block.agents) = Default::default();
+                (block.mbarriers, block.warpgroups, block.async_accesses) = Default::default();
             }
             block.deferred.restart(std::iter::empty());
             block.live_warps = u32::MAX >> (32 - warps.len());
-            (block.floor, block.phases_seen, block.exit) = (start, 0, None);
+            (block.sync_time, block.phases_seen, block.exit) = (start, 0, None);
             let position = job.geometry.block(serial, rank);
             for warp in warps {
                 warp.issued = 0;
@@ -162,7 +164,7 @@ impl Cluster {
         while spinning_rounds < SPINNING_ROUNDS {
             let (mut ran, mut spun, mut only_polled, effects) =
                 (false, false, true, machine.effects);
-            let mut is_stuck = machine.watchman.is_watching();
+            let mut is_stuck = machine.loop_detector.is_watching();
             for index in 0..self.warps.len() {
                 self.warps[index].resume(State::Yielded, lanes::ALL, 0);
                 self.warps[index].resume(State::Polling, lanes::ALL, 0);
@@ -171,7 +173,8 @@ impl Cluster {
                     let before = machine.counters.warp_instructions;
                     self.turn(machine, index)?;
                     let has_moved = machine.counters.warp_instructions != before;
-                    is_stuck &= !has_moved || machine.watchman.has_caught(&self.warps[index]);
+                    is_stuck &=
+                        !has_moved || machine.loop_detector.is_repeating(&self.warps[index]);
                     ran = true;
                     spun |= self.warps[index].has(State::Yielded);
                     only_polled &= self.warps[index].has(State::Polling);
@@ -208,7 +211,7 @@ impl Cluster {
             blocks: &mut self.blocks,
             warp,
             pc: 0,
-            agent: None,
+            async_thread: None,
         };
         let arrival = match turn.run().and_then(|()| turn.arrival()) {
             Err(Stop::Warp) => {
@@ -231,7 +234,8 @@ impl Cluster {
                 let exit = Epoch::new(machine.order.now(), warp.id, pc);
                 self.exit_block(machine, rank, exit);
             } else {
-                (0..block.gates.len()).for_each(|gate| self.open_if_complete(machine, rank, gate));
+                (0..block.barriers.len())
+                    .for_each(|id| self.release_if_complete(machine, rank, id));
             }
         }
         Ok(())
@@ -243,7 +247,7 @@ impl Cluster {
             warp.copies.land_all(warp.id, &mut self.blocks[rank].shadow, machine.order.now());
         }
         self.blocks[rank].exit = Some(exit);
-        self.check_visitors(machine, rank, exit);
+        self.check_exit(machine, rank, exit);
     }
 
     /// Names a waiting thread for each of the first few instructions at which some wait.

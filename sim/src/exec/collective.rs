@@ -1,4 +1,5 @@
-//! Shuffles, votes and the other instructions at which chosen lanes of a warp meet.
+//! Shuffles, votes and the other warp-level primitives, at which the lanes of a mask wait for each
+//! other.
 //!
 //! The lanes need not be at the same instruction, only at ones of the same kind.
 
@@ -114,13 +115,13 @@ impl Turn<'_, '_> {
             if let Some(result) = op.result {
                 registers.write(result.low, &results.values, lanes);
                 if let Some(origin) = origin {
-                    registers.spoil(
+                    registers.taint(
                         result.low,
                         &results.unknown.unwrap_or_default(),
                         lanes,
                         origin,
                     );
-                    registers.spoil(
+                    registers.taint(
                         result.low,
                         &[!0; lanes::WARP],
                         lanes & results.undefined,
@@ -134,7 +135,7 @@ impl Turn<'_, '_> {
                 });
                 registers.write(predicate.low, &row, lanes);
                 if let (Exchange::MatchAll, Some(origin)) = (kind, origin) {
-                    registers.spoil(predicate.low, &[!0; lanes::WARP], lanes, origin);
+                    registers.taint(predicate.low, &[!0; lanes::WARP], lanes, origin);
                 }
             }
         }
@@ -142,17 +143,17 @@ impl Turn<'_, '_> {
 
     /// `__syncwarp`, the only one of these that orders memory.
     fn sync_lanes(&mut self, group: Lanes) {
-        let (witness, order) = (self.witness(group), &mut self.machine.order);
+        let (lane_group, order) = (self.lane_group(group), &mut self.machine.order);
         let (time, whole) = (order.tick(), group == self.warp.alive);
         let mut knowledge =
             self.warp.pool_knowledge(order, if whole { ALL } else { group }, Knowledge::default());
         if whole {
-            self.warp.floor = time;
+            self.warp.sync_time = time;
         } else {
-            knowledge.known = order.snapshot(witness, [knowledge.known, 0]);
+            knowledge.known = order.snapshot(lane_group, [knowledge.known, 0]);
         }
         self.warp.set_knowledge(group, knowledge);
-        self.warp.waited |= if self.warp.waited & group == 0 { 0 } else { group };
+        self.warp.past_grid_wait |= if self.warp.past_grid_wait & group == 0 { 0 } else { group };
     }
 }
 
@@ -188,11 +189,11 @@ fn shuffle(
     } else {
         lanes::matching(&sources, |source| !lanes::has(group, source as usize))
     };
-    let unsteered = registers.undefined_in(by, 0x1f) | registers.undefined_in(bounds, 0x1f1f);
+    let bad_operands = registers.undefined_in(by, 0x1f) | registers.undefined_in(bounds, 0x1f1f);
     Results {
         values: gather(registers.row(value.low)),
         predicates,
-        undefined: group & (absent | unsteered),
+        undefined: group & (absent | bad_operands),
         unknown: (registers.undefined(value) & group != 0)
             .then(|| gather(&registers.unknown_row(value.low))),
     }
@@ -200,7 +201,7 @@ fn shuffle(
 
 /// The exchanges whose result depends on the whole group's operands.
 fn combine(registers: &Registers, kind: Exchange, operand: Reg, group: Lanes) -> Results {
-    let (low, high, spoiled) = (
+    let (low, high, tainted) = (
         registers.row(operand.low),
         registers.row(operand.high),
         registers.undefined(operand) & group,
@@ -213,20 +214,20 @@ fn combine(registers: &Registers, kind: Exchange, operand: Reg, group: Lanes) ->
     let (yes, leader) =
         (group & lanes::matching(low, |predicate| predicate != 0), lanes::first(group));
     let all_if = |condition: bool| u32::from(condition).wrapping_neg();
-    let mut results = Results { undefined: group & all_if(spoiled != 0), ..Results::default() };
+    let mut results = Results { undefined: group & all_if(tainted != 0), ..Results::default() };
     let value = match kind {
         Exchange::Vote(Vote::Ballot) => {
             (results.undefined, results.unknown) =
-                (0, (spoiled != 0).then_some([spoiled; lanes::WARP]));
+                (0, (tainted != 0).then_some([tainted; lanes::WARP]));
             yes
         }
         // One defined vote can settle either of these.
         Exchange::Vote(Vote::All) => {
-            results.undefined &= all_if(yes | spoiled == group);
+            results.undefined &= all_if(yes | tainted == group);
             all_if(yes == group)
         }
         Exchange::Vote(Vote::Any) => {
-            results.undefined &= all_if(yes & !spoiled == 0);
+            results.undefined &= all_if(yes & !tainted == 0);
             all_if(yes != 0)
         }
         Exchange::Vote(Vote::Uniform) => all_if(yes == 0 || yes == group),

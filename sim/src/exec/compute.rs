@@ -57,6 +57,6 @@ impl Registers {
         for lane in lanes::each(undefined) {
             self.set(op.result, lane, self.get(op.result, lane), unknown[lane]);
         }
-        self.blame(op.result, origin);
+        self.set_origin(op.result, origin);
     }
 }

@@ -31,7 +31,7 @@ impl Findings {
         !self.races.is_empty()
     }
 
-    /// Whether a race between these instructions would be news.
+    /// Whether a race between these instructions is new, and there is room to report it.
     pub fn wants_race(&self, a: Pc, b: Pc) -> bool {
         self.races.len() < MAX_RACES && !self.racing.contains(&(a.min(b), a.max(b)))
     }
@@ -88,6 +88,7 @@ impl Job<'_> {
 }
 
 impl Machine<'_> {
+    /// Records a race between two instructions, as suppressed if the launch lists it.
     pub(super) fn add_race(&mut self, a: Pc, b: Pc, fault: Fault) {
         let findings = &mut self.findings;
         findings.racing.insert((a.min(b), a.max(b)));
@@ -132,7 +133,7 @@ impl Turn<'_, '_> {
         self.machine.fail(Fault::new(kind, summary, place, accesses))
     }
 
-    /// Abandons the warp if `what`, a decision, depends on undefined bits of `reg`.
+    /// Abandons the warp if `reg` has undefined bits. `what` names the use, such as "an address".
     #[inline]
     pub(super) fn require_defined(&mut self, reg: Reg, lanes: Lanes, what: &str) -> Outcome {
         let undefined = self.warp.registers.undefined(reg) & lanes;
@@ -155,7 +156,8 @@ impl Turn<'_, '_> {
         Stop::Warp
     }
 
-    /// Notes that undefined bits of `regs` have mattered. `target` is where they were stored.
+    /// Records a use of undefined bits of `regs`, if it is the first. `target` is where they were
+    /// stored.
     #[cold]
     pub(super) fn undefined_use(
         &mut self,

@@ -1,13 +1,13 @@
 //! Global memory during a launch.
 //!
-//! Most of it is only read, and reads cannot race with each other. So reads of an allocation go
-//! unrecorded until it is written. If a write then comes too late, the launch is undone and run
-//! again with that allocation tracked from the start, which for a kernel that works in place
-//! happens within its first few instructions.
+//! Most of it is only read, and reads cannot race with each other. So an allocation's reads aren't
+//! recorded until it is written. If a write comes after reads that weren't recorded, the launch is
+//! rolled back and run again with that allocation tracked from the start. For an in-place kernel
+//! that happens within its first few instructions.
 
 use rustc_hash::FxHashMap;
 
-use super::room::Room;
+use super::host_memory::HostMemory;
 use super::{Outcome, Stop};
 use crate::bytes::Bytes;
 use crate::check::shadow::Shadow;
@@ -64,7 +64,7 @@ impl Region {
     pub fn prepare_write(
         &mut self,
         offsets: impl Iterator<Item = usize>,
-        room: &mut Room,
+        host_memory: &mut HostMemory,
     ) -> Outcome {
         if self.shadow.is_none() && self.traffic.load_bytes > 0 {
             return Err(Stop::Retry(self.index));
@@ -75,7 +75,7 @@ impl Region {
         for page in offsets.map(|offset| offset / UNDO_PAGE) {
             if matches!(self.undo[page], Undo::Unwritten) {
                 let range = page * UNDO_PAGE..bytes.len().min((page + 1) * UNDO_PAGE);
-                room.take(UNDO_PAGE)?;
+                host_memory.charge(UNDO_PAGE)?;
                 let blank = bytes.none_defined(range.clone());
                 self.undo[page] =
                     if blank { Undo::Undefined } else { Undo::Saved(Box::new(bytes.save(range))) };

@@ -10,9 +10,11 @@ use crate::{Error, Memory, Report};
 
 /// The host memory that the registers, stacks and shared memory of running clusters may take.
 const RESIDENT_BYTES: usize = 2 << 30;
-/// Clusters that keep changing memory may still be waiting for one that has not started.
+/// More clusters start after this many passes in any case: those that keep changing memory may
+/// still be waiting for one that has not started.
 const PASSES_BEFORE_ADMITTING: u32 = 64;
-/// In one pass, the last cluster could still wake the first.
+/// How many passes over the clusters must find all stuck. After one, the last could have woken the
+/// first.
 const STUCK_PASSES: u32 = 2;
 
 pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Result<Report, Error> {
@@ -38,7 +40,7 @@ pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Result<Report, Error> {
                 machine.global.undo_writes();
                 *if shared { &mut keeps_all_shared } else { &mut keeps_all_global } = true;
             }
-            Err(Stop::NoRoom) => {
+            Err(Stop::OutOfHostMemory) => {
                 let message = "the launch needs more memory than this process may have, for its \
                                threads and for the race check's record of their accesses";
                 return Err(Error::Launch(message.into()));
@@ -77,14 +79,14 @@ fn run_clusters(machine: &mut Machine<'_>, finished: &mut u64) -> Outcome {
     while *finished < job.geometry.clusters_run && !machine.findings.has_race() {
         let places = (capacity - resident.len()) as u64;
         for _ in 0..admit.min(places).min(job.geometry.clusters_run - started) {
-            machine.room.take(if spare.is_empty() { cluster_bytes(&job) } else { 0 })?;
+            machine.host_memory.charge(if spare.is_empty() { cluster_bytes(&job) } else { 0 })?;
             let mut cluster =
                 spare.pop().unwrap_or_else(|| Cluster::new(&job, machine.keeps_all_shared));
             cluster.start(machine, &template, started as u32);
             resident.push(cluster);
             started += 1;
         }
-        let before = (machine.changes, *finished);
+        let before = (machine.strong_writes, *finished);
         let mut is_stuck = resident.len() == capacity || started == job.geometry.clusters_run;
         let mut waiting = Vec::new();
         for mut cluster in resident {
@@ -108,7 +110,8 @@ fn run_clusters(machine: &mut Machine<'_>, finished: &mut u64) -> Outcome {
             let fault = machine.endless_loops(warps);
             return Err(machine.fail(fault));
         }
-        let stuck = before == (machine.changes, *finished) || passes % PASSES_BEFORE_ADMITTING == 0;
+        let stuck =
+            before == (machine.strong_writes, *finished) || passes % PASSES_BEFORE_ADMITTING == 0;
         admit = (*finished - before.1).max(if stuck { resident.len() as u64 } else { 0 });
     }
     Ok(())

@@ -92,7 +92,7 @@ pub(super) struct Piece {
     pub offsets: Row,
     pub least: u32,
     pub greatest: u32,
-    /// Every offset's bits together.
+    /// The bitwise or of the offsets, which shows their alignment.
     bits: u32,
 }
 
@@ -103,6 +103,7 @@ impl Piece {
     }
 }
 
+/// Adds an offset to each lane's address. `window` replaces the high word.
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn displace(low: &Row, high: &Row, offset: u64, window: Option<u32>) -> Addresses {
     let sum: Row = lanes::row_of(|lane| low[lane].wrapping_add(offset as u32));
@@ -114,7 +115,8 @@ fn displace(low: &Row, high: &Row, offset: u64, window: Option<u32>) -> Addresse
     Addresses { low: sum, high: window.map_or_else(|| lanes::row_of(carried), |high| [high; WARP]) }
 }
 
-/// Those of `lanes` whose address is in the same variable or 4 GiB as the first one's.
+/// Those of `lanes` whose address is in the same shared variable, or the same 4 GiB, as the first
+/// one's. The caller sets its target.
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn first_piece(addresses: &Addresses, lanes: Lanes) -> Piece {
     let first = lanes::first(lanes);
@@ -187,8 +189,8 @@ impl Turn<'_, '_> {
         self.machine.spend(ACCESS_STEPS);
         let mut piece = first_piece(addresses, lanes);
         let address = addresses.of(lanes::first(lanes));
-        let Some((start, end)) = self.aim(&mut piece, request, address) else {
-            return Err(self.stray(request, address, lanes));
+        let Some((start, end)) = self.resolve_target(&mut piece, request, address) else {
+            return Err(self.out_of_bounds(request, address, lanes));
         };
         let inside = |offset: u32, end: usize| {
             offset >= start && offset as usize + request.len as usize <= end
@@ -200,7 +202,7 @@ impl Turn<'_, '_> {
             _ => lanes::each(piece.lanes).find(|&lane| !inside(piece.offsets[lane], end)),
         };
         if let Some(lane) = outside {
-            return Err(self.stray(request, addresses.of(lane), 1 << lane));
+            return Err(self.out_of_bounds(request, addresses.of(lane), 1 << lane));
         }
         if piece.bits & (request.width - 1) != 0 {
             let lanes = piece.lanes
@@ -215,9 +217,15 @@ impl Turn<'_, '_> {
         Ok(piece)
     }
 
-    /// Sets a piece's target from one of its addresses, and gives the offsets that lie inside it.
+    /// Sets a piece's target from one of its addresses, and gives the target's bounds as offsets.
+    /// Those of local memory differ by lane, and are left to the caller.
     #[inline]
-    fn aim(&mut self, piece: &mut Piece, request: Request, address: u64) -> Option<(u32, usize)> {
+    fn resolve_target(
+        &mut self,
+        piece: &mut Piece,
+        request: Request,
+        address: u64,
+    ) -> Option<(u32, usize)> {
         let global_only = request.window.space() == Some(Space::Global);
         match (address >> 32) as u32 {
             SHARED_WINDOW if !global_only => {
@@ -249,7 +257,7 @@ impl Turn<'_, '_> {
     }
 
     #[cold]
-    fn stray(&mut self, request: Request, address: u64, lanes: Lanes) -> Stop {
+    fn out_of_bounds(&mut self, request: Request, address: u64, lanes: Lanes) -> Stop {
         let (noun, place) = (request.noun(), self.place(address));
         let (high, own) = ((address >> 32) as u32, self.warp.rank() as u32);
         let rank = address::rank_of(address as u32, own);

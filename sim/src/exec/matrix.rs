@@ -112,13 +112,13 @@ impl Registers {
     fn rearrange(&mut self, to: &[Reg], from: &[Reg], pick: impl Fn(&[Row; 4], usize) -> Row) {
         let slots: [_; 4] = std::array::from_fn(|index| from.get(index).unwrap_or(&Reg::ZERO).low);
         let values = slots.map(|slot| *self.row(slot));
-        let spoiled = from.iter().any(|&reg| self.undefined(reg) != 0);
-        let unknown = spoiled
+        let tainted = from.iter().any(|&reg| self.undefined(reg) != 0);
+        let unknown = tainted
             .then(|| Box::new((slots.map(|slot| self.unknown_row(slot)), self.origin(from, ALL))));
         for (index, reg) in to.iter().enumerate() {
             self.write(reg.low, &pick(&values, index), ALL);
             if let Some((unknown, origin)) = unknown.as_deref() {
-                self.spoil(reg.low, &pick(unknown, index), ALL, *origin);
+                self.taint(reg.low, &pick(unknown, index), ALL, *origin);
             }
         }
     }

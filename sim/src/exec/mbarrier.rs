@@ -1,4 +1,4 @@
-//! `mbarrier`: phases that end when their arrivals and their bytes are all in.
+//! `mbarrier`, whose phase completes when all its expected arrivals and transaction bytes are in.
 
 use super::cluster::Cluster;
 use super::locate::{Addresses, Request, Target};
@@ -18,19 +18,19 @@ const MAX_COUNT: i64 = (1 << 20) - 1;
 /// What a valid object's bytes hold, so that one which has been overwritten shows.
 const VALID: [u8; BYTES as usize] = *b"mbarrier";
 
-/// The state of an object.
+/// The state of an `mbarrier`, which is kept beside shared memory and not in its eight bytes.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Phases {
+pub(super) struct MbarrierState {
     completed: u32,
     expected: i64,
     pending: i64,
-    /// The bytes expected, less those that have landed.
+    /// The transaction count: the bytes expected, less those that have landed.
     bytes: i64,
-    /// What has been published so far, and by the end of the last phase.
+    /// What arrivals have released so far, and what they had by the end of the last phase.
     arriving: NodeId,
     released: NodeId,
-    /// Whether a thread that has arrived had waited for the preceding launch.
-    waited: bool,
+    /// Whether a thread that has arrived had passed `griddepcontrol.wait`.
+    past_grid_wait: bool,
 }
 
 /// What one thread or copy does to an object.
@@ -43,7 +43,7 @@ pub(super) struct Signal {
 
 /// An object's block, and its offset in that block's shared memory.
 #[derive(Clone, Copy)]
-pub(super) struct Object {
+pub(super) struct MbarrierId {
     rank: usize,
     offset: u32,
 }
@@ -81,8 +81,9 @@ impl Turn<'_, '_> {
                         format!("an mbarrier expects 1 to {MAX_COUNT} arrivals, not {expected}");
                     return Err(self.misuse(summary, at, lanes));
                 }
-                let Object { rank, offset } = self.fill_mbarrier(window, at, lanes, VALID)?;
-                let phases = Phases { expected, pending: expected, ..Phases::default() };
+                let MbarrierId { rank, offset } = self.fill_mbarrier(window, at, lanes, VALID)?;
+                let phases =
+                    MbarrierState { expected, pending: expected, ..MbarrierState::default() };
                 self.blocks[rank].mbarriers.insert(offset, phases);
             }
             MbarrierAction::Invalidate => _ = self.fill_mbarrier(window, at, lanes, [0; 8])?,
@@ -130,7 +131,7 @@ impl Turn<'_, '_> {
         let publishes = self.published(op.relaxed, lanes);
         for lane in lanes::each(lanes) {
             let phases = self.phases(object);
-            let Phases { completed, pending, .. } = *phases;
+            let MbarrierState { completed, pending, .. } = *phases;
             phases.expected -= if arrive.drops { counts[lane] } else { 0 };
             let signal = Signal { arrivals: counts[lane], bytes: bytes[lane], publishes };
             self.signal(object, signal, at, 1 << lane)?;
@@ -155,8 +156,8 @@ impl Turn<'_, '_> {
             let pooled = self.warp.pool_knowledge(order, lanes, Knowledge::default());
             return pooled.released[Scope::Block as usize];
         }
-        let agent = self.agent_of(lanes);
-        self.deeds(&agent)
+        let async_thread = self.async_thread_of(lanes);
+        self.issue_point(&async_thread)
     }
 
     fn test(
@@ -176,14 +177,14 @@ impl Turn<'_, '_> {
                 lanes,
             ));
         }
-        let Phases { completed, released, waited, .. } = *self.phases(object);
+        let MbarrierState { completed, released, past_grid_wait, .. } = *self.phases(object);
         let is_over = |phase: u32| (phase ^ completed) & 1 != 0;
         let over = lanes & lanes::matching(self.warp.registers.row(phase.low), is_over);
         let row = lanes::row_of(|lane| truth(lanes::has(over, lane)) as u32);
         self.warp.registers.write(result.low, &row, lanes);
         if over != 0 {
             self.touch_mbarrier(op.address.window, at, over)?;
-            self.warp.waited |= if waited { over } else { 0 };
+            self.warp.past_grid_wait |= if past_grid_wait { over } else { 0 };
             self.warp.learn(&mut self.machine.order, over, released, op.relaxed);
         }
         let (pc, address) = (self.pc, at.low[lanes::first(lanes)]);
@@ -193,7 +194,7 @@ impl Turn<'_, '_> {
 
     pub(super) fn signal(
         &mut self,
-        object: Object,
+        object: MbarrierId,
         Signal { arrivals, bytes, publishes }: Signal,
         at: &Addresses,
         lanes: Lanes,
@@ -213,7 +214,8 @@ impl Turn<'_, '_> {
             return Err(self.misuse(summary, at, lanes));
         }
         phases.arriving = self.machine.order.join(phases.arriving, publishes);
-        phases.waited |= self.warp.waited & self.agent.map_or(lanes, |one| one.who.lanes) != 0;
+        phases.past_grid_wait |=
+            self.warp.past_grid_wait & self.async_thread.map_or(lanes, |one| one.who.lanes) != 0;
         if (phases.pending, phases.bytes) == (0, 0) {
             phases.completed = phases.completed.wrapping_add(1);
             (phases.pending, phases.released) = (phases.expected, phases.arriving);
@@ -223,7 +225,7 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    fn phases(&mut self, Object { rank, offset }: Object) -> &mut Phases {
+    fn phases(&mut self, MbarrierId { rank, offset }: MbarrierId) -> &mut MbarrierState {
         self.blocks[rank].mbarriers.entry(offset).or_default()
     }
 
@@ -232,18 +234,23 @@ impl Turn<'_, '_> {
         request: Request,
         at: &Addresses,
         lanes: Lanes,
-    ) -> Outcome<Object> {
+    ) -> Outcome<MbarrierId> {
         let piece = self.locate(request, at, lanes)?;
         let Target::Shared(rank) = piece.target else {
             return Err(self.misuse("an mbarrier is not in shared memory".into(), at, lanes));
         };
-        Ok(Object { rank, offset: piece.least })
+        Ok(MbarrierId { rank, offset: piece.least })
     }
 
-    /// A valid object.
-    fn find_mbarrier(&mut self, window: Window, at: &Addresses, lanes: Lanes) -> Outcome<Object> {
+    /// The `mbarrier` at an address. It is a fault if that isn't initialised.
+    fn find_mbarrier(
+        &mut self,
+        window: Window,
+        at: &Addresses,
+        lanes: Lanes,
+    ) -> Outcome<MbarrierId> {
         let request = Request::of(Kind::StrongRead, window, BYTES);
-        let object @ Object { rank, offset } = self.locate_mbarrier(request, at, lanes)?;
+        let object @ MbarrierId { rank, offset } = self.locate_mbarrier(request, at, lanes)?;
         let block = &self.blocks[rank];
         if block.mbarriers.contains_key(&offset)
             && block.shared.data[offset as usize..].starts_with(&VALID)
@@ -258,13 +265,14 @@ impl Turn<'_, '_> {
         Err(self.abandon())
     }
 
-    /// The same, and records the use, which must follow the `init` and precede the `inval`.
+    /// Finds an `mbarrier`, and records the use, which must follow the `init` and precede the
+    /// `inval`.
     pub(super) fn touch_mbarrier(
         &mut self,
         window: Window,
         at: &Addresses,
         lanes: Lanes,
-    ) -> Outcome<Object> {
+    ) -> Outcome<MbarrierId> {
         let object = self.find_mbarrier(window, at, lanes)?;
         self.read(Request::of(Kind::StrongRead, window, BYTES), at, lanes)?;
         Ok(object)
@@ -276,7 +284,7 @@ impl Turn<'_, '_> {
         at: &Addresses,
         lanes: Lanes,
         bytes: [u8; BYTES as usize],
-    ) -> Outcome<Object> {
+    ) -> Outcome<MbarrierId> {
         for (slot, &word) in staged(BYTES).zip(bytes.as_chunks().0) {
             self.warp.registers.write(slot.low, &[u32::from_le_bytes(word); WARP], lanes);
         }
@@ -300,8 +308,10 @@ impl Cluster {
             Some((warp, poll, *self.blocks[warp.rank()].mbarriers.get(&offset)?))
         });
         let (warp, poll, phases) = polls
+            // Missing bytes are the likeliest cause, and then a phase at which only some have
+            // arrived.
             .min_by_key(|(.., phases)| (phases.bytes == 0, phases.pending == phases.expected))?;
-        let Phases { completed, expected, pending, bytes, .. } = phases;
+        let MbarrierState { completed, expected, pending, bytes, .. } = phases;
         let lacks = match (pending, bytes) {
             (0, 1..) => format!("lacks {bytes} of the bytes that it expects"),
             (0, _) => format!("has received {} more bytes than it expects", -bytes),

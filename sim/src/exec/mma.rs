@@ -99,7 +99,7 @@ fn multiply(rows: &[Row], mma: &Mma) -> [Row; 4] {
 impl Registers {
     pub(super) fn multiply(&mut self, mma: &Mma) {
         let operands = || mma.a.iter().chain(&mma.b).chain(&mma.c).copied();
-        let spoiled = operands().any(|reg| self.undefined(reg) != 0).then(|| {
+        let tainted = operands().any(|reg| self.undefined(reg) != 0).then(|| {
             Box::new((
                 self.unknown_products(mma),
                 self.origin(&operands().collect::<Vec<_>>(), ALL),
@@ -111,10 +111,10 @@ impl Registers {
             let d = multiply(&self.rows, mma);
             mma.d.iter().zip(&d).for_each(|(reg, row)| self.write(reg.low, row, ALL));
         }
-        let Some((unknown, origin)) = spoiled.as_deref() else { return };
+        let Some((unknown, origin)) = tainted.as_deref() else { return };
         for (reg, unknown) in mma.d.iter().zip(unknown) {
             (0..mma.d_type.bits.div_ceil(32))
-                .for_each(|word| self.spoil(reg.low + word, unknown, ALL, *origin));
+                .for_each(|word| self.taint(reg.low + word, unknown, ALL, *origin));
         }
     }
 
@@ -134,7 +134,7 @@ impl Registers {
         }
     }
 
-    /// An undefined element of A spoils only its row of D, and one of B only its column.
+    /// An undefined element of A taints only its row of D, and one of B only its column.
     #[cold]
     fn unknown_products(&self, mma: &Mma) -> [Row; 4] {
         let read = if mma.a_type.format() == Some(Format::TF32) { TF32_BITS.into() } else { !0 };

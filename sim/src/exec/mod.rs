@@ -4,8 +4,8 @@
 //! for all its converged lanes at once. The order is fixed, so every run gives the same result.
 
 mod advice;
-mod agent;
 mod async_copy;
+mod async_thread;
 mod atomic;
 mod barrier;
 mod bulk;
@@ -17,6 +17,7 @@ mod endless;
 mod findings;
 mod global;
 mod grid;
+mod host_memory;
 mod lifetime;
 mod locate;
 mod matrix;
@@ -26,7 +27,6 @@ mod printf;
 mod proxy;
 mod race;
 mod registers;
-mod room;
 mod spin;
 mod stage;
 mod step;
@@ -40,10 +40,10 @@ mod wgmma;
 
 use rustc_hash::FxHashMap;
 
-use self::cluster::{Block, Common};
+use self::cluster::{Block, ClusterState};
 use self::findings::Findings;
 use self::global::Global;
-use self::room::Room;
+use self::host_memory::HostMemory;
 use self::warp::Warp;
 use crate::bytes::Bytes;
 use crate::check::order::{NodeId, Order};
@@ -62,7 +62,7 @@ pub(crate) struct Job<'a> {
     pub lines: &'a LineTable,
     pub launch: &'a Launch,
     pub geometry: Geometry,
-    /// The addresses of the module's variables, which rise.
+    /// The addresses of the module's variables, in ascending order.
     pub variables: &'a [u64],
     /// The address of a cooperative launch's workspace, or 0.
     pub workspace: u64,
@@ -74,24 +74,25 @@ struct Machine<'a> {
     global: Global<'a>,
     params: Bytes,
     order: Order,
-    /// What has been released through each atomic location.
-    published: FxHashMap<atomic::Channel, NodeId>,
-    /// In the order of their times.
-    proxy_fences: Vec<proxy::Fenced>,
+    /// What each atomic location has released, for a later acquire to pick up.
+    published: FxHashMap<atomic::SyncLocation, NodeId>,
+    /// The proxy fences executed so far, oldest first.
+    proxy_fences: Vec<proxy::ExecutedFence>,
     /// Whether the shadows of shared memory keep every access.
     keeps_all_shared: bool,
+    /// What the current access conflicts with. It is kept here to reuse its allocation.
     conflicts: Vec<Conflict>,
-    room: Room,
+    host_memory: HostMemory,
     findings: Findings,
     counters: Counters,
     printed: String,
     /// The count of warp instructions at which the launch times out, unless a cluster ends first.
     deadline: u64,
     /// How often a strong write has changed memory: what a spinning thread waits for.
-    changes: u64,
+    strong_writes: u64,
     /// How often a thread has stored, or done anything else that another could notice.
     effects: u64,
-    watchman: endless::Watchman,
+    loop_detector: endless::LoopDetector,
 }
 
 impl<'a> Machine<'a> {
@@ -105,28 +106,28 @@ impl<'a> Machine<'a> {
             proxy_fences: Vec::new(),
             keeps_all_shared,
             conflicts: Vec::new(),
-            room: Default::default(),
+            host_memory: Default::default(),
             findings: Default::default(),
             counters: Default::default(),
             printed: String::new(),
             deadline: 0,
-            changes: 0,
+            strong_writes: 0,
             effects: 0,
-            watchman: Default::default(),
+            loop_detector: Default::default(),
         }
     }
 
     /// Notes that a thread has changed something, other than by a store.
     fn note_change(&mut self) {
         self.effects += 1;
-        self.watchman.disturb();
+        self.loop_detector.note_change();
     }
 
     /// Starts the count of steps afresh.
     fn renew_deadline(&mut self) {
         let now = self.counters.warp_instructions;
         self.deadline = now.saturating_add(self.job.launch.step_limit);
-        self.watchman.from = now + endless::PATIENCE;
+        self.loop_detector.from = now + endless::WATCH_AFTER;
     }
 
     /// Uses up steps, beyond the one that every instruction takes.
@@ -136,16 +137,16 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// One warp's turn.
+/// One warp while it runs, with all that its instructions can touch.
 struct Turn<'t, 'a> {
     machine: &'t mut Machine<'a>,
-    cluster: &'t mut Common,
+    cluster: &'t mut ClusterState,
     blocks: &'t mut [Block],
     warp: &'t mut Warp,
     /// The instruction being executed.
     pc: Pc,
-    /// What makes its accesses, if not its lanes.
-    agent: Option<agent::Agent>,
+    /// Set while a copy or a `wgmma` makes accesses on the warp's behalf.
+    async_thread: Option<async_thread::AsyncThread>,
 }
 
 /// Why execution cannot go on.
@@ -153,14 +154,15 @@ struct Turn<'t, 'a> {
 enum Stop {
     /// A fault ends the launch.
     Launch,
-    /// The warp depends on an undefined value. The others go on, since they may show the cause.
+    /// The warp branched on an undefined value, or the like, and is abandoned. The others go on,
+    /// since they may show a race that is the cause.
     Warp,
     /// The launch must start again, tracking reads of this allocation.
     Retry(usize),
     /// The launch must start again, keeping every access to shared memory, or to global memory.
     KeepAll { shared: bool },
     /// The host has too little memory left.
-    NoRoom,
+    OutOfHostMemory,
 }
 
 type Outcome<T = ()> = Result<T, Stop>;

@@ -1,15 +1,16 @@
 //! Proxy fences. TMA and `wgmma` see an ordinary store only if such a fence comes between the two,
 //! in any thread, and TMA sees a tensor map only after a release and then an acquire.
 
-use super::agent::{Agent, Proxy};
+use super::async_thread::{AsyncThread, Proxy};
 use super::locate::{Addresses, Piece, Request, Target};
 use super::{Outcome, Turn};
-use crate::check::order::{NodeId, Order, Witness};
+use crate::check::order::{LaneGroup, NodeId, Order};
 use crate::check::{Epoch, Time};
 use crate::code::{Op, ProxyFence};
 use crate::lanes::{self, Lanes};
 use crate::{Fault, FaultKind};
 
+/// The accesses that a proxy fence orders.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Covers {
     Shared,
@@ -19,36 +20,36 @@ enum Covers {
 }
 
 /// A fence that some lanes have executed.
-pub(super) struct Fenced {
+pub(super) struct ExecutedFence {
     covers: Covers,
     time: Time,
-    who: Witness,
+    who: LaneGroup,
     known: NodeId,
 }
 
 /// The lanes of `who` that follow `earlier`.
-fn followers(order: &mut Order, earlier: Epoch, who: Witness, known: NodeId) -> Lanes {
+fn followers(order: &mut Order, earlier: Epoch, who: LaneGroup, known: NodeId) -> Lanes {
     match who.lanes_after(earlier, order) {
         lanes if lanes == who.lanes || order.precedes(earlier, known) => who.lanes,
         lanes => lanes,
     }
 }
 
-/// Whether one of the fences follows `write` and precedes the agent's work.
+/// Whether one of the fences follows `write` and precedes the async thread's work.
 fn is_fenced(
     order: &mut Order,
-    all: &[Fenced],
+    all: &[ExecutedFence],
     covers: Covers,
     write: Epoch,
-    agent: &Agent,
+    async_thread: &AsyncThread,
 ) -> bool {
-    let clusters = [order.cluster_at(write.time()), agent.who.cluster];
+    let clusters = [order.cluster_at(write.time()), async_thread.who.cluster];
     let later = &all[all.partition_point(|fence| fence.time <= write.time())..];
     later.iter().filter(|one| one.covers == covers && clusters.contains(&one.who.cluster)).any(
         |fence| {
             lanes::each(followers(order, write, fence.who, fence.known)).any(|lane| {
                 let fence = Epoch::new(fence.time, fence.who.warp + lane as u32, 0);
-                followers(order, fence, agent.who, agent.known) != 0
+                followers(order, fence, async_thread.who, async_thread.known) != 0
             })
         },
     )
@@ -79,17 +80,17 @@ impl Turn<'_, '_> {
     fn note_fence(&mut self, covers: Covers, lanes: Lanes) -> Outcome {
         let known_by_lane = lanes::row_of(|lane| self.known(lane));
         for (known, alike) in lanes::group_by_value(known_by_lane, lanes) {
-            let (who, time) = (self.witness(alike), self.machine.order.tick());
-            self.machine.room.take(2 * size_of::<Fenced>())?;
-            self.machine.proxy_fences.push(Fenced { covers, time, who, known });
+            let (who, time) = (self.lane_group(alike), self.machine.order.tick());
+            self.machine.host_memory.charge(2 * size_of::<ExecutedFence>())?;
+            self.machine.proxy_fences.push(ExecutedFence { covers, time, who, known });
         }
         Ok(())
     }
 
-    /// Checks that a fence has made each store that an agent reads visible to it.
+    /// Checks that a proxy fence has made each store that an async thread reads visible to it.
     pub(super) fn check_proxy(
         &mut self,
-        agent: &Agent,
+        async_thread: &AsyncThread,
         request: Request,
         addresses: &Addresses,
         piece: &Piece,
@@ -100,12 +101,12 @@ impl Turn<'_, '_> {
             Target::Shared(rank) => (Some(&self.blocks[rank].shadow), Covers::Shared),
             Target::Local | Target::Param => return,
         };
-        let Some(shadow) = shadow.filter(|_| agent.proxy != Proxy::Generic) else { return };
+        let Some(shadow) = shadow.filter(|_| async_thread.proxy != Proxy::Generic) else { return };
         let (order, fences, code) =
             (&mut machine.order, &machine.proxy_fences, &machine.job.kernel.code);
         let mut missing = |write: Epoch| {
-            let mut lacks = |covers| !is_fenced(order, fences, covers, write, agent);
-            match agent.proxy {
+            let mut lacks = |covers| !is_fenced(order, fences, covers, write, async_thread);
+            match async_thread.proxy {
                 Proxy::TensorMap(_) if lacks(Covers::MapWrites) => {
                     Some("`fence.proxy.tensormap::generic.release` after the write")
                 }

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 
 use super::locate::{Addresses, Piece, Request, Target};
 use super::{Outcome, Stop, Turn};
-use crate::check::shadow::{Conflict, Kind, Visit};
+use crate::check::shadow::{Conflict, Kind, WarpAccess};
 use crate::check::update::is_update;
 use crate::check::{Epoch, FIRST_EVENT, IN_FLIGHT, Time, WARP_SHIFT};
 use crate::code::{Kernel, MbarrierAction, Op, Reg, STAGE};
@@ -30,6 +30,7 @@ pub(super) fn action(op: &Op, kind: Kind) -> &'static str {
 }
 
 impl Turn<'_, '_> {
+    /// Records an access in shadow memory, and reports any race that it is part of.
     #[inline]
     pub(super) fn check_races(
         &mut self,
@@ -37,23 +38,28 @@ impl Turn<'_, '_> {
         addresses: &Addresses,
         piece: &Piece,
     ) -> Outcome {
-        let agent = self.agent.as_ref();
-        let who = agent.map_or_else(|| self.witness(piece.lanes), |agent| agent.who);
+        let async_thread = self.async_thread.as_ref();
+        let who = async_thread
+            .map_or_else(|| self.lane_group(piece.lanes), |async_thread| async_thread.who);
         let machine = &mut *self.machine;
         let alone =
-            self.blocks.len() == 1 && !machine.job.kernel.is_asynchronous && agent.is_none();
+            self.blocks.len() == 1 && !machine.job.kernel.is_asynchronous && async_thread.is_none();
         let mut deferred = None;
         let (shadow, horizon) = match piece.target {
             Target::Global(position) => (machine.global.regions[position].shadow.as_mut(), 1),
-            // Only cooperative groups use it, and they take a shuffle to order their lanes.
+            // Only cooperative groups use this memory, and they rely on a shuffle to order their
+            // lanes.
             Target::Shared(_) if machine.job.kernel.reserved_shared.contains(&piece.at(0)) => {
                 return Ok(());
             }
             Target::Shared(rank) => {
                 let block = &mut self.blocks[rank];
-                let private = rank == self.warp.rank() && block.visitors.is_empty();
+                let private = rank == self.warp.rank() && block.remote_accesses.is_empty();
                 deferred = alone.then_some(&mut block.deferred);
-                (Some(&mut block.shadow), if private { block.floor } else { self.cluster.start })
+                (
+                    Some(&mut block.shadow),
+                    if private { block.sync_time } else { self.cluster.start },
+                )
             }
             Target::Local | Target::Param => return Ok(()),
         };
@@ -62,13 +68,13 @@ impl Turn<'_, '_> {
             && matches!(machine.job.kernel.code[self.pc as usize].op, Op::AsyncCopy(_));
         let time = match request.kind {
             _ if copies => IN_FLIGHT,
-            _ if let Some(agent) = agent => agent.time,
+            _ if let Some(async_thread) = async_thread => async_thread.time,
             Kind::Read | Kind::Write => machine.order.now(),
-            // Strong accesses get times of their own, which say who could have observed whom.
+            // Each strong access gets its own time, which says who could have observed whom.
             Kind::StrongRead | Kind::StrongWrite => machine.order.tick(),
         };
         let (order, kind, pc) = (&machine.order, request.kind, self.pc);
-        let visit = Visit {
+        let access = WarpAccess {
             order,
             who,
             kind,
@@ -78,19 +84,19 @@ impl Turn<'_, '_> {
             base: piece.base,
             offsets: &piece.offsets,
             len: request.len,
-            issuer: agent.map(|agent| agent.thread()),
+            issuer: async_thread.map(|async_thread| async_thread.thread()),
         };
         if deferred.is_some_and(|deferred| {
-            deferred.absorb(&visit, &(piece.least..=piece.greatest), shadow)
+            deferred.defer(&access, &(piece.least..=piece.greatest), shadow)
         }) {
             return Ok(());
         }
-        shadow.visit(&visit, piece.lanes, &mut machine.conflicts);
-        machine.room.take(std::mem::take(&mut shadow.ledger.grown))?;
+        shadow.record(&access, piece.lanes, &mut machine.conflicts);
+        machine.host_memory.charge(std::mem::take(&mut shadow.retention.grown))?;
         if machine.conflicts.is_empty() {
             return Ok(());
         }
-        let has_forgotten = shadow.ledger.has_forgotten && !machine.findings.has_race();
+        let has_forgotten = shadow.retention.has_forgotten && !machine.findings.has_race();
         self.judge_conflicts(kind, addresses, piece, time, has_forgotten)
     }
 
@@ -107,16 +113,17 @@ impl Turn<'_, '_> {
         let mut conflicts = std::mem::take(&mut self.machine.conflicts);
         let (kernel, pc) = (self.machine.job.kernel, self.pc);
         let updates = LazyCell::new(|| is_update(kernel, pc));
-        // A tile that one copy has written conflicts cell after cell.
+        // A tile that one copy wrote gives a conflict for every cell, so the last event found to be
+        // ordered is remembered.
         let mut awaited = None;
         for conflict in conflicts.drain(..) {
             let question = conflict.earlier.event().map(|event| (event, self.known(conflict.lane)));
             if question.is_some() && question == awaited {
                 continue;
             }
-            // Threads that each read a byte and then store the same value lose all updates but
-            // one. Shared memory is scratch that compilers reuse, with threads that hold copies
-            // all storing, so there an earlier read counts only if it feeds the store.
+            // Unordered stores of the same bytes are benign, unless they follow a read: that is a
+            // lost update. Compilers reuse shared memory as scratch, and let every thread that
+            // holds a value store it, so there a read counts only if it feeds the store.
             let follows_read = match piece.target {
                 Target::Global(position) => {
                     let shadow = self.machine.global.regions[position].shadow.as_ref();
@@ -154,8 +161,8 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    /// Whether this invalidates an mbarrier after any lane of the warp that last used it. libcu++
-    /// has one lane answer for the others, with nothing that would order them.
+    /// Whether this is an `mbarrier.inval` that follows some lane of the warp that last used the
+    /// `mbarrier`. libcu++ lets one lane stand for its warp, with nothing to order the others.
     fn ends_shared_use(&mut self, conflict: &Conflict) -> bool {
         let (earlier, code) = (conflict.earlier, &self.machine.job.kernel.code);
         let (Op::Mbarrier(now), Op::Mbarrier(_)) =
@@ -203,7 +210,7 @@ impl Turn<'_, '_> {
         };
         (conflict.offset..conflict.offset + conflict.len as usize).all(|offset| {
             let at = offset - piece.at(lane);
-            let stored = || (bytes.holes(offset, 1) == 0).then(|| bytes.data[offset]);
+            let stored = || (bytes.undefined_bytes(offset, 1) == 0).then(|| bytes.data[offset]);
             staged(lane, at) == if simultaneous { staged(other, at) } else { stored() }
         })
     }
@@ -212,7 +219,7 @@ impl Turn<'_, '_> {
     /// write: the last block to count itself may reset the counter with a plain store.
     fn has_observed(&mut self, target: Target, conflict: &Conflict) -> bool {
         let own_lane = self.thread(conflict.lane) as usize % lanes::WARP;
-        let (who, known) = (self.witness(1 << own_lane), self.known(conflict.lane));
+        let (who, known) = (self.lane_group(1 << own_lane), self.known(conflict.lane));
         let machine = &mut *self.machine;
         let shadow = match target {
             Target::Global(position) => machine.global.regions[position].shadow.as_ref(),

@@ -1,4 +1,7 @@
-//! A warp's register file, which also knows which bits are undefined.
+//! A warp's register file, which also tracks which bits are undefined.
+//!
+//! Throughout the interpreter, `undefined` is a set of lanes that have any undefined bit, and
+//! `unknown` is a mask of the undefined bits themselves.
 
 use rustc_hash::FxHashMap;
 
@@ -59,9 +62,9 @@ impl Registers {
     #[inline(always)]
     pub fn undefined_in(&self, reg: Reg, bits: u64) -> Lanes {
         let wholly = if bits as u32 == 0 { 0 } else { self.wholly_undefined(reg.low) };
-        let spoiled = |&lane: &usize| self.unknown(reg, lane) & bits != 0;
+        let tainted = |&lane: &usize| self.unknown(reg, lane) & bits != 0;
         let rest = lanes::each(self.undefined(reg) & !wholly);
-        rest.filter(spoiled).fold(wholly, |all, lane| all | 1 << lane)
+        rest.filter(tainted).fold(wholly, |all, lane| all | 1 << lane)
     }
 
     fn wholly_undefined(&self, slot: Slot) -> Lanes {
@@ -93,7 +96,7 @@ impl Registers {
         }
         let unknown = self.unknown_row(from);
         self.write(to, &row, lanes);
-        self.spoil(to, &unknown, undefined, self.origin(&[Reg::word(from)], lanes));
+        self.taint(to, &unknown, undefined, self.origin(&[Reg::word(from)], lanes));
     }
 
     #[inline]
@@ -153,13 +156,13 @@ impl Registers {
     }
 
     /// Marks bits of values that have just been written as undefined.
-    pub fn spoil(&mut self, slot: Slot, unknown: &Row, lanes: Lanes, origin: Option<Origin>) {
+    pub fn taint(&mut self, slot: Slot, unknown: &Row, lanes: Lanes, origin: Option<Origin>) {
         let any = lanes & lanes::matching(unknown, |bits| bits != 0);
         let (index, partly) = (slot as usize, any & lanes::matching(unknown, |bits| bits != !0));
         self.undefined[index] = self.undefined[index] & !lanes | any;
         self.partial[index] = self.partial[index] & !lanes | partly;
         lanes::each(partly).for_each(|lane| self.unknown_bits[index * WARP + lane] = unknown[lane]);
-        self.blame(Reg::word(slot), origin);
+        self.set_origin(Reg::word(slot), origin);
     }
 
     /// The load that may have made one of `regs` undefined in one of `lanes`.
@@ -170,7 +173,8 @@ impl Registers {
             .find_map(|slot| self.origins.get(&slot).copied())
     }
 
-    pub fn blame(&mut self, reg: Reg, origin: Option<Origin>) {
+    /// Records the load that made a register undefined, for the report.
+    pub fn set_origin(&mut self, reg: Reg, origin: Option<Origin>) {
         for slot in [reg.low, reg.high] {
             match origin {
                 Some(origin) => self.origins.insert(slot, origin),

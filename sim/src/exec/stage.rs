@@ -1,4 +1,7 @@
-//! The stage: slots that hold each lane's bytes in order, between memory and its registers.
+//! The *stage*: a few slots of the register file that buffer each lane's bytes, in memory order.
+//!
+//! A load gathers memory into the stage and then unpacks it to registers. A store packs registers
+//! into the stage and then scatters it. So every kind of access shares one checked path to memory.
 
 use super::locate::{Piece, Request};
 use super::registers::Registers;
@@ -79,11 +82,15 @@ pub(super) fn gather(
     staged(request.width).for_each(|word| registers.define(word.low, piece.lanes));
     let mut undefined = 0;
     for lane in lanes::each(if bytes.all_defined() { 0 } else { piece.lanes }) {
-        let holes = bytes.holes(piece.at(lane), request.len);
-        if holes != 0 {
+        let undefined_bytes = bytes.undefined_bytes(piece.at(lane), request.len);
+        if undefined_bytes != 0 {
             undefined |= 1 << lane;
             for (index, word) in staged(request.width).enumerate() {
-                registers.set_unknown(word.low, lane, bits_of_holes(holes >> (4 * index)) as u32);
+                registers.set_unknown(
+                    word.low,
+                    lane,
+                    bit_mask_of_bytes(undefined_bytes >> (4 * index)) as u32,
+                );
             }
         }
     }
@@ -110,29 +117,38 @@ pub(super) fn scatter(
         }
     }
     for lane in lanes::each(if bytes.all_defined() { undefined } else { piece.lanes }) {
-        let holes =
-            if lanes::has(undefined, lane) { registers.staged_holes(lane, width) } else { 0 };
-        bytes.set_holes(piece.at(lane), len, holes);
+        let undefined_bytes = if lanes::has(undefined, lane) {
+            registers.staged_undefined_bytes(lane, width)
+        } else {
+            0
+        };
+        bytes.set_undefined_bytes(piece.at(lane), len, undefined_bytes);
     }
 }
 
-/// From a bit for each of eight undefined bytes to their bits.
-pub(super) fn bits_of_holes(holes: u64) -> u64 {
-    u64::from_le_bytes(std::array::from_fn(|byte| if holes >> byte & 1 == 0 { 0 } else { 0xff }))
+/// Widens a mask of eight bytes to a mask of their 64 bits.
+pub(super) fn bit_mask_of_bytes(undefined_bytes: u64) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(
+        |byte| if undefined_bytes >> byte & 1 == 0 { 0 } else { 0xff },
+    ))
 }
 
-/// From undefined bits to a bit for each byte that has one.
-pub(super) fn holes_of_bits(unknown: u64) -> u64 {
-    unknown.to_le_bytes().iter().rev().fold(0, |holes, &byte| holes << 1 | u64::from(byte != 0))
+/// Narrows a mask of 64 bits to a mask of the bytes that have any of them.
+pub(super) fn byte_mask_of_bits(unknown: u64) -> u64 {
+    unknown
+        .to_le_bytes()
+        .iter()
+        .rev()
+        .fold(0, |undefined_bytes, &byte| undefined_bytes << 1 | u64::from(byte != 0))
 }
 
 impl Registers {
     /// A bit for each of a lane's staged bytes that is undefined.
-    pub(super) fn staged_holes(&self, lane: usize, width: u32) -> u64 {
+    pub(super) fn staged_undefined_bytes(&self, lane: usize, width: u32) -> u64 {
         let words = staged(width)
             .enumerate()
-            .map(|(index, word)| holes_of_bits(self.unknown(word, lane)) << (4 * index));
-        words.fold(0, |all, holes| all | holes)
+            .map(|(index, word)| byte_mask_of_bits(self.unknown(word, lane)) << (4 * index));
+        words.fold(0, |all, undefined_bytes| all | undefined_bytes)
     }
 
     /// Moves the element at byte `offset` of the stage to a register, extending it to fit.
@@ -154,7 +170,7 @@ impl Registers {
                     .map(|bits| element.extend(bits >> shift));
                 self.set(to, lane, value, unknown);
             }
-            self.blame(to, self.origin(&[from], lanes));
+            self.set_origin(to, self.origin(&[from], lanes));
         }
     }
 
@@ -170,14 +186,14 @@ impl Registers {
         let merge = |old: &Row, new: &Row| {
             lanes::row_of(|lane| old[lane] & earlier | (new[lane] & mask) << shift)
         };
-        let spoiled =
+        let tainted =
             lanes & (self.undefined(from) | if shift == 0 { 0 } else { self.undefined(to) });
         let unknown =
-            (spoiled != 0).then(|| merge(&self.unknown_row(to.low), &self.unknown_row(from.low)));
-        let origin = unknown.and_then(|_| self.origin(&[from, to], spoiled));
+            (tainted != 0).then(|| merge(&self.unknown_row(to.low), &self.unknown_row(from.low)));
+        let origin = unknown.and_then(|_| self.origin(&[from, to], tainted));
         self.write(to.low, &merge(self.row(to.low), self.row(from.low)), ALL);
         if let Some(unknown) = unknown {
-            self.spoil(to.low, &unknown, spoiled, origin);
+            self.taint(to.low, &unknown, tainted, origin);
         }
     }
 }

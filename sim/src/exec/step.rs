@@ -3,7 +3,7 @@
 use super::warp::{Path, State};
 use super::{Outcome, Turn};
 use crate::FaultKind;
-use crate::check::order::{MAX_NODES, MAX_TIME, Witness};
+use crate::check::order::{LaneGroup, MAX_NODES, MAX_TIME};
 use crate::code::{Guard, Op, Pc, Reg};
 use crate::lanes::{self, Lanes};
 
@@ -16,23 +16,28 @@ impl Turn<'_, '_> {
             self.finish_collectives()?;
             let ready =
                 self.warp.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready);
-            let Some((first, _)) = ready.min_by_key(|(_, path)| code[path.pc as usize].rank) else {
+            let Some((first, _)) = ready.min_by_key(|(_, path)| code[path.pc as usize].topo_index)
+            else {
                 return Ok(());
             };
             let path = self.warp.paths.swap_remove(first);
-            let next =
-                self.warp.paths_in(State::Ready).map(|other| code[other.pc as usize].rank).min();
+            let next = self
+                .warp
+                .paths_in(State::Ready)
+                .map(|other| code[other.pc as usize].topo_index)
+                .min();
             self.run_path(path, next.unwrap_or(u32::MAX))?;
         }
     }
 
-    /// Runs a path until it divides, waits, or catches up with the path of rank `limit`.
+    /// Runs a path until it diverges, waits, or catches up with the path at topological index
+    /// `limit`.
     fn run_path(&mut self, Path { mut pc, lanes, .. }: Path, limit: u32) -> Outcome {
         let code = &self.machine.job.kernel.code[..];
         let threads = u64::from(lanes.count_ones());
         loop {
             let instruction = &code[pc as usize];
-            if instruction.rank >= limit {
+            if instruction.topo_index >= limit {
                 self.warp.park(pc, lanes, State::Ready);
                 return Ok(());
             }
@@ -70,7 +75,8 @@ impl Turn<'_, '_> {
         }
     }
 
-    /// Says whether the lanes go on to the next instruction. If not, they have been dealt with.
+    /// Says whether the lanes go on to the next instruction. If not, they have been parked or have
+    /// exited.
     fn execute(&mut self, op: &Op, lanes: Lanes) -> Outcome<bool> {
         match op {
             Op::Load(load) => self.load(load, lanes)?,
@@ -90,7 +96,7 @@ impl Turn<'_, '_> {
             &Op::RequireAligned { values, to } => self.require_matrix_aligned(values, to, lanes)?,
             Op::Fence(strong) => self.fence(*strong, lanes),
             Op::ClusterArrive { release } => self.cluster_arrive(*release, lanes)?,
-            Op::WaitForPredecessor => self.warp.waited |= lanes,
+            Op::WaitForPredecessor => self.warp.past_grid_wait |= lanes,
             Op::ActiveMask(result) => self.broadcast(*result, lanes.into(), lanes),
             Op::Clock(result) => {
                 self.broadcast(*result, self.machine.counters.warp_instructions, lanes)
@@ -146,18 +152,23 @@ impl Turn<'_, '_> {
         Ok(lanes & if guard.negated { !set } else { set })
     }
 
-    /// The state in which lanes reach a branch's target. A loop is where time runs out.
+    /// The state in which lanes reach a branch's target. A backward branch also checks the step
+    /// limit, and looks for endless loops and spin-waits.
     #[inline]
     fn jump(&mut self, target: Pc, lanes: Lanes) -> Outcome<State> {
         let code = &self.machine.job.kernel.code;
-        if code[target as usize].rank > code[self.pc as usize].rank {
+        if code[target as usize].topo_index > code[self.pc as usize].topo_index {
             return Ok(State::Ready);
         }
         self.check_deadline(lanes)?;
-        if self.machine.counters.warp_instructions > self.machine.watchman.from {
+        if self.machine.counters.warp_instructions > self.machine.loop_detector.from {
             self.watch_loop(target, lanes)?;
         }
-        Ok(if self.warp.spin.iterate(self.machine.changes) { State::Yielded } else { State::Ready })
+        Ok(if self.warp.spin.iterate(self.machine.strong_writes) {
+            State::Yielded
+        } else {
+            State::Ready
+        })
     }
 
     #[inline]
@@ -202,7 +213,7 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn witness(&self, lanes: Lanes) -> Witness {
-        self.cluster.witness(&self.blocks[self.warp.rank()], self.warp, lanes)
+    pub(super) fn lane_group(&self, lanes: Lanes) -> LaneGroup {
+        self.cluster.lane_group(&self.blocks[self.warp.rank()], self.warp, lanes)
     }
 }

@@ -1,7 +1,7 @@
-//! Reads a tensor map, and finds the pieces of the box that a copy names.
+//! Reads a tensor map, and finds the 16-byte chunks of the box that a copy names.
 
-use super::agent::{Agent, Proxy};
-use super::bulk::{Move, PIECE, Plan};
+use super::async_thread::{AsyncThread, Proxy};
+use super::bulk::{CHUNK, Move, Plan};
 use super::locate::{Addresses, Request};
 use super::stage::staged;
 use super::{Outcome, Turn};
@@ -14,13 +14,13 @@ use crate::{FaultKind, TensorMap, address};
 
 const MAP_ALIGNMENT: u64 = 64;
 const BOX_ALIGNMENT: u64 = 128;
-const MAP_PIECES: usize = MAP_BYTES / PIECE as usize;
-const MAP_LANES: Lanes = (1 << MAP_PIECES) - 1;
+const MAP_CHUNKS: usize = MAP_BYTES / CHUNK as usize;
+const MAP_LANES: Lanes = (1 << MAP_CHUNKS) - 1;
 /// A NaN in every float type.
 const NAN_FILL: u32 = 0x7ff7_7ff7;
 
-fn pieces_of_map(map: u64) -> Addresses {
-    Addresses::from_fn(MAP_PIECES, |index| map.wrapping_add(index as u64 * u64::from(PIECE)))
+fn chunks_of_map(map: u64) -> Addresses {
+    Addresses::from_fn(MAP_CHUNKS, |index| map.wrapping_add(index as u64 * u64::from(CHUNK)))
 }
 
 impl Turn<'_, '_> {
@@ -28,19 +28,20 @@ impl Turn<'_, '_> {
     pub(super) fn copy_map(&mut self, [to, from]: [Address; 2], lanes: Lanes) -> Outcome {
         let lane = lanes::first(lanes);
         let (target, source) = (self.address_of(to, lane)?, self.address_of(from, lane)?);
-        let agent = self.agent_of(1 << lane);
-        self.acting(agent, |turn| {
-            turn.read(Request::new(Kind::Read, from, PIECE), &pieces_of_map(source), MAP_LANES)?;
-            turn.write(Request::new(Kind::Write, to, PIECE), &pieces_of_map(target), MAP_LANES)
+        let async_thread = self.async_thread_of(1 << lane);
+        self.run_as(async_thread, |turn| {
+            turn.read(Request::new(Kind::Read, from, CHUNK), &chunks_of_map(source), MAP_LANES)?;
+            turn.write(Request::new(Kind::Write, to, CHUNK), &chunks_of_map(target), MAP_LANES)
         })
     }
 
     fn read_map(&mut self, address: u64, lane: usize) -> Outcome<TensorMap> {
         self.require_aligned(address, MAP_ALIGNMENT, "a tensor map", lane)?;
-        let agent = Agent { proxy: Proxy::TensorMap(address), ..self.agent_of(1 << lane) };
-        let request = Request::of(Kind::Read, Window::Generic, PIECE);
-        self.acting(agent, |turn| turn.read(request, &pieces_of_map(address), MAP_LANES))?;
-        let words: Vec<_> = staged(PIECE).collect();
+        let async_thread =
+            AsyncThread { proxy: Proxy::TensorMap(address), ..self.async_thread_of(1 << lane) };
+        let request = Request::of(Kind::Read, Window::Generic, CHUNK);
+        self.run_as(async_thread, |turn| turn.read(request, &chunks_of_map(address), MAP_LANES))?;
+        let words: Vec<_> = staged(CHUNK).collect();
         let registers = &self.warp.registers;
         if words.iter().any(|&word| registers.undefined(word) & MAP_LANES != 0) {
             let summary = "a tensor map has undefined bytes";
@@ -48,7 +49,7 @@ impl Turn<'_, '_> {
             return Err(self.abandon());
         }
         let bytes = std::array::from_fn(|at| {
-            registers.row(words[at / 4 % 4].low)[at / PIECE as usize].to_le_bytes()[at % 4]
+            registers.row(words[at / 4 % 4].low)[at / CHUNK as usize].to_le_bytes()[at % 4]
         });
         let map = match (address >> 32) as u32 {
             SHARED_WINDOW => Err("it must not lie in shared memory".into()),
@@ -70,7 +71,7 @@ impl Turn<'_, '_> {
         Err(self.fault(FaultKind::Misaligned, summary, "copies", 1 << lane, place))
     }
 
-    /// The global one of `to` and `from` is the address of the map.
+    /// Plans a tensor copy. Whichever of `to` and `from` is global is the address of the map.
     pub(super) fn plan_box(
         &mut self,
         loads: bool,
@@ -93,11 +94,11 @@ impl Turn<'_, '_> {
                 FaultKind::Trap,
                 format!("a copy gives {given} coordinates to a tensor map of rank {rank}"),
             )
-        } else if corner[0] * size % i64::from(PIECE) != 0 {
+        } else if corner[0] * size % i64::from(CHUNK) != 0 {
             let start = corner[0] * size;
             (
                 FaultKind::Misaligned,
-                format!("a box starts {start} bytes into a row, and not at a multiple of {PIECE}"),
+                format!("a box starts {start} bytes into a row, and not at a multiple of {CHUNK}"),
             )
         } else if !loads && corner.iter().any(|&at| at < 0) {
             (
@@ -105,8 +106,8 @@ impl Turn<'_, '_> {
                 format!("a tensor store has the negative coordinates {corner:?}"),
             )
         } else {
-            let pieces = pieces_of_box(&map, size, &corner, shared as u32);
-            let moves = pieces.into_iter().map(|(global, shared, len)| {
+            let chunks = chunks_of_box(&map, size, &corner, shared as u32);
+            let moves = chunks.into_iter().map(|(global, shared, len)| {
                 let shared = address::join(shared, SHARED_WINDOW);
                 let (to, from) = if loads { (shared, global) } else { (global, shared) };
                 Move { to, from, len }
@@ -118,15 +119,15 @@ impl Turn<'_, '_> {
     }
 }
 
-/// Each piece's global and shared address, and how many of its bytes lie inside the tensor.
-fn pieces_of_box(map: &TensorMap, size: i64, corner: &[i64], start: u32) -> Vec<(u64, u32, u32)> {
+/// Each chunk's global and shared address, and how many of its bytes lie inside the tensor.
+fn chunks_of_box(map: &TensorMap, size: i64, corner: &[i64], start: u32) -> Vec<(u64, u32, u32)> {
     let row_bytes = map.box_dims[0] * size as u32;
     // A row that is narrower than the swizzle still takes up all of it.
     let pitch = row_bytes.max(map.swizzle);
     let count = |axis: usize| map.box_dims[axis].div_ceil(map.element_strides[axis]);
     let rows: u64 = (1..corner.len()).map(|axis| u64::from(count(axis))).product();
-    let mut pieces = Vec::new();
-    // A larger box faults before it has come this far.
+    let mut chunks = Vec::new();
+    // A larger box overruns shared memory within these rows, so the rest need no plan.
     for row in 0..rows.min((MAX_SHARED_BYTES / pitch + 2).into()) as u32 {
         let (mut rest, mut global, mut inside) = (row, map.address, true);
         for (axis, first) in corner.iter().enumerate().skip(1) {
@@ -135,15 +136,15 @@ fn pieces_of_box(map: &TensorMap, size: i64, corner: &[i64], start: u32) -> Vec<
             inside &= (0..map.dims[axis] as i64).contains(&at);
             global = global.wrapping_add(map.strides[axis - 1].wrapping_mul(at as u64));
         }
-        for offset in (0..row_bytes).step_by(PIECE as usize) {
+        for offset in (0..row_bytes).step_by(CHUNK as usize) {
             let along = corner[0] * size + i64::from(offset);
             let left = if inside && along >= 0 { map.dims[0] as i64 * size - along } else { 0 };
-            pieces.push((
+            chunks.push((
                 global.wrapping_add_signed(along),
                 swizzled(start.wrapping_add(row * pitch + offset), map.swizzle, 0),
-                left.clamp(0, PIECE.into()) as u32,
+                left.clamp(0, CHUNK.into()) as u32,
             ));
         }
     }
-    pieces
+    chunks
 }

@@ -23,7 +23,7 @@ impl Turn<'_, '_> {
         let touch = if is_store { Touch::Store } else { Touch::Load { follows_atomic } };
         let offsets = lanes::each(piece.lanes).map(|lane| piece.at(lane));
         let footprint = &mut global.regions[position].traffic.footprint;
-        self.machine.room.take(footprint.add(offsets, len, touch, self.cluster.serial))
+        self.machine.host_memory.charge(footprint.add(offsets, len, touch, self.cluster.serial))
     }
 
     /// Adds the load that an atomic update begins with.
@@ -52,8 +52,8 @@ pub(super) fn sectors(piece: &Piece) -> u64 {
     1 + sectors.windows(2).filter(|pair| pair[0] != pair[1]).count() as u64
 }
 
-/// The extra passes that a piece needs. One pass serves 128 bytes' worth of lanes, and gives each
-/// bank one word, which any number of those lanes may share.
+/// The extra wavefronts that a piece needs. A wavefront serves 128 bytes' worth of lanes, and reads
+/// one word of each bank, which any number of those lanes may share.
 #[multiversion(targets("x86_64+avx2+fma"))]
 pub(super) fn bank_conflicts(piece: &Piece, width: u32) -> u64 {
     if ((piece.greatest >> 2) - (piece.least >> 2)) < BANKS as u32 {

@@ -33,7 +33,7 @@ impl Turn<'_, '_> {
         }
         self.write(Request::new(kind, op.address, op.width()), &addresses, lanes)?;
         if let Some(strong) = op.strong {
-            self.machine.changes += 1;
+            self.machine.strong_writes += 1;
             self.synchronize(strong, &addresses, 0, lanes)?;
         }
         Ok(())
@@ -57,7 +57,7 @@ impl Turn<'_, '_> {
                 let origin =
                     Origin { pc: self.pc, thread: self.thread(lane), address: addresses.of(lane) };
                 staged(request.width)
-                    .for_each(|word| self.warp.registers.blame(word, Some(origin)));
+                    .for_each(|word| self.warp.registers.set_origin(word, Some(origin)));
             }
         }
         Ok(())
@@ -74,8 +74,9 @@ impl Turn<'_, '_> {
         let mut undefined =
             staged(request.width).fold(0, |any, word| any | registers.undefined(word));
         for lane in lanes::each(if request.len < request.width { undefined } else { 0 }) {
-            let holes = registers.staged_holes(lane, request.width) & low_bits(request.len);
-            undefined &= !(Lanes::from(holes == 0) << lane);
+            let undefined_bytes =
+                registers.staged_undefined_bytes(lane, request.width) & low_bits(request.len);
+            undefined &= !(Lanes::from(undefined_bytes == 0) << lane);
         }
         self.machine.effects += 1;
         while lanes != 0 {
@@ -96,7 +97,7 @@ impl Turn<'_, '_> {
                     Some(target),
                 );
             }
-            if self.machine.watchman.is_watching() {
+            if self.machine.loop_detector.is_watching() {
                 self.watch_store(&piece, request.len);
             }
             let (bytes, registers) = self.bytes(piece.target);
@@ -115,20 +116,24 @@ impl Turn<'_, '_> {
     ) -> Outcome {
         match piece.target {
             Target::Local | Target::Param => return Ok(()),
-            Target::Shared(rank) if self.agent.is_some() => {
-                self.note_agent(request, addresses, piece, rank)
+            Target::Shared(rank) if self.async_thread.is_some() => {
+                self.note_async_access(request, addresses, piece, rank)
             }
             Target::Shared(rank) => {
                 self.machine.counters.shared_bank_conflicts +=
                     traffic::bank_conflicts(piece, request.width);
                 if rank != self.warp.rank() {
-                    self.visit_peer(request, addresses, piece.lanes, rank);
+                    self.note_peer_access(request, addresses, piece.lanes, rank);
                 }
             }
             Target::Global(position) => {
-                let early = match &self.agent {
-                    None => piece.lanes & !self.warp.waited,
-                    Some(agent) if agent.who.lanes & self.warp.waited == 0 => piece.lanes,
+                let early = match &self.async_thread {
+                    None => piece.lanes & !self.warp.past_grid_wait,
+                    Some(async_thread)
+                        if async_thread.who.lanes & self.warp.past_grid_wait == 0 =>
+                    {
+                        piece.lanes
+                    }
                     Some(_) => 0,
                 };
                 if early != 0 {
@@ -140,7 +145,7 @@ impl Turn<'_, '_> {
                     (u64::from(piece.lanes.count_ones() * request.len), traffic::sectors(piece));
                 if request.kind.writes() {
                     let offsets = lanes::each(piece.lanes).map(|lane| piece.at(lane));
-                    region.prepare_write(offsets, &mut self.machine.room)?;
+                    region.prepare_write(offsets, &mut self.machine.host_memory)?;
                     region.traffic.store_bytes += bytes;
                     region.traffic.store_sectors += sectors;
                 } else {
@@ -150,8 +155,10 @@ impl Turn<'_, '_> {
             }
         }
         self.check_races(request, addresses, piece)?;
-        if let Some(agent) = self.agent.as_ref().filter(|_| request.kind == Kind::Read).copied() {
-            self.check_proxy(&agent, request, addresses, piece);
+        if let Some(async_thread) =
+            self.async_thread.as_ref().filter(|_| request.kind == Kind::Read).copied()
+        {
+            self.check_proxy(&async_thread, request, addresses, piece);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use crate::code::{Flow, Formula};
 use crate::types::{low_bits, truth};
 
-/// The undefined bits of a result, from those of the operands.
+/// The undefined bits of one lane's result, by the formula's [`Flow`].
 pub(super) fn spread(formula: &Formula, values: [u64; 4], unknown: [u64; 4]) -> u64 {
     let unknown: [u64; 4] = std::array::from_fn(|index| unknown[index] & formula.read[index]);
     // The bits that are not sure to be 0.
@@ -16,8 +16,8 @@ pub(super) fn spread(formula: &Formula, values: [u64; 4], unknown: [u64; 4]) -> 
         Flow::Packed(count) => {
             let (from, to) = (formula.operands[0].bits / count, formula.result.bits / count);
             let any = unknown.iter().fold(0, |any, bits| any | bits);
-            let spoiled = (0..count).filter(|part| any >> (part * from) & low_bits(from) != 0);
-            spoiled.fold(0, |bits, part| bits | low_bits(to) << (part * to))
+            let tainted = (0..count).filter(|part| any >> (part * from) & low_bits(from) != 0);
+            tainted.fold(0, |bits, part| bits | low_bits(to) << (part * to))
         }
         Flow::Pack(bits) => unknown[..2]
             .iter()
@@ -31,12 +31,12 @@ pub(super) fn spread(formula: &Formula, values: [u64; 4], unknown: [u64; 4]) -> 
         }
         Flow::Dot { terms, from } => {
             let width = 32 / terms;
-            let spoils = |term: u32| {
+            let taints = |term: u32| {
                 let parts = [low_bits(width) << (term * width), 0xff << (from + 8 * term)];
                 (0..2).any(|at| unknown[at] & parts[at] != 0)
                     && (0..2).all(|at| possible(at) & parts[at] != 0)
             };
-            truth((0..terms).any(spoils)) | upwards(unknown[2])
+            truth((0..terms).any(taints)) | upwards(unknown[2])
         }
         Flow::Bits { data } if unknown[data..].iter().any(|&bits| bits != 0) => !0,
         // A bit is defined if it is the same whichever operands' undefined bits are set.
@@ -46,11 +46,11 @@ pub(super) fn spread(formula: &Formula, values: [u64; 4], unknown: [u64; 4]) -> 
                     values[index] & !unknown[index] | unknown[index] & truth(set >> index & 1 != 0)
                 }))
             };
-            let spoiled =
+            let tainted =
                 (0..4).fold(0, |set, index| set | usize::from(unknown[index] != 0) << index);
             let cleared = with(0);
-            (1..=spoiled)
-                .filter(|set| set & !spoiled == 0)
+            (1..=tainted)
+                .filter(|set| set & !tainted == 0)
                 .fold(0, |bits, set| bits | with(set) ^ cleared)
         }
     }

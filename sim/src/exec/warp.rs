@@ -8,10 +8,10 @@ use super::endless::Watch;
 use super::mbarrier::Poll;
 use super::registers::Registers;
 use super::spin::Spin;
-use super::warpgroup::Products;
+use super::warpgroup::WgmmaState;
 use crate::check::order::{Knowledge, NodeId, Order};
 use crate::check::{BLOCK_SHIFT, ThreadId, Time, WARP_SHIFT};
-use crate::code::{Pc, Scope, Slot, Start};
+use crate::code::{InitialValue, Pc, Scope, Slot};
 use crate::lanes::{self, Lanes, WARP};
 use crate::special::{Coordinates, Special};
 use crate::types::{little_endian, low_bits};
@@ -27,9 +27,10 @@ pub(super) struct Path {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
     Ready,
-    /// Spinning on memory, and so letting others run until the warp's next turn.
+    /// Spinning on memory, perhaps for another cluster, and so yielding until the warp's next turn.
     Yielded,
-    /// The same, but waiting for other warps of the cluster, as at an `mbarrier`.
+    /// Yielding until its next turn while it waits for other warps of the cluster, as at an
+    /// `mbarrier`.
     Polling,
     /// Waiting for other lanes of this warp, at a shuffle or the like.
     Gathering,
@@ -54,19 +55,19 @@ pub(super) struct Warp {
     pub stack: Stack,
     pub copies: Copies,
     pub bulk: BulkGroups,
-    pub products: Products,
+    pub wgmmas: WgmmaState,
     /// Its last wait at an `mbarrier`, if that failed.
     pub poll: Option<Poll>,
     /// Whether it has executed a fence that acquires.
     pub has_fenced: bool,
     /// The lanes that are past `griddepcontrol.wait`.
-    pub waited: Lanes,
+    pub past_grid_wait: Lanes,
     /// The lanes that have arrived at the cluster's barrier in its current phase.
     pub cluster_arrived: Lanes,
     /// The lanes whose phase is complete, and which have not yet waited for it.
     pub cluster_released: Lanes,
     /// When all its lanes last synchronised.
-    pub floor: Time,
+    pub sync_time: Time,
     /// Each lane's place in the happens-before graph. Empty while none has one.
     knowledge: Vec<Knowledge>,
 }
@@ -82,10 +83,11 @@ impl Template {
     pub fn new(job: &Job<'_>) -> Self {
         let slots = job.kernel.slots.iter();
         let uniform = (0..).zip(slots.clone()).filter_map(|(slot, start)| match *start {
-            Start::Special(special) if !special.varies_in_warp() => Some((slot, special)),
+            InitialValue::Special(special) if !special.varies_in_warp() => Some((slot, special)),
             _ => None,
         });
-        let undefined = slots.map(|&start| if start == Start::Undefined { lanes::ALL } else { 0 });
+        let undefined =
+            slots.map(|&start| if start == InitialValue::Undefined { lanes::ALL } else { 0 });
         Self { undefined: undefined.collect(), uniform: uniform.collect() }
     }
 }
@@ -95,17 +97,17 @@ impl Warp {
         let mut registers = Registers::new(job.kernel.slots.len());
         for (row, &start) in registers.rows.iter_mut().zip(&job.kernel.slots) {
             *row = match start {
-                Start::Undefined => continue,
-                Start::Constant(value) => [value; WARP],
-                Start::Special(special) => lanes::row_of(|lane| {
+                InitialValue::Undefined => continue,
+                InitialValue::Constant(value) => [value; WARP],
+                InitialValue::Special(special) => lanes::row_of(|lane| {
                     special.read(&coordinates(job, [0; 3], index * WARP as u32 + lane as u32))
                 }),
-                Start::Param { offset, len } => {
+                InitialValue::Param { offset, len } => {
                     let bytes = &job.launch.params[offset as usize..][..len as usize];
                     [little_endian(bytes) as u32; WARP]
                 }
-                Start::Variable(variable) => [(job.variables[variable] >> 32) as u32; WARP],
-                Start::DynamicShared => {
+                InitialValue::Variable(variable) => [(job.variables[variable] >> 32) as u32; WARP],
+                InitialValue::DynamicShared => {
                     [crate::address::of_shared(0, job.kernel.shared[0].range.start); WARP]
                 }
             };
@@ -121,13 +123,13 @@ impl Warp {
             stack: Stack::new(job.kernel),
             copies: Copies::default(),
             bulk: BulkGroups::default(),
-            products: Products::default(),
+            wgmmas: WgmmaState::default(),
             poll: None,
             has_fenced: false,
-            waited: 0,
+            past_grid_wait: 0,
             cluster_arrived: 0,
             cluster_released: 0,
-            floor: 0,
+            sync_time: 0,
             knowledge: Vec::new(),
         }
     }
@@ -145,12 +147,12 @@ impl Warp {
         self.park(0, self.alive, State::Ready);
         (self.spin, self.watch) = Default::default();
         self.stack.reset(job.kernel);
-        self.waited = if job.launch.dependent { 0 } else { lanes::ALL };
-        (self.cluster_arrived, self.cluster_released, self.floor) = (0, 0, 0);
+        self.past_grid_wait = if job.launch.dependent { 0 } else { lanes::ALL };
+        (self.cluster_arrived, self.cluster_released, self.sync_time) = (0, 0, 0);
         self.knowledge.clear();
         self.has_fenced = false;
         if job.kernel.is_asynchronous {
-            (self.copies, self.bulk, self.products, self.poll) = Default::default();
+            (self.copies, self.bulk, self.wgmmas, self.poll) = Default::default();
         }
     }
 

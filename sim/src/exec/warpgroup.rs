@@ -1,4 +1,5 @@
-//! What is in flight in a warpgroup, and which registers that puts out of reach.
+//! The `wgmma`s that a warpgroup has in flight, and the checks on their registers; and
+//! `setmaxnreg`.
 //!
 //! Each warp computes its 16 rows of a `wgmma` when it comes to it. The four share one event, so a
 //! wait in any of them ends the reads of all, as CUTLASS's pipelines assume.
@@ -8,7 +9,7 @@ use std::collections::VecDeque;
 use super::warp::State;
 use super::{Outcome, Turn};
 use crate::check::order::NodeId;
-use crate::code::{Factor, Pc, RegisterUse, Slot, Warpgroup, Wgmma};
+use crate::code::{OperandA, Pc, RegisterUse, Slot, Warpgroup, Wgmma};
 use crate::lanes::ALL;
 use crate::{Fault, FaultKind};
 
@@ -17,48 +18,49 @@ pub(super) const WARPS: usize = 4;
 /// What the four warps share.
 #[derive(Default)]
 pub(super) struct Group {
-    /// The completion of each product, which implies that of the earlier ones.
+    /// The completion of each `wgmma`, which implies that of the earlier ones.
     events: Vec<NodeId>,
     issued: [usize; WARPS],
 }
 
 /// The last use of a register.
 #[derive(Clone, Copy, Default)]
-struct Tag {
-    /// It is in flight until this many products are complete.
+struct RegisterTag {
+    /// It is in flight until this many `wgmma`s are complete.
     until: usize,
     pc: Pc,
-    /// The columns of the product that accumulates in it, or 0 if that only reads it.
+    /// The columns of the `wgmma` that accumulates in it, or 0 if it holds part of A.
     columns: usize,
-    /// Whether the product's value lives only here, and so must not be overwritten.
-    is_sole: bool,
-    /// How many fences must have been executed before a product may use it.
+    /// Whether no `mov` has copied it. If one has, `ptxas` may mean the copy, so it may be
+    /// overwritten.
+    is_only_copy: bool,
+    /// How many `wgmma.fence`s the warp must have executed before a `wgmma` may use it.
     fences_needed: u64,
 }
 
-/// One warp's products.
+/// One warp's `wgmma`s.
 #[derive(Default)]
-pub(super) struct Products {
+pub(super) struct WgmmaState {
     /// How many had been issued at each commit that no wait has covered.
     groups: VecDeque<usize>,
     complete: usize,
     fences: u64,
     /// Whether there has been a fence since the last commit or wait.
     is_fenced: bool,
-    tags: Vec<Tag>,
+    tags: Vec<RegisterTag>,
     /// What `setmaxnreg` last left each thread.
     registers: Option<u32>,
 }
 
-impl Products {
-    fn tag(&mut self, slot: Slot) -> &mut Tag {
+impl WgmmaState {
+    fn tag(&mut self, slot: Slot) -> &mut RegisterTag {
         if self.tags.len() <= slot as usize {
-            self.tags.resize(slot as usize + 1, Tag::default());
+            self.tags.resize(slot as usize + 1, RegisterTag::default());
         }
         &mut self.tags[slot as usize]
     }
 
-    fn in_flight(&mut self, slot: Slot) -> Option<Tag> {
+    fn in_flight(&mut self, slot: Slot) -> Option<RegisterTag> {
         Some(*self.tag(slot)).filter(|tag| tag.until > self.complete)
     }
 }
@@ -76,22 +78,22 @@ impl Turn<'_, '_> {
         }
         let own = self.warp.index() % WARPS;
         let issued = self.group().issued[own];
-        let products = &mut self.warp.products;
+        let wgmmas = &mut self.warp.wgmmas;
         match *op {
-            Warpgroup::Fence => (products.fences, products.is_fenced) = (products.fences + 1, true),
+            Warpgroup::Fence => (wgmmas.fences, wgmmas.is_fenced) = (wgmmas.fences + 1, true),
             Warpgroup::Commit => {
-                products.is_fenced = false;
-                products.groups.push_back(issued);
-                self.machine.room.take(2 * size_of::<usize>())?;
+                wgmmas.is_fenced = false;
+                wgmmas.groups.push_back(issued);
+                self.machine.host_memory.charge(2 * size_of::<usize>())?;
             }
-            Warpgroup::Multiply(ref product) => {
-                self.claim_registers(product, issued + 1);
-                let event = self.event_of_product(issued);
+            Warpgroup::Multiply(ref wgmma) => {
+                self.claim_registers(wgmma, issued + 1);
+                let event = self.event_of_wgmma(issued);
                 self.group().issued[own] += 1;
                 self.machine.note_change();
-                self.wgmma(product, event)?;
+                self.wgmma(wgmma, event)?;
             }
-            Warpgroup::Wait(groups) => return Ok(self.await_products(groups as usize)),
+            Warpgroup::Wait(groups) => return Ok(self.wait_for_wgmmas(groups as usize)),
             Warpgroup::SetRegisters { count, increases } => {
                 return self.set_registers(count, increases);
             }
@@ -103,7 +105,7 @@ impl Turn<'_, '_> {
         &mut self.blocks[self.warp.rank()].warpgroups[self.warp.index() / WARPS]
     }
 
-    fn event_of_product(&mut self, index: usize) -> NodeId {
+    fn event_of_wgmma(&mut self, index: usize) -> NodeId {
         if self.group().events.len() == index {
             let previous = self.group().events.last().copied().unwrap_or(0);
             let event = self.machine.order.event(self.cluster.serial, previous);
@@ -112,43 +114,44 @@ impl Turn<'_, '_> {
         self.group().events[index]
     }
 
-    fn await_products(&mut self, pending: usize) -> bool {
-        let Some(last) = self.warp.products.groups.len().checked_sub(pending + 1) else {
+    fn wait_for_wgmmas(&mut self, pending: usize) -> bool {
+        let Some(last) = self.warp.wgmmas.groups.len().checked_sub(pending + 1) else {
             return true;
         };
-        let count = self.warp.products.groups[last];
+        let count = self.warp.wgmmas.groups[last];
         if self.group().issued.iter().any(|&issued| issued < count) {
             return self.wait(ALL, State::Polling);
         }
         if let Some(&event) = self.group().events[..count].last() {
             self.warp.learn(&mut self.machine.order, ALL, event, false);
         }
-        self.warp.products.groups.drain(..=last);
-        self.warp.products.complete = count;
+        self.warp.wgmmas.groups.drain(..=last);
+        self.warp.wgmmas.complete = count;
         true
     }
 
-    /// Checks that a product may use its registers, which are then its own until `until`.
-    fn claim_registers(&mut self, product: &Wgmma, until: usize) {
-        let factors = if let Factor::Registers(a) = &product.a { &a[..] } else { &[] };
+    /// Checks that a `wgmma` may use its registers, and holds them until `until` `wgmma`s are
+    /// complete.
+    fn claim_registers(&mut self, wgmma: &Wgmma, until: usize) {
+        let factors = if let OperandA::Registers(a) = &wgmma.a { &a[..] } else { &[] };
         let factors = factors.iter().map(|reg| (reg.low, 0));
-        let (products, pc) = (&mut self.warp.products, self.pc);
-        let (mut unfenced, mut busy) = (products.fences == 0, None);
-        for (slot, columns) in factors.chain(product.d.iter().map(|reg| (reg.low, product.columns)))
-        {
+        let (wgmmas, pc) = (&mut self.warp.wgmmas, self.pc);
+        let (mut unfenced, mut busy) = (wgmmas.fences == 0, None);
+        for (slot, columns) in factors.chain(wgmma.d.iter().map(|reg| (reg.low, wgmma.columns))) {
             // Compilers sink arithmetic past the fence, so one anywhere in the group will do.
-            unfenced |= products.tag(slot).fences_needed > products.fences && !products.is_fenced;
+            unfenced |= wgmmas.tag(slot).fences_needed > wgmmas.fences && !wgmmas.is_fenced;
             // `wgmma`s of one shape may chain their accumulators. Another shape needs a fence, and
             // a register is never A to one and an accumulator to another.
-            let clashes = |tag: &Tag| {
+            let clashes = |tag: &RegisterTag| {
                 let one_is_a = tag.columns == 0 || columns == 0;
-                tag.columns != columns && (one_is_a || !products.is_fenced)
+                tag.columns != columns && (one_is_a || !wgmmas.is_fenced)
             };
-            let tag = products.tags[slot as usize];
-            if busy.is_none() && tag.until > products.complete && clashes(&tag) {
+            let tag = wgmmas.tags[slot as usize];
+            if busy.is_none() && tag.until > wgmmas.complete && clashes(&tag) {
                 busy = Some(tag);
             }
-            *products.tag(slot) = Tag { until, pc, columns, is_sole: true, fences_needed: 0 };
+            *wgmmas.tag(slot) =
+                RegisterTag { until, pc, columns, is_only_copy: true, fences_needed: 0 };
         }
         if let Some(tag) = busy {
             self.report_registers(
@@ -164,21 +167,23 @@ impl Turn<'_, '_> {
     }
 
     pub(super) fn use_registers(&mut self, RegisterUse { reads, writes, is_move }: &RegisterUse) {
-        let products = &mut self.warp.products;
+        let wgmmas = &mut self.warp.wgmmas;
         if *is_move
             && let Some(tag) =
-                reads.iter().map(|&slot| *products.tag(slot)).max_by_key(|tag| tag.until)
+                reads.iter().map(|&slot| *wgmmas.tag(slot)).max_by_key(|tag| tag.until)
         {
-            reads.iter().for_each(|&slot| products.tag(slot).is_sole = false);
-            writes.iter().for_each(|&slot| *products.tag(slot) = Tag { is_sole: false, ..tag });
+            reads.iter().for_each(|&slot| wgmmas.tag(slot).is_only_copy = false);
+            writes
+                .iter()
+                .for_each(|&slot| *wgmmas.tag(slot) = RegisterTag { is_only_copy: false, ..tag });
             return;
         }
         let read =
-            reads.iter().find_map(|&slot| products.in_flight(slot).filter(|tag| tag.columns > 0));
+            reads.iter().find_map(|&slot| wgmmas.in_flight(slot).filter(|tag| tag.columns > 0));
         let written =
-            writes.iter().find_map(|&slot| products.in_flight(slot).filter(|tag| tag.is_sole));
-        let fresh = Tag { fences_needed: products.fences + 1, ..Tag::default() };
-        writes.iter().for_each(|&slot| *products.tag(slot) = fresh);
+            writes.iter().find_map(|&slot| wgmmas.in_flight(slot).filter(|tag| tag.is_only_copy));
+        let fresh = RegisterTag { fences_needed: wgmmas.fences + 1, ..RegisterTag::default() };
+        writes.iter().for_each(|&slot| *wgmmas.tag(slot) = fresh);
         if read.is_some() {
             self.report_registers("the accumulators of a `wgmma` in flight are read", read, WAIT);
         } else if written.is_some() {
@@ -187,12 +192,12 @@ impl Turn<'_, '_> {
     }
 
     #[cold]
-    fn report_registers(&mut self, summary: &str, product: Option<Tag>, remedy: &str) {
+    fn report_registers(&mut self, summary: &str, wgmma: Option<RegisterTag>, remedy: &str) {
         // One missing wait would otherwise be reported for each accumulator.
-        let key = product.map_or(self.pc, |tag| tag.pc);
+        let key = wgmma.map_or(self.pc, |tag| tag.pc);
         if self.machine.findings.wants_race(key, key) {
             let mut accesses = vec![self.access("uses them", ALL, self.pc)];
-            accesses.extend(product.map(|tag| self.access("issues the `wgmma`", ALL, tag.pc)));
+            accesses.extend(wgmma.map(|tag| self.access("issues the `wgmma`", ALL, tag.pc)));
             let fault = Fault::new(FaultKind::Race, summary, None, accesses).advising(remedy);
             self.machine.add_race(key, key, fault);
         }
@@ -201,7 +206,7 @@ impl Turn<'_, '_> {
     /// An increase waits until other warps of the block have given up as many registers.
     fn set_registers(&mut self, count: u32, increases: bool) -> Outcome<bool> {
         let Some(budget) = self.machine.job.kernel.register_budget else { return Ok(true) };
-        let own = self.warp.products.registers;
+        let own = self.warp.wgmmas.registers;
         let held = own.unwrap_or(budget.count);
         if (own.is_some() || budget.is_exact) && count != held && increases != (count > held) {
             let verb = if increases { "inc" } else { "dec" };
@@ -213,7 +218,7 @@ impl Turn<'_, '_> {
         let Some(left) = (*spare + held).checked_sub(count) else {
             return Ok(self.wait(ALL, State::Polling));
         };
-        (*spare, self.warp.products.registers) = (left, Some(count));
+        (*spare, self.warp.wgmmas.registers) = (left, Some(count));
         self.machine.note_change();
         Ok(true)
     }

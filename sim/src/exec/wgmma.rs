@@ -5,7 +5,7 @@
 
 use multiversion::multiversion;
 
-use super::bulk::PIECE;
+use super::bulk::CHUNK;
 use super::locate::{Addresses, Request};
 use super::mma::{Plane, plane};
 use super::registers::Origin;
@@ -15,7 +15,7 @@ use super::{Outcome, Turn};
 use crate::address::{self, SHARED_WINDOW};
 use crate::check::order::NodeId;
 use crate::check::shadow::Kind;
-use crate::code::{Factor, Reg, SharedFactor, Wgmma, Window};
+use crate::code::{OperandA, Reg, SharedOperand, Wgmma, Window};
 use crate::float::f32_to_f16;
 use crate::lanes::{self, ALL, Lanes, Row, WARP};
 use crate::tensor_map::swizzled;
@@ -36,19 +36,20 @@ struct Descriptor {
 }
 
 impl Descriptor {
-    /// The address of 16 bytes: half of the depth of one `row` of a K-major matrix.
+    /// The address of a chunk of a K-major matrix: one `half` of the k extent of one `row`.
     fn along_depth(&self, row: u32, half: u32) -> u64 {
         let (pitch, step) =
-            if self.swizzle == 0 { (PIECE, self.leading) } else { (self.swizzle, PIECE) };
+            if self.swizzle == 0 { (CHUNK, self.leading) } else { (self.swizzle, CHUNK) };
         self.address(row % 8 * pitch + row / 8 * self.stride + half * step)
     }
 
-    /// The address of 16 bytes: the rows from `8 * eighth` on, at one `k` of an MN-major matrix.
+    /// The address of a chunk of an MN-major matrix: the eight rows from `8 * eighth` on, at one
+    /// `k`.
     fn along_rows(&self, eighth: u32, k: u32) -> u64 {
-        self.address(match self.swizzle / PIECE {
-            0 => eighth * self.stride + k % 8 * PIECE + k / 8 * self.leading,
-            pieces => {
-                let across = eighth % pieces * PIECE + eighth / pieces * self.leading;
+        self.address(match self.swizzle / CHUNK {
+            0 => eighth * self.stride + k % 8 * CHUNK + k / 8 * self.leading,
+            chunks => {
+                let across = eighth % chunks * CHUNK + eighth / chunks * self.leading;
                 across + k % 8 * self.swizzle + k / 8 * self.stride
             }
         })
@@ -103,13 +104,14 @@ impl Turn<'_, '_> {
         let count = (ROWS * op.columns) as u64 * u64::from(DEPTH_BITS / op.a_type.bits);
         self.machine.counters.count_multiply_adds(count, op.a_type.bits);
         self.require_defined(op.accumulates, ALL, "whether a `wgmma` accumulates")?;
-        let mut agent = self.agent_of(ALL).until(event);
-        // The instruction is one at which the warp's lanes meet.
-        agent.who.warp_floor = self.machine.order.tick();
-        self.acting(agent, |turn| {
+        let mut async_thread = self.async_thread_of(ALL).until(event);
+        // The instruction is `.sync.aligned`, so it follows all that any of the warp's lanes have
+        // done.
+        async_thread.who.warp_sync_time = self.machine.order.tick();
+        self.run_as(async_thread, |turn| {
             let mut a = match &op.a {
-                Factor::Registers(a) => turn.panel_in_registers(a, op.a_type),
-                Factor::Shared(a) => {
+                OperandA::Registers(a) => turn.panel_in_registers(a, op.a_type),
+                OperandA::Shared(a) => {
                     turn.panel(*a, op.a_type, turn.warp.index() % WARPS * ROWS, ROWS)?
                 }
             };
@@ -132,9 +134,10 @@ impl Turn<'_, '_> {
     fn descriptor(&mut self, reg: Reg) -> Outcome<Descriptor> {
         self.require_defined(reg, ALL, "a matrix descriptor")?;
         let bits = self.warp.registers.get(reg, 0);
-        let field = |shift: u32| (bits >> shift & 0x3fff) as u32 * PIECE;
+        let field = |shift: u32| (bits >> shift & 0x3fff) as u32 * CHUNK;
         let start = address::offset_in_descriptor(field(0));
-        // Of the static variables, which rise, it is the last to start there or before.
+        // A descriptor doesn't say which variable it points into. It is the dynamic memory or else,
+        // since static variables are in ascending order, the last one to start there or before.
         let variables = &self.machine.job.kernel.shared;
         let holds = |at: &usize| variables[*at].range.start <= start;
         let variable = Some(0).filter(holds).or((1..variables.len()).rfind(holds)).unwrap_or(0);
@@ -150,13 +153,13 @@ impl Turn<'_, '_> {
     /// Reads `count` rows of a matrix, from row `first` on.
     fn panel(
         &mut self,
-        factor: SharedFactor,
+        factor: SharedOperand,
         ty: Type,
         first: usize,
         count: usize,
     ) -> Outcome<Panel> {
         let (descriptor, mut panel) = (self.descriptor(factor.descriptor)?, Panel::new(ty));
-        let (request, first) = (Request::of(Kind::Read, Window::Shared, PIECE), first as u32);
+        let (request, first) = (Request::of(Kind::Read, Window::Shared, CHUNK), first as u32);
         let (lanes, per_word) = (low_bits(count as u32) as Lanes, (32 / ty.bits) as usize);
         for half in 0..2 {
             let addresses =
@@ -167,7 +170,7 @@ impl Turn<'_, '_> {
             self.read(request, &addresses, lanes)?;
             let registers = &self.warp.registers;
             let planes = &mut panel.planes[half as usize * 4 * per_word..][..4 * per_word];
-            for (index, word) in staged(PIECE).enumerate() {
+            for (index, word) in staged(CHUNK).enumerate() {
                 convert(registers.row(word.low), ty, &mut planes[index * per_word..][..per_word]);
                 for lane in lanes::each(registers.undefined(word) & lanes) {
                     let unknown = registers.unknown(word, lane);
@@ -239,14 +242,14 @@ impl Turn<'_, '_> {
             let unknown = lanes::row_of(|lane| {
                 let (row, column) = place(lane);
                 let element = |next: usize, bits: u32| {
-                    let spoiled =
+                    let tainted =
                         lanes::has(a.undefined, row) || lanes::has(b.undefined, column + next);
-                    if spoiled || inherited[lane] & bits != 0 { bits } else { 0 }
+                    if tainted || inherited[lane] & bits != 0 { bits } else { 0 }
                 };
                 if is_half { element(0, 0xffff) | element(1, 0xffff << 16) } else { element(0, !0) }
             });
             registers.write(reg.low, &new, ALL);
-            registers.spoil(reg.low, &unknown, ALL, origin);
+            registers.taint(reg.low, &unknown, ALL, origin);
         }
     }
 }

@@ -66,7 +66,7 @@ pub(crate) struct Function<'a> {
     pub max_registers: Option<u32>,
     /// How many blocks must fit on a multiprocessor, or 0.
     pub min_blocks: u32,
-    /// The scope around each scope. Scope 0 is the function's own.
+    /// Each scope's enclosing scope. Scope 0 is the function's own, and has none.
     pub parents: Vec<Option<usize>>,
     pub names: FxHashMap<(usize, &'a str), Name<'a>>,
     /// Declarations such as `%r<12>`, by scope and stem: the type and the count.

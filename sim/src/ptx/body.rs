@@ -25,7 +25,7 @@ pub(super) fn parse<'a>(
     function: &mut Function<'a>,
     lines: &mut LineTable,
 ) -> Result<(), Error> {
-    cursor.mark(b'{')?;
+    cursor.expect_punct(b'{')?;
     function.parents.push(None);
     let mut body = Body { cursor, function, lines, scope: 0, location: None, used_bytes: None };
     for index in 0..body.function.variables.len() {
@@ -33,20 +33,20 @@ pub(super) fn parse<'a>(
     }
     let mut depth = 0;
     loop {
-        if body.cursor.eat_mark(b'{') {
+        if body.cursor.eat_punct(b'{') {
             depth += 1;
             if depth > MAX_NESTING {
                 return Err(body.cursor.error(format!("scopes nest more than {MAX_NESTING} deep")));
             }
             body.function.parents.push(Some(body.scope));
             body.scope = body.function.parents.len() - 1;
-        } else if body.cursor.eat_mark(b'}') {
+        } else if body.cursor.eat_punct(b'}') {
             let Some(parent) = body.function.parents[body.scope] else { return Ok(()) };
             body.scope = parent;
             depth -= 1;
         } else if let Some(directive) = body.cursor.eat_dotted() {
             body.directive(directive)?;
-        } else if !body.cursor.eat_mark(b';') {
+        } else if !body.cursor.eat_punct(b';') {
             body.label_or_instruction()?;
         }
     }
@@ -94,15 +94,15 @@ impl<'a> Body<'a, '_> {
         let ty = Type::named(name).ok_or_else(unknown)?;
         loop {
             let name = self.cursor.name()?;
-            if self.cursor.eat_mark(b'<') {
+            if self.cursor.eat_punct(b'<') {
                 let count = self.cursor.integer()?;
-                self.cursor.mark(b'>')?;
+                self.cursor.expect_punct(b'>')?;
                 self.function.register_ranges.insert((self.scope, name), (ty, count));
             } else {
                 self.declare(name, Name::Register(ty))?;
             }
-            if !self.cursor.eat_mark(b',') {
-                return self.cursor.mark(b';');
+            if !self.cursor.eat_punct(b',') {
+                return self.cursor.expect_punct(b';');
             }
         }
     }
@@ -110,7 +110,7 @@ impl<'a> Body<'a, '_> {
     fn location(&mut self) -> Result<(), Error> {
         let point = self.point()?;
         let mut inlined_at = None;
-        while self.cursor.eat_mark(b',') {
+        while self.cursor.eat_punct(b',') {
             if self.cursor.name()? == "inlined_at" {
                 inlined_at = Some(self.point()?);
             } else {
@@ -134,12 +134,12 @@ impl<'a> Body<'a, '_> {
         let cursor = &mut *self.cursor;
         let position = Position { line: cursor.line(), location: self.location };
         let mut guard = None;
-        if cursor.eat_mark(b'@') {
-            let negated = cursor.eat_mark(b'!');
+        if cursor.eat_punct(b'@') {
+            let negated = cursor.eat_punct(b'!');
             guard = Some((cursor.name()?, negated));
         }
         let opcode = cursor.eat_name().ok_or_else(|| cursor.expected("an instruction"))?;
-        if guard.is_none() && cursor.eat_mark(b':') {
+        if guard.is_none() && cursor.eat_punct(b':') {
             return self.label(opcode);
         }
         let modifiers = std::iter::from_fn(|| cursor.eat_dotted()).collect();
@@ -178,37 +178,37 @@ impl<'a> Body<'a, '_> {
 }
 
 fn operand<'a>(cursor: &mut Cursor<'a>) -> Result<Operand<'a>, Error> {
-    if cursor.eat_mark(b'{') {
+    if cursor.eat_punct(b'{') {
         return cursor.list(b'}', scalar).map(Operand::Vector);
     }
-    if cursor.eat_mark(b'(') {
+    if cursor.eat_punct(b'(') {
         return cursor.list(b')', scalar).map(Operand::List);
     }
-    if cursor.eat_mark(b'[') {
+    if cursor.eat_punct(b'[') {
         let base = cursor.eat_name();
         let start = if base.is_some() { 0 } else { cursor.integer()? };
         let offset = start.wrapping_add(cursor.offset()?);
         let mut parts = vec![Operand::Address(base, offset)];
-        while cursor.eat_mark(b',') {
-            let is_vector = cursor.eat_mark(b'{');
+        while cursor.eat_punct(b',') {
+            let is_vector = cursor.eat_punct(b'{');
             parts.push(if is_vector {
                 Operand::Vector(cursor.list(b'}', scalar)?)
             } else {
                 scalar(cursor)?
             });
         }
-        cursor.mark(b']')?;
+        cursor.expect_punct(b']')?;
         return Ok(if parts.len() == 1 { parts.remove(0) } else { Operand::Indexed(parts) });
     }
     let first = scalar(cursor)?;
-    if cursor.eat_mark(b'|') {
+    if cursor.eat_punct(b'|') {
         return Ok(Operand::Pair(Box::new([first, scalar(cursor)?])));
     }
     Ok(first)
 }
 
 fn scalar<'a>(cursor: &mut Cursor<'a>) -> Result<Operand<'a>, Error> {
-    if cursor.eat_mark(b'!') {
+    if cursor.eat_punct(b'!') {
         return cursor.name().map(Operand::Not);
     }
     let Some(name) = cursor.eat_name() else { return cursor.literal().map(Operand::Literal) };

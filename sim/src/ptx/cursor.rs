@@ -1,11 +1,11 @@
 //! Reads tokens one at a time, with errors that say what was expected.
 
 use super::ast::Literal;
-use super::lexer::{self, Placed, Token};
+use super::lexer::{self, Spanned, Token};
 use crate::Error;
 
 pub(super) struct Cursor<'a> {
-    tokens: Vec<Placed<'a>>,
+    tokens: Vec<Spanned<'a>>,
     at: usize,
 }
 
@@ -27,7 +27,7 @@ impl<'a> Cursor<'a> {
         self.tokens.get(self.at).or(self.tokens.last()).map_or(1, |next| next.line)
     }
 
-    /// The same, in bytes from the start.
+    /// The offset of that token, in bytes from the start of the text.
     pub fn position(&self) -> usize {
         self.tokens.get(self.at).or(self.tokens.last()).map_or(0, |next| next.offset as usize)
     }
@@ -43,7 +43,7 @@ impl<'a> Cursor<'a> {
             None => "the end of the text".to_owned(),
             Some(Token::Name(name)) => format!("`{name}`"),
             Some(Token::Dotted(name)) => format!("`.{name}`"),
-            Some(Token::Mark(mark)) => format!("`{}`", mark as char),
+            Some(Token::Punct(punct)) => format!("`{}`", punct as char),
             Some(Token::Text(_)) => "a string".to_owned(),
             Some(_) => "a number".to_owned(),
         };
@@ -61,15 +61,16 @@ impl<'a> Cursor<'a> {
         self.take(|next| (next == token).then_some(())).is_some()
     }
 
-    pub fn eat_mark(&mut self, mark: u8) -> bool {
-        self.eat(Token::Mark(mark))
+    pub fn eat_punct(&mut self, punct: u8) -> bool {
+        self.eat(Token::Punct(punct))
     }
 
-    pub fn mark(&mut self, mark: u8) -> Result<(), Error> {
-        if self.eat_mark(mark) {
+    /// Takes this punctuation, which must come next.
+    pub fn expect_punct(&mut self, punct: u8) -> Result<(), Error> {
+        if self.eat_punct(punct) {
             Ok(())
         } else {
-            Err(self.expected(&format!("`{}`", mark as char)))
+            Err(self.expected(&format!("`{}`", punct as char)))
         }
     }
 
@@ -95,7 +96,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn literal(&mut self) -> Result<Literal, Error> {
-        let negative = self.eat_mark(b'-');
+        let negative = self.eat_punct(b'-');
         let literal = self.take(|token| match token {
             Token::Integer(value) if negative => Some(Literal::Integer(value.wrapping_neg())),
             Token::Integer(value) => Some(Literal::Integer(value)),
@@ -109,8 +110,8 @@ impl<'a> Cursor<'a> {
     /// The sum of any terms such as `+ 4`, `+ -4` or `- 4` that follow.
     pub fn offset(&mut self) -> Result<u64, Error> {
         let mut sum = 0u64;
-        while self.eat_mark(b'+') || self.peek() == Some(Token::Mark(b'-')) {
-            let negative = self.eat_mark(b'-');
+        while self.eat_punct(b'+') || self.peek() == Some(Token::Punct(b'-')) {
+            let negative = self.eat_punct(b'-');
             let term = self.integer()?;
             sum = sum.wrapping_add(if negative { term.wrapping_neg() } else { term });
         }
@@ -124,13 +125,13 @@ impl<'a> Cursor<'a> {
         mut item: impl FnMut(&mut Self) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
         let mut items = Vec::new();
-        if self.eat_mark(close) {
+        if self.eat_punct(close) {
             return Ok(items);
         }
         loop {
             items.push(item(self)?);
-            if !self.eat_mark(b',') {
-                return self.mark(close).map(|()| items);
+            if !self.eat_punct(b',') {
+                return self.expect_punct(close).map(|()| items);
             }
         }
     }
@@ -140,26 +141,26 @@ impl<'a> Cursor<'a> {
         self.at
     }
 
-    /// Moves past the function whose header starts at a bookmark. Says whether it has a body, unless
-    /// it never ends.
+    /// Moves past the function whose header starts at a bookmark. Says whether it has a body, or
+    /// gives `None` if the text ends first.
     pub fn skip_function(&mut self, bookmark: usize) -> Option<bool> {
         self.at = bookmark;
         let mut depth = 0usize;
         loop {
             match self.take(Some)? {
-                Token::Mark(b';') if depth == 0 => return Some(false),
-                Token::Mark(b'}') if depth <= 1 => return Some(true),
-                Token::Mark(b'}') => depth -= 1,
-                Token::Mark(b'{') => depth += 1,
+                Token::Punct(b';') if depth == 0 => return Some(false),
+                Token::Punct(b'}') if depth <= 1 => return Some(true),
+                Token::Punct(b'}') => depth -= 1,
+                Token::Punct(b'{') => depth += 1,
                 _ => {}
             }
         }
     }
 
-    pub fn skip_past(&mut self, mark: u8) -> Result<(), Error> {
-        while self.peek().is_some_and(|token| token != Token::Mark(mark)) {
+    pub fn skip_past(&mut self, punct: u8) -> Result<(), Error> {
+        while self.peek().is_some_and(|token| token != Token::Punct(punct)) {
             self.skip();
         }
-        self.mark(mark)
+        self.expect_punct(punct)
     }
 }

@@ -46,7 +46,7 @@ fn directive<'a>(cursor: &mut Cursor<'a>, source: &mut Source<'a>) -> Result<(),
         "version" => _ = cursor.literal()?,
         "target" => {
             cursor.name()?;
-            while cursor.eat_mark(b',') {
+            while cursor.eat_punct(b',') {
                 cursor.name()?;
             }
         }
@@ -64,7 +64,7 @@ fn directive<'a>(cursor: &mut Cursor<'a>, source: &mut Source<'a>) -> Result<(),
                 return Err(cursor.error(format!("a path has at most {MAX_PATH_BYTES} bytes")));
             }
             source.lines.add_file(number, name);
-            while cursor.eat_mark(b',') {
+            while cursor.eat_punct(b',') {
                 cursor.integer()?;
             }
         }
@@ -76,7 +76,7 @@ fn directive<'a>(cursor: &mut Cursor<'a>, source: &mut Source<'a>) -> Result<(),
             let mut function =
                 Function { line: cursor.line(), is_entry: kind == "entry", ..Function::default() };
             let has_body =
-                header(cursor, &mut function).and_then(|()| match cursor.eat_mark(b';') {
+                header(cursor, &mut function).and_then(|()| match cursor.eat_punct(b';') {
                     true => Ok(false),
                     false => body::parse(cursor, &mut function, &mut source.lines).map(|()| true),
                 });
@@ -140,7 +140,7 @@ fn header<'a>(cursor: &mut Cursor<'a>, function: &mut Function<'a>) -> Result<()
 fn shape(cursor: &mut Cursor<'_>) -> Result<[u32; 3], Error> {
     let mut shape = [cursor.small_integer()?, 1, 1];
     for extent in &mut shape[1..] {
-        if cursor.eat_mark(b',') {
+        if cursor.eat_punct(b',') {
             *extent = cursor.small_integer()?;
         }
     }
@@ -148,7 +148,7 @@ fn shape(cursor: &mut Cursor<'_>) -> Result<[u32; 3], Error> {
 }
 
 fn params<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<Variable<'a>>, Error> {
-    if !cursor.eat_mark(b'(') {
+    if !cursor.eat_punct(b'(') {
         return Ok(Vec::new());
     }
     cursor.list(b')', |cursor| {
@@ -218,12 +218,12 @@ fn variable<'a>(
     let Layout { element, align, .. } = layout;
     let (line, name) = (cursor.line(), cursor.name()?);
     let mut size = u64::from(layout.size);
-    while cursor.eat_mark(b'[') {
-        let open = cursor.peek() == Some(Token::Mark(b']'));
+    while cursor.eat_punct(b'[') {
+        let open = cursor.peek() == Some(Token::Punct(b']'));
         size = size.saturating_mul(if open { 0 } else { cursor.integer()? });
-        cursor.mark(b']')?;
+        cursor.expect_punct(b']')?;
     }
-    let initial = if cursor.eat_mark(b'=') { initialiser(cursor)? } else { Vec::new() };
+    let initial = if cursor.eat_punct(b'=') { initialiser(cursor)? } else { Vec::new() };
     let given = initial.len() as u64 * u64::from(element.bytes());
     let size = if size == 0 { given } else { size };
     if size > MAX_VARIABLE_BYTES {
@@ -242,17 +242,17 @@ fn variable<'a>(
 fn initialiser<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<Initial<'a>>, Error> {
     let (mut elements, mut depth) = (Vec::new(), 0usize);
     loop {
-        while cursor.eat_mark(b'{') {
+        while cursor.eat_punct(b'{') {
             depth += 1;
         }
         elements.push(initial(cursor)?);
-        while depth > 0 && cursor.eat_mark(b'}') {
+        while depth > 0 && cursor.eat_punct(b'}') {
             depth -= 1;
         }
         if depth == 0 {
             return Ok(elements);
         }
-        cursor.mark(b',')?;
+        cursor.expect_punct(b',')?;
     }
 }
 
@@ -262,9 +262,9 @@ fn initial<'a>(cursor: &mut Cursor<'a>) -> Result<Initial<'a>, Error> {
     }
     match cursor.literal()? {
         // `0xFF00(symbol)` is one byte of an address.
-        Literal::Integer(mask) if mask != 0 && cursor.eat_mark(b'(') => {
+        Literal::Integer(mask) if mask != 0 && cursor.eat_punct(b'(') => {
             let byte = address(cursor, mask.trailing_zeros())?;
-            cursor.mark(b')').map(|()| byte)
+            cursor.expect_punct(b')').map(|()| byte)
         }
         literal => Ok(Initial::Literal(literal)),
     }
@@ -272,9 +272,9 @@ fn initial<'a>(cursor: &mut Cursor<'a>) -> Result<Initial<'a>, Error> {
 
 fn address<'a>(cursor: &mut Cursor<'a>, shift: u32) -> Result<Initial<'a>, Error> {
     let mut symbol = cursor.name()?;
-    if symbol == "generic" && cursor.eat_mark(b'(') {
+    if symbol == "generic" && cursor.eat_punct(b'(') {
         symbol = cursor.name()?;
-        cursor.mark(b')')?;
+        cursor.expect_punct(b')')?;
     }
     Ok(Initial::Address { symbol, offset: cursor.offset()?, shift })
 }

@@ -14,17 +14,17 @@ pub(super) enum Token<'a> {
     Double(f64),
     /// A string, without its quotes.
     Text(&'a str),
-    Mark(u8),
+    Punct(u8),
 }
 
 /// A token, and where it starts.
-pub(super) struct Placed<'a> {
+pub(super) struct Spanned<'a> {
     pub token: Token<'a>,
     pub line: u32,
     pub offset: u32,
 }
 
-pub(super) fn tokens(text: &str, max_bytes: usize) -> Result<Vec<Placed<'_>>, Error> {
+pub(super) fn tokens(text: &str, max_bytes: usize) -> Result<Vec<Spanned<'_>>, Error> {
     if text.len() > max_bytes {
         return Err(Error::ptx(
             1,
@@ -37,7 +37,7 @@ pub(super) fn tokens(text: &str, max_bytes: usize) -> Result<Vec<Placed<'_>>, Er
         let rest = &text[offset..];
         let (token, len) = next(rest).map_err(|message| Error::ptx(line, message))?;
         match token {
-            Some(token) => found.push(Placed { token, line, offset: offset as u32 }),
+            Some(token) => found.push(Spanned { token, line, offset: offset as u32 }),
             None => line += rest[..len].bytes().filter(|&byte| byte == b'\n').count() as u32,
         }
         offset += len;
@@ -72,7 +72,9 @@ fn next(text: &str) -> Result<(Option<Token<'_>>, usize), String> {
             let len = word_end(text, 1);
             (Some(Token::Name(&text[..len])), len)
         }
-        [mark, ..] if b",;:{}[]()<>+-@!|=*/&^~?".contains(mark) => (Some(Token::Mark(*mark)), 1),
+        [punct, ..] if b",;:{}[]()<>+-@!|=*/&^~?".contains(punct) => {
+            (Some(Token::Punct(*punct)), 1)
+        }
         _ => return Err(format!("unexpected character {:?}", text.chars().next().unwrap_or(' '))),
     })
 }

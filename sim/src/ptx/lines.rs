@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{Site, SourceLine};
 
-/// How many of the innermost lines a site keeps, beside the outermost.
+/// How many levels of inlining a site keeps, from the innermost, besides the outermost.
 const MAX_INLINED: usize = 64;
 
 /// A file number, a line and a column.

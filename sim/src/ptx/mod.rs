@@ -11,5 +11,5 @@ pub(crate) use declarations::parse;
 
 /// The longest text. It holds about as many instructions as a kernel may have.
 pub(crate) const MAX_BYTES: usize = 16 << 20;
-/// The same, when only one of its kernels is decoded.
+/// The longest text when only one of its kernels is decoded.
 pub(crate) const MAX_BYTES_FOR_ONE: usize = 128 << 20;

@@ -87,7 +87,7 @@ api! {
         let card = driver.card(ordinal)?;
         require(card.retained > 0, CUDA_ERROR_INVALID_CONTEXT, "the context was not retained")?;
         card.retained -= 1;
-        // The last release destroys a context, and only that clears away what a fault stranded.
+        // The last release destroys a context. Only that frees what a faulted one still holds.
         if card.retained == 0 && card.fault.take().is_some() {
             let destroyed = ordinal as usize;
             driver.allocations.retain(|card, _| card != destroyed);

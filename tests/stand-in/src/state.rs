@@ -20,7 +20,7 @@ use crate::{
     stream::{Stream, Work},
 };
 
-/// An error code, and the rule that was broken.
+/// An error code, and the rule that the caller broke. The rule is empty if the caller did no wrong.
 pub struct Refusal(pub CUresult, pub String);
 
 pub type Outcome<T = ()> = Result<T, Refusal>;
@@ -136,8 +136,8 @@ pub struct Driver {
     pub pairs: Vec<(Vec<u8>, String)>,
     /// The call that is to fail next, and how.
     pub failure: Option<(String, CUresult)>,
-    /// How often each call was made. `refused`, `dependent` and `clustered` are counted too, and
-    /// `pooled` for a GEMM that was left to allocate its own workspace.
+    /// How often each call was made. It also counts `refused` calls, `dependent` and `clustered`
+    /// launches, and as `pooled` each GEMM that was left to allocate its own workspace.
     pub counts: BTreeMap<&'static str, u64>,
     /// Made-up milliseconds: one for each kernel.
     pub clock: f32,
@@ -179,7 +179,7 @@ pub fn call(name: &'static str, body: impl FnOnce(&mut Driver) -> Outcome) -> CU
         .and_then(|()| body(driver))
     {
         Ok(()) => CUDA_SUCCESS,
-        // A refusal with no rule is an answer, and no mistake of the caller's.
+        // With no rule it isn't the caller's mistake, so it is neither counted nor printed.
         Err(Refusal(error, rule)) if rule.is_empty() => error,
         Err(Refusal(error, rule)) => {
             driver.count("refused");

@@ -64,7 +64,7 @@ blas_api! {
         Ok(())
     }
 
-    /// It always takes the caller's workspace away.
+    /// As in cuBLAS, setting the stream also resets the workspace.
     fn cublasSetStream_v2(driver, handle: Handle, stream: Handle) {
         driver.stream(stream)?;
         let settings = driver.settings(handle)?;

@@ -28,7 +28,7 @@ pub struct Operation {
     bias: u64,
 }
 
-/// The heuristic picks an algorithm that needs all that this allows it.
+/// The heuristic picks an algorithm that needs all the alignment and workspace that this allows.
 #[derive(Clone, Copy)]
 pub struct Preference {
     /// Of A, B, C and D.

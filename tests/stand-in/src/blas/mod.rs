@@ -121,7 +121,8 @@ impl Driver {
     pub fn multiply(&mut self, gemm: &Gemm) -> Outcome<u64> {
         let Gemm { alpha, a, b, c, bias, workspace } = gemm;
         if let Some((address, bytes)) = *workspace {
-            // Nothing that the caller keeps there survives.
+            // A GEMM may overwrite its workspace, so this does. The read checks that all of it
+            // exists.
             self.memory.write(address, &[0xff; 256][..bytes.min(256)])?;
             self.memory.read(address, bytes)?;
         }

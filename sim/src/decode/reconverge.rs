@@ -1,8 +1,9 @@
-//! Orders a function's instructions so that diverged lanes meet again.
+//! Orders a function's instructions so that diverged lanes reconverge.
 //!
-//! A warp always runs its lanes of lowest rank. In this order an instruction follows everything
+//! Each instruction gets its index in a topological order of the control-flow graph, and a warp
+//! always runs the lanes whose index is lowest. In this order an instruction follows everything
 //! that leads to it, and what comes after a loop follows all of the loop, wherever the compiler
-//! placed the blocks. So lanes that are ahead wait at the join for those that are behind.
+//! placed the basic blocks. So lanes that are ahead wait at the join for those that are behind.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -17,7 +18,7 @@ const MAX_LOOP_DEPTH: u32 = 256;
 
 type Edges = Vec<SmallVec<[usize; 2]>>;
 
-/// Ranks the code of one function, whose first instruction is at `start`.
+/// Numbers the code of one function, whose first instruction is at `start`.
 pub(super) fn assign(code: &mut [Instruction], start: Pc) -> Decoded {
     let successors: Edges =
         code.iter().enumerate().map(|(at, one)| successors(one, at, start)).collect();
@@ -30,10 +31,10 @@ pub(super) fn assign(code: &mut [Instruction], start: Pc) -> Decoded {
 
     let mut waiting: Vec<_> = predecessors.iter().map(SmallVec::len).collect();
     let mut ready = BinaryHeap::from([(0, Reverse(0))]);
-    let mut rank = 0;
+    let mut topo_index = 0;
     while let Some((_, Reverse(at))) = ready.pop() {
-        code[at].rank = rank;
-        rank += 1;
+        code[at].topo_index = topo_index;
+        topo_index += 1;
         for &next in &forward[at] {
             waiting[next] -= 1;
             if waiting[next] == 0 {
@@ -88,8 +89,8 @@ fn split_edges(successors: &Edges) -> (Edges, Edges) {
     (forward, backward)
 }
 
-/// How many loops hold each instruction. A head is outside its own loop, so that the loop before
-/// it is finished first.
+/// How many loops hold each instruction. A loop's header counts as outside it, so that an earlier
+/// loop is numbered in full before this one starts.
 fn loop_depths(predecessors: &Edges, backward: &Edges) -> Decoded<Vec<u32>> {
     let mut depth = vec![0; predecessors.len()];
     let mut counted_for = vec![usize::MAX; predecessors.len()];
