@@ -1,6 +1,9 @@
-//! Damaged PTX is an error with a line, or runs to a report. It never panics.
+//! Damaged PTX is an error with a line, or runs to a report. It never panics, and nor does what a
+//! kernel hands over to be parsed as it runs: a `printf` format or a tensor map.
 
-use kdsl_sim::{Error, Launch, Memory, Module};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use kdsl_sim::{Error, Launch, Memory, Module, TensorMap};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
@@ -9,8 +12,8 @@ use crate::{kernel, pipeline::PIPELINE};
 
 const SEED: &str = include_str!("fuzz.ptx");
 
-/// Pieces that the seed lacks.
-const STRANGERS: &str = "0 1 31 32 33 64 255 65536 4294967295 9223372036854775808 18446744073709551615 1e999 _ é \" /* \
+/// Words that the seed lacks, for mutants to use too.
+const EXTRA_WORDS: &str = "0 1 31 32 33 64 255 65536 4294967295 9223372036854775808 18446744073709551615 1e999 _ é \" /* \
     .pred .b8 .s8 .s16x2 .f64 .f32x2 .bf16 .tf32 .s4 .e5m2 .v8 .wide .sat .rpi .param .m16n8k0 .m16n8k64 .volatile \
     %clock64 %ctaid abs neg min rem set selp slct prmt lop3 shf bfi szext bmsk brev clz bfind mul24 madc sqrt testp \
     red redux elect stmatrix isspacep getctarank";
@@ -56,15 +59,18 @@ fn attempt(text: &str) -> Option<usize> {
     Some(report.faults.iter().map(ToString::to_string).count())
 }
 
+fn rounds() -> usize {
+    std::env::var("KDSL_FUZZ_ROUNDS").map_or(5_000, |text| text.parse().unwrap())
+}
+
 /// Tries many texts, of which a fair share must get as far as running.
 /// One that takes longer to run has a `cost` above 1, and is tried less often.
 fn fuzz(cost: usize, mutant: impl Fn(&mut Pcg64Mcg) -> String) {
-    let rounds =
-        std::env::var("KDSL_FUZZ_ROUNDS").map_or(5_000, |text| text.parse().unwrap()) / cost;
+    let rounds = rounds() / cost;
     let (mut rng, mut ran) = (Pcg64Mcg::seed_from_u64(0), 0);
     for _ in 0..rounds {
         let text = mutant(&mut rng);
-        let outcome = std::panic::catch_unwind(|| attempt(&text));
+        let outcome = catch_unwind(|| attempt(&text));
         ran += usize::from(
             outcome.unwrap_or_else(|_| panic!("this mutant panics:\n{text}")).is_some(),
         );
@@ -90,7 +96,7 @@ fn change_words(seed: &str, cost: usize) {
     let pool: Vec<_> = solid
         .iter()
         .map(|&at| original[at])
-        .chain(STRANGERS.split_whitespace().flat_map(|word| [word; 3]))
+        .chain(EXTRA_WORDS.split_whitespace().flat_map(|word| [word; 3]))
         .collect();
     fuzz(cost, |rng| {
         let mut mutant = original.clone();
@@ -168,4 +174,60 @@ fn every_truncation_and_deep_nesting_is_an_error() {
     for opening in [".entry k ", ".entry k { mov.b32 r, ", ".global .b8 v[] = "] {
         assert_eq!(attempt(&format!(".version 8.0 {opening}{}", "{".repeat(100_000))), None);
     }
+}
+
+/// Any format is printed, or is a fault for reading past its arguments.
+#[test]
+fn random_printf_formats_never_panic() {
+    let body = ".param .b64 format; .param .b64 list; add.u64 d0, x, 2048;
+        st.param.b64 [format], x; st.param.b64 [list], d0; call vprintf, (format, list);";
+    let module = Module::parse(&kernel(body)).unwrap();
+    let fields =
+        ["", "", "-", "+", " ", "#", "0", ".", "*", "1", "17", "4096", "99999999999999999999"];
+    let conversions: Vec<_> =
+        "d hhi lu ho llx X f F e E g G a A c p s n % l é".split(' ').collect();
+    let values = [0, 1, -1, 300, i64::MIN, i32::MIN.into(), 0x7ff << 52, (0x7ff << 52) - 1];
+    let (mut rng, mut printed) = (Pcg64Mcg::seed_from_u64(0), 0);
+    for _ in 0..rounds() {
+        let [a, b, c] = [(); 3].map(|()| *fields.choose(&mut rng).unwrap());
+        let format = format!("%{a}{b}{c}{}", conversions.choose(&mut rng).unwrap());
+        let arguments = [(); 4].map(|()| values.choose(&mut rng).unwrap().to_le_bytes()).concat();
+        let mut memory = Memory::new();
+        let x = memory.allocate_zeroed("x", 4096).unwrap();
+        memory.write(x, format.as_bytes()).unwrap();
+        memory.write(x + 2048, &arguments).unwrap();
+        let launch = Launch::new([1; 3], [1; 3], x.to_le_bytes().repeat(2));
+        let run = AssertUnwindSafe(|| module.launch("k", &launch, &mut memory).unwrap());
+        let report =
+            catch_unwind(run).unwrap_or_else(|_| panic!("{format} of {arguments:?} panics"));
+        printed += usize::from(!report.printed.is_empty());
+    }
+    assert!(printed > rounds() / 2, "only {printed} formats were printed");
+}
+
+/// A kernel can write anything into a tensor map before it copies through it.
+#[test]
+fn damaged_tensor_maps_never_panic() {
+    let mut map = TensorMap::new(6, 0, &[32, 8, 2], &[64, 512], &[16, 4, 2]);
+    map.swizzle = 32;
+    let copy = ".shared .align 1024 .b8 box[8192]; mbarrier.init.shared.b64 [tile], 1;
+        cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes
+            [box], [y, {8, -1, 1}], [tile];";
+    let module = Module::parse(&kernel(copy)).unwrap();
+    let (mut rng, mut copied, mut refused) = (Pcg64Mcg::seed_from_u64(0), 0, 0);
+    for _ in 0..rounds() {
+        let mut memory = Memory::new();
+        let [x, y] = ["x", "y"].map(|name| memory.allocate_zeroed(name, 4096).unwrap());
+        map.address = x;
+        let mut bytes = map.encode().unwrap();
+        for _ in 0..rng.random_range(1..=3) {
+            bytes[rng.random_range(0..128)] = *[0, 1, 2, 3, 16, 128, 255].choose(&mut rng).unwrap();
+        }
+        memory.write(y, &bytes).unwrap();
+        let launch = Launch::new([1; 3], [1; 3], [x, y].map(u64::to_le_bytes).concat());
+        let report = module.launch("k", &launch, &mut memory).unwrap();
+        copied += usize::from(report.counters.global_load_bytes > 128);
+        refused += usize::from(report.faults.iter().any(|one| one.summary.contains("not valid")));
+    }
+    assert!(copied.min(refused) > rounds() / 20, "{copied} were copied, and {refused} refused");
 }

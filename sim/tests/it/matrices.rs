@@ -129,7 +129,7 @@ fn ldmatrix_stmatrix_and_movmatrix() {
 }
 
 #[test]
-fn an_undefined_row_of_a_spoils_only_that_row_of_the_product() {
+fn an_undefined_row_of_a_taints_only_that_row_of_the_product() {
     let faults = |stored: &str| {
         let body = format!(
             "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {{r0, r1, r2, r3}}, {{0, r9}}, {{0}}, {{0.0, 0.0, 0.0, 0.0}};

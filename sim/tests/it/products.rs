@@ -235,7 +235,7 @@ fn a_product_in_flight_owns_its_registers_but_they_may_be_moved() {
 }
 
 #[test]
-fn an_undefined_element_spoils_only_its_column() {
+fn an_undefined_element_taints_only_its_column() {
     // Of B's eight columns, only the first four are written.
     let body = |stores: &str| {
         format!(
