@@ -38,7 +38,9 @@ impl Findings {
 
     /// Notes that a pair races between warps too, so that `__syncwarp()` would not be enough.
     pub fn widen_race(&mut self, a: Pc, b: Pc) {
-        if let Some(index) = self.within_warp.remove(&(a.min(b), a.max(b))) {
+        if let Some(index) = self.within_warp.remove(&(a.min(b), a.max(b)))
+            && needs_only_sync_warp(&self.races[index])
+        {
             self.races[index] = self.races[index].clone().advising(SYNC_BLOCK);
         }
     }
@@ -64,6 +66,19 @@ impl Findings {
         }
         races
     }
+}
+
+fn needs_only_sync_warp(race: &Fault) -> bool {
+    race.advice.as_ref().is_some_and(|advice| advice.starts_with(SYNC_WARP))
+}
+
+/// Whether two races are the same accesses to one variable, at the same lines of the source.
+fn is_same_in_source(a: &Fault, b: &Fault) -> bool {
+    let is_same = |(a, b): (&Access, &Access)| {
+        a.action == b.action && a.site.source == b.site.source && !a.site.source.is_empty()
+    };
+    let [a_name, b_name] = [a, b].map(|race| race.place.as_ref().map(|place| &place.name));
+    a.summary == b.summary && a_name == b_name && a.accesses.iter().zip(&b.accesses).all(is_same)
 }
 
 /// Lanes that skip a barrier run ahead, so this fault explains the others found before it.
@@ -101,10 +116,25 @@ impl Machine<'_> {
         };
         let is_known =
             self.job.launch.suppressed.iter().any(|[a, b]| is_at([a, b]) || is_at([b, a]));
-        if !is_known && fault.advice.as_ref().is_some_and(|advice| advice.starts_with(SYNC_WARP)) {
-            findings.within_warp.insert((a.min(b), a.max(b)), findings.races.len());
+        if is_known {
+            findings.suppressed.push(fault);
+            return;
         }
-        if is_known { &mut findings.suppressed } else { &mut findings.races }.push(fault);
+        // An unrolled loop makes many pairs of instructions from one pair of source lines.
+        let is_in_warp = needs_only_sync_warp(&fault);
+        let repeated = findings.races.iter().position(|known| {
+            is_same_in_source(known, &fault)
+                && (known.advice == fault.advice || is_in_warp || needs_only_sync_warp(known))
+        });
+        if is_in_warp {
+            let index = repeated.unwrap_or(findings.races.len());
+            findings.within_warp.insert((a.min(b), a.max(b)), index);
+        }
+        match repeated.map(|index| &mut findings.races[index]) {
+            None => findings.races.push(fault),
+            Some(known) if needs_only_sync_warp(known) && !is_in_warp => *known = fault,
+            Some(_) => {}
+        }
     }
 
     pub(super) fn fail(&mut self, fault: Fault) -> Stop {
@@ -175,7 +205,7 @@ impl Turn<'_, '_> {
             (summary.to_owned(), target.and_then(|address| self.place(address)));
         if let Some(origin) = self.warp.registers.origin(regs, lanes) {
             accesses.push(self.machine.job.access(
-                "reads unwritten bytes",
+                "loads it",
                 self.cluster.serial,
                 origin.thread,
                 origin.pc,
@@ -183,7 +213,7 @@ impl Turn<'_, '_> {
             if let Some(target) = place {
                 summary += &format!(", to {target}");
             }
-            summary += "; it comes from unwritten memory";
+            summary += "; it comes from undefined memory";
             place = self.place(origin.address);
         }
         self.machine.findings.undefined =

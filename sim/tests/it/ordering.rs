@@ -70,6 +70,26 @@ fn a_race_says_what_would_order_it() {
 }
 
 #[test]
+fn an_unrolled_race_is_reported_once_and_crowds_out_no_other() {
+    let races = |last_step: &str| {
+        let step = |at: u32| format!("@p0 st.global.u8 [x + {at}], t;");
+        let steps: String = (0..10).map(step).collect();
+        let body = format!(
+            "setp.lt.u32 p0, t, 2; setp.eq.u32 p1, %laneid, 0;
+            .loc 1 10 1 {steps} {last_step} .loc 1 20 1 @p0 st.global.u8 [y], t;"
+        );
+        let ptx = kernel(&body) + r#" .file 1 "a.cu""#;
+        let faults = launch(&ptx, &[], |launch| launch.block = [64, 1, 1]).0.faults;
+        let lines = faults.iter().map(|fault| fault.accesses[0].site.source[0].line);
+        assert_eq!(lines.collect::<Vec<_>>(), [10, 20], "{faults:#?}");
+        faults[0].advice.clone().unwrap()
+    };
+    assert!(races("").contains("`__syncwarp()`"));
+    // The advice must cover every repeat, and this one is between warps.
+    assert!(races("@p1 st.global.u8 [x + 99], t;").contains("`__syncthreads()`"));
+}
+
+#[test]
 fn a_known_race_is_suppressed_and_no_other() {
     let ptx = kernel(
         ".loc 1 10 1\n st.global.u32 [x], t;\n .loc 1 20 1\n st.global.u32 [x + 4], t;\n .loc 1 30 1\n ld.global.u32 r0, [x];",
