@@ -108,13 +108,13 @@ impl Turn<'_, '_> {
                 'f' | 'F' | 'e' | 'E' | 'g' | 'G' | 'a' | 'A' => {
                     (conversion, Arg::Float(f64::from_bits(take(self, 8)?)))
                 }
-                'c' => ('s', Arg::String(char::from(take(self, 4)? as u8).into())),
+                'c' => ('s', cut_to_precision(char::from(take(self, 4)? as u8).into(), &field)),
                 'p' => ('s', Arg::String(format!("{:#x}", take(self, 8)?))),
                 's' => {
                     let address = take(self, 8)?;
-                    ('s', Arg::String(self.string(lane, address)?))
+                    ('s', cut_to_precision(self.string(lane, address)?, &field))
                 }
-                other => ('s', Arg::String(other.into())),
+                other => ('s', cut_to_precision(other.into(), &field)),
             };
             let sane = field
                 .split(|c: char| !c.is_ascii_digit())
@@ -129,4 +129,13 @@ impl Turn<'_, '_> {
         }
         Ok((text + format, count))
     }
+}
+
+/// A string argument, cut to the whole characters within the precision of a `field` such as `-8.3`.
+/// `fish_printf` would cut it at that byte, and panic inside a character.
+fn cut_to_precision(mut text: String, field: &str) -> Arg<'static> {
+    if let Some(precision) = field.split_once('.').and_then(|(_, digits)| digits.parse().ok()) {
+        text.truncate(text.floor_char_boundary(precision));
+    }
+    Arg::String(text)
 }

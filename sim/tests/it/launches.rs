@@ -102,6 +102,16 @@ fn printf_formats_each_threads_arguments() {
 }
 
 #[test]
+fn a_precision_cuts_a_string_between_characters() {
+    let body = ".local .align 16 .b8 args[16]; .param .b64 format; .param .b64 list;
+        add.u64 d0, x, 64; st.local.v2.b64 [args], {d0, d0}; cvta.local.u64 d0, args;
+        st.param.b64 [format], x; st.param.b64 [list], d0; call vprintf, (format, list);";
+    let input = format!("{:\0<64}cafés", "%.4s|%.5s");
+    let (report, _) = launch(&kernel(body), input.as_bytes(), |launch| launch.block = [1; 3]);
+    assert_eq!(report.printed, "caf|café");
+}
+
+#[test]
 fn only_what_a_kernel_can_reach_has_to_be_supported() {
     let others = ".global .texref image; .global .u64 table[2] = {elsewhere, sampled};
         .func wide { .reg .b128 v; }
