@@ -1,30 +1,36 @@
 //! Loads, stores, atomics and asynchronous copies.
 
-use super::float::Numbers;
+use super::float::FloatMode;
 use super::formula::on_each_half;
 use super::{Decoded, Decoder};
 use crate::Space;
 use crate::code::{
-    Address, AsyncCopy, Atomic, Flow, Op, Reg, STAGE_WORDS, ScalarFn, Scope, Start, Strong,
+    Address, AsyncCopy, Atomic, Flow, InitialValue, Op, Reg, STAGE_WORDS, ScalarFn, Scope, Strong,
     Transfer, Window, ZERO,
 };
 use crate::float::{Exact, Format};
 use crate::ptx::ast::{Literal, Operand};
 use crate::types::{Class, Type};
 
+const MEMORY_ORDERS: [&str; 5] = ["volatile", "relaxed", "acquire", "release", "acq_rel"];
+
 impl<'a> Decoder<'a, '_> {
     /// The semantics and scope of an access, if it is strong.
-    fn strength(&mut self, always: bool) -> Option<Strong> {
-        let order =
-            self.modifiers.any_of(&["volatile", "relaxed", "acquire", "release", "acq_rel"]);
-        if order.is_none() && !always {
+    fn strength(&mut self) -> Option<Strong> {
+        let order = self.modifiers.any_of(&MEMORY_ORDERS);
+        if order.is_none() {
             self.modifiers.take("weak");
             return None;
         }
+        Some(self.strong(order))
+    }
+
+    /// The semantics and scope of a strong access. With no `order` it is relaxed.
+    fn strong(&mut self, order: Option<&str>) -> Strong {
         let scope = self.modifiers.scope().unwrap_or(Scope::Device);
         let is = |word| order == Some(word) || order == Some("acq_rel");
         self.linker.note_scope(scope, is("release"));
-        Some(Strong { scope, acquire: is("acquire"), release: is("release") })
+        Strong { scope, acquire: is("acquire"), release: is("release") }
     }
 
     fn vector_length(&mut self) -> usize {
@@ -34,12 +40,12 @@ impl<'a> Decoder<'a, '_> {
     pub(super) fn memory_type(&mut self) -> Decoded<Type> {
         Some(self.modifiers.ty()?)
             .filter(|ty| ty.class != Class::Predicate)
-            .ok_or_else(|| "memory holds no predicates".into())
+            .ok_or_else(|| "a `.pred` can't be loaded or stored".into())
     }
 
     /// `ld`, `ldu` and `st`.
     pub(super) fn transfer(&mut self) -> Decoded {
-        let (window, strong) = (self.modifiers.window(), self.strength(false));
+        let (window, strong) = (self.modifiers.window(), self.strength());
         let (count, element) = (self.vector_length(), self.memory_type()?);
         let policy = self.modifiers.cache_hints();
         let signals = self.statement.opcode == "st" && self.modifiers.take("async");
@@ -76,9 +82,9 @@ impl<'a> Decoder<'a, '_> {
         let len = load.element.bytes();
         for (index, &to) in (0..).zip(&load.values) {
             let offset = load.address.offset as u32 + index * len;
-            let low = self.linker.constant(Start::Param { offset, len: len.min(4) });
+            let low = self.linker.constant(InitialValue::Param { offset, len: len.min(4) });
             let high = if len == 8 {
-                self.linker.constant(Start::Param { offset: offset + 4, len: 4 })
+                self.linker.constant(InitialValue::Param { offset: offset + 4, len: 4 })
             } else {
                 ZERO
             };
@@ -88,8 +94,8 @@ impl<'a> Decoder<'a, '_> {
 
     /// `atom` and `red`. A vector is one atomic operation for each element.
     pub(super) fn atomic(&mut self) -> Decoded {
-        let (window, strong) =
-            (self.modifiers.window(), self.strength(true).ok_or("expected an ordering")?);
+        let (window, order) = (self.modifiers.window(), self.modifiers.any_of(&MEMORY_ORDERS));
+        let strong = self.strong(order);
         let operation = self
             .modifiers
             .one_of(&["add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas"])?;
@@ -185,16 +191,18 @@ impl<'a> Decoder<'a, '_> {
 /// An atomic's new value, from the old one, two operands, and whether the memory is global.
 pub(super) fn update(operation: &str, ty: Type) -> Decoded<ScalarFn> {
     if let Some(format) = ty.format() {
-        let combine: fn(f64, f64, Numbers) -> Exact = match operation {
-            "add" => |a, b, numbers| Exact::sum(a, b, numbers.rounding),
+        let combine: fn(f64, f64, FloatMode) -> Exact = match operation {
+            "add" => |a, b, mode| Exact::sum(a, b, mode.rounding),
             "min" => |a, b, _| a.min(b).into(),
             "max" => |a, b, _| a.max(b).into(),
             _ => return Err("this operation takes no float type".into()),
         };
         return Ok(Box::new(move |[old, value, _, global]| {
-            let numbers =
-                Numbers { flush: format == Format::F32 && global != 0, ..Numbers::plain(format) };
-            numbers.write(combine(numbers.read(old), numbers.read(value), numbers))
+            let mode = FloatMode {
+                flush: format == Format::F32 && global != 0,
+                ..FloatMode::plain(format)
+            };
+            mode.write(combine(mode.read(old), mode.read(value), mode))
         }));
     }
     Ok(match operation {
@@ -207,6 +215,7 @@ pub(super) fn update(operation: &str, ty: Type) -> Decoded<ScalarFn> {
         "or" => Box::new(|[old, value, ..]| old | value),
         "xor" => Box::new(|[old, value, ..]| old ^ value),
         "exch" => Box::new(|[_, value, ..]| value),
+        // `cas`
         _ => Box::new(
             |[old, expected, replacement, _]| if old == expected { replacement } else { old },
         ),

@@ -9,6 +9,7 @@ pub(super) const SYNC_WARP: &str = "`__syncwarp()` between them";
 pub(super) const SYNC_BLOCK: &str = "`__syncthreads()` between them";
 
 impl Turn<'_, '_> {
+    /// The synchronisation that is missing, as the subject of "… would order them".
     pub(super) fn remedy(&mut self, conflict: &Conflict) -> &'static str {
         let (earlier, kernel) = (conflict.earlier, self.machine.job.kernel);
         let apart = earlier.thread() ^ self.thread(conflict.lane);
@@ -20,7 +21,7 @@ impl Turn<'_, '_> {
             _ if earlier.time() == IN_FLIGHT => {
                 "a `cp.async.wait_group` that covers the copy, and then a barrier,"
             }
-            Op::Warpgroup(_) => "a `wgmma.wait_group` that covers the product, and then a barrier,",
+            Op::Warpgroup(_) => "a `wgmma.wait_group` that covers the `wgmma`, and then a barrier,",
             Op::BulkCopy(copy) if earlier.event().is_some() => match (copy.mbarrier, conflict.kind)
             {
                 (Some(_), _) => "a wait for the phase of the copy's mbarrier",

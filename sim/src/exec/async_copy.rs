@@ -16,10 +16,12 @@ use crate::{FaultKind, address};
 
 /// Enough to fill shared memory with four-byte copies, twice. Only a loop that never waits has more.
 const MAX_IN_FLIGHT: usize = 4096;
-/// An event implies the earlier ones, so only the deepest `wait_group` could miss those dropped.
+/// How many hand-overs to an `mbarrier` are remembered. Each event follows the earlier ones, so
+/// only a `wait_group` that leaves more groups than this pending could miss one that was dropped.
 const MAX_SIGNALLED: usize = 64;
 
-struct Transit {
+/// One `cp.async` instruction's copies, of which those of `lanes` are still in flight.
+struct PendingCopy {
     pc: Pc,
     width: u32,
     lanes: Lanes,
@@ -29,7 +31,7 @@ struct Transit {
     groups: Row,
 }
 
-impl Transit {
+impl PendingCopy {
     fn land(&mut self, lanes: Lanes, warp: ThreadId, shadow: &mut Shadow, now: Time) {
         self.lanes &= !lanes;
         for lane in lanes::each(lanes) {
@@ -44,12 +46,21 @@ impl Transit {
     }
 }
 
+/// Copies that `cp.async.mbarrier.arrive` has handed to an `mbarrier`.
+struct Signalled {
+    lanes: Lanes,
+    /// How many groups each lane had committed before them.
+    groups: Row,
+    /// The event at which they land.
+    event: NodeId,
+}
+
 /// A warp's copies in flight.
 #[derive(Default)]
 pub(super) struct Copies {
-    in_flight: Vec<Transit>,
-    /// Those that an `mbarrier` tracks: the lanes, their groups, and the event at which they land.
-    signalled: VecDeque<(Lanes, Row, NodeId)>,
+    in_flight: Vec<PendingCopy>,
+    signalled: VecDeque<Signalled>,
+    /// How many groups each lane has committed.
     committed: Row,
 }
 
@@ -78,11 +89,7 @@ impl Turn<'_, '_> {
     pub(super) fn async_copy(&mut self, op: &AsyncCopy, lanes: Lanes) -> Outcome {
         self.require_defined(op.source_bytes, lanes, "a copy's size")?;
         let sizes = *self.warp.registers.row(op.source_bytes.low);
-        let mut rest = lanes;
-        while rest != 0 {
-            let len = sizes[lanes::first(rest)];
-            let alike = rest & lanes::matching(&sizes, |size| size == len);
-            rest &= !alike;
+        for (len, alike) in lanes::group_by_value(sizes, lanes) {
             if len > op.width {
                 let summary = format!("a {}-byte copy has a source size of {len}", op.width);
                 return Err(self.fault(FaultKind::OutOfBounds, summary, "copies", alike, None));
@@ -107,7 +114,7 @@ impl Turn<'_, '_> {
             copies.land_all(id, shadow, self.machine.order.now());
         }
         let groups = copies.committed;
-        copies.in_flight.push(Transit {
+        copies.in_flight.push(PendingCopy {
             pc: self.pc,
             width: op.width,
             lanes,
@@ -119,12 +126,12 @@ impl Turn<'_, '_> {
 
     /// Gives an event at which the lanes' copies have all landed.
     pub(super) fn signal_copies(&mut self, lanes: Lanes) -> NodeId {
-        let agent = self.agent_of(lanes);
-        let (mut earlier, order) = (self.deeds(&agent), &mut self.machine.order);
+        let async_thread = self.async_thread_of(lanes);
+        let (mut earlier, order) = (self.issue_point(&async_thread), &mut self.machine.order);
         let (id, shadow) = (self.warp.id, &mut self.blocks[self.warp.rank()].shadow);
         let Copies { in_flight, signalled, committed } = &mut self.warp.copies;
-        if let Some(last) = signalled.iter().rfind(|last| last.0 & lanes != 0) {
-            earlier = order.join(earlier, last.2);
+        if let Some(last) = signalled.iter().rfind(|last| last.lanes & lanes != 0) {
+            earlier = order.join(earlier, last.event);
         }
         let (event, mut groups) = (order.event(self.cluster.serial, earlier), *committed);
         in_flight.retain_mut(|copy| {
@@ -133,7 +140,7 @@ impl Turn<'_, '_> {
             copy.lanes != 0
         });
         signalled.drain(..signalled.len().saturating_sub(MAX_SIGNALLED));
-        signalled.push_back((lanes, groups, event));
+        signalled.push_back(Signalled { lanes, groups, event });
         event
     }
 
@@ -141,25 +148,21 @@ impl Turn<'_, '_> {
     pub(super) fn async_wait(&mut self, pending: u32, lanes: Lanes) {
         let (id, shadow, now) =
             (self.warp.id, &mut self.blocks[self.warp.rank()].shadow, self.machine.order.now());
-        let Copies { in_flight, committed, .. } = &mut self.warp.copies;
-        in_flight.retain_mut(|copy| {
-            let ages = lanes::row_of(|lane| committed[lane].wrapping_sub(copy.groups[lane]));
-            copy.land(
-                copy.lanes & lanes & lanes::matching(&ages, |age| age > pending),
-                id,
-                shadow,
-                now,
-            );
+        let committed = self.warp.copies.committed;
+        let covered = |groups: &Row| {
+            let ages = lanes::row_of(|lane| committed[lane].wrapping_sub(groups[lane]));
+            lanes & lanes::matching(&ages, |age| age > pending)
+        };
+        self.warp.copies.in_flight.retain_mut(|copy| {
+            copy.land(copy.lanes & covered(&copy.groups), id, shadow, now);
             copy.lanes != 0
         });
         let mut signalled = std::mem::take(&mut self.warp.copies.signalled);
-        signalled.retain_mut(|(own, groups, event)| {
-            let ages =
-                lanes::row_of(|lane| self.warp.copies.committed[lane].wrapping_sub(groups[lane]));
-            let landed = *own & lanes & lanes::matching(&ages, |age| age > pending);
-            self.warp.learn(&mut self.machine.order, landed, *event, false);
-            *own &= !landed;
-            *own != 0
+        signalled.retain_mut(|copies| {
+            let landed = copies.lanes & covered(&copies.groups);
+            self.warp.learn(&mut self.machine.order, landed, copies.event, false);
+            copies.lanes &= !landed;
+            copies.lanes != 0
         });
         self.warp.copies.signalled = signalled;
     }

@@ -31,14 +31,16 @@ impl Findings {
         !self.races.is_empty()
     }
 
-    /// Whether a race between these instructions would be news.
+    /// Whether a race between these instructions is new, and there is room to report it.
     pub fn wants_race(&self, a: Pc, b: Pc) -> bool {
         self.races.len() < MAX_RACES && !self.racing.contains(&(a.min(b), a.max(b)))
     }
 
     /// Notes that a pair races between warps too, so that `__syncwarp()` would not be enough.
     pub fn widen_race(&mut self, a: Pc, b: Pc) {
-        if let Some(index) = self.within_warp.remove(&(a.min(b), a.max(b))) {
+        if let Some(index) = self.within_warp.remove(&(a.min(b), a.max(b)))
+            && needs_only_sync_warp(&self.races[index])
+        {
             self.races[index] = self.races[index].clone().advising(SYNC_BLOCK);
         }
     }
@@ -66,6 +68,19 @@ impl Findings {
     }
 }
 
+fn needs_only_sync_warp(race: &Fault) -> bool {
+    race.advice.as_ref().is_some_and(|advice| advice.starts_with(SYNC_WARP))
+}
+
+/// Whether two races are the same accesses to one variable, at the same lines of the source.
+fn is_same_in_source(a: &Fault, b: &Fault) -> bool {
+    let is_same = |(a, b): (&Access, &Access)| {
+        a.action == b.action && a.site.source == b.site.source && !a.site.source.is_empty()
+    };
+    let [a_name, b_name] = [a, b].map(|race| race.place.as_ref().map(|place| &place.name));
+    a.summary == b.summary && a_name == b_name && a.accesses.iter().zip(&b.accesses).all(is_same)
+}
+
 /// Lanes that skip a barrier run ahead, so this fault explains the others found before it.
 pub(super) const DIVERGENT: &str = "lanes of one warp wait at different barriers";
 
@@ -88,6 +103,7 @@ impl Job<'_> {
 }
 
 impl Machine<'_> {
+    /// Records a race between two instructions, as suppressed if the launch lists it.
     pub(super) fn add_race(&mut self, a: Pc, b: Pc, fault: Fault) {
         let findings = &mut self.findings;
         findings.racing.insert((a.min(b), a.max(b)));
@@ -100,10 +116,25 @@ impl Machine<'_> {
         };
         let is_known =
             self.job.launch.suppressed.iter().any(|[a, b]| is_at([a, b]) || is_at([b, a]));
-        if !is_known && fault.advice.as_ref().is_some_and(|advice| advice.starts_with(SYNC_WARP)) {
-            findings.within_warp.insert((a.min(b), a.max(b)), findings.races.len());
+        if is_known {
+            findings.suppressed.push(fault);
+            return;
         }
-        if is_known { &mut findings.suppressed } else { &mut findings.races }.push(fault);
+        // An unrolled loop makes many pairs of instructions from one pair of source lines.
+        let is_in_warp = needs_only_sync_warp(&fault);
+        let repeated = findings.races.iter().position(|known| {
+            is_same_in_source(known, &fault)
+                && (known.advice == fault.advice || is_in_warp || needs_only_sync_warp(known))
+        });
+        if is_in_warp {
+            let index = repeated.unwrap_or(findings.races.len());
+            findings.within_warp.insert((a.min(b), a.max(b)), index);
+        }
+        match repeated.map(|index| &mut findings.races[index]) {
+            None => findings.races.push(fault),
+            Some(known) if needs_only_sync_warp(known) && !is_in_warp => *known = fault,
+            Some(_) => {}
+        }
     }
 
     pub(super) fn fail(&mut self, fault: Fault) -> Stop {
@@ -132,7 +163,7 @@ impl Turn<'_, '_> {
         self.machine.fail(Fault::new(kind, summary, place, accesses))
     }
 
-    /// Abandons the warp if `what`, a decision, depends on undefined bits of `reg`.
+    /// Abandons the warp if `reg` has undefined bits. `what` names the use, such as "an address".
     #[inline]
     pub(super) fn require_defined(&mut self, reg: Reg, lanes: Lanes, what: &str) -> Outcome {
         let undefined = self.warp.registers.undefined(reg) & lanes;
@@ -155,7 +186,8 @@ impl Turn<'_, '_> {
         Stop::Warp
     }
 
-    /// Notes that undefined bits of `regs` have mattered. `target` is where they were stored.
+    /// Records a use of undefined bits of `regs`, if it is the first. `target` is where they were
+    /// stored.
     #[cold]
     pub(super) fn undefined_use(
         &mut self,
@@ -173,7 +205,7 @@ impl Turn<'_, '_> {
             (summary.to_owned(), target.and_then(|address| self.place(address)));
         if let Some(origin) = self.warp.registers.origin(regs, lanes) {
             accesses.push(self.machine.job.access(
-                "reads unwritten bytes",
+                "loads it",
                 self.cluster.serial,
                 origin.thread,
                 origin.pc,
@@ -181,7 +213,7 @@ impl Turn<'_, '_> {
             if let Some(target) = place {
                 summary += &format!(", to {target}");
             }
-            summary += "; it comes from unwritten memory";
+            summary += "; it comes from undefined memory";
             place = self.place(origin.address);
         }
         self.machine.findings.undefined =

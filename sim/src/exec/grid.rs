@@ -4,17 +4,17 @@ use super::cluster::{Cluster, Progress};
 use super::global::{Global, Tracked};
 use super::warp::Template;
 use super::{Job, Machine, Outcome, Stop};
-use crate::bytes::Bytes;
-use crate::check::order::Order;
 use crate::lanes::{Row, WARP};
 use crate::launch::resident_blocks;
 use crate::{Error, Memory, Report};
 
 /// The host memory that the registers, stacks and shared memory of running clusters may take.
 const RESIDENT_BYTES: usize = 2 << 30;
-/// Clusters that keep changing memory may still be waiting for one that has not started.
+/// More clusters start after this many passes in any case: those that keep changing memory may
+/// still be waiting for one that has not started.
 const PASSES_BEFORE_ADMITTING: u32 = 64;
-/// In one pass, the last cluster could still wake the first.
+/// How many passes over the clusters must find all stuck. After one, the last could have woken the
+/// first.
 const STUCK_PASSES: u32 = 2;
 
 pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Result<Report, Error> {
@@ -28,59 +28,43 @@ pub(crate) fn run(job: Job<'_>, memory: &mut Memory) -> Result<Report, Error> {
     let mut tracked = Tracked::These(Vec::new());
     let (mut keeps_all_shared, mut keeps_all_global) = (job.kernel.is_asynchronous, false);
     loop {
-        let mut machine = Machine {
-            job,
-            global: Global::new(memory, tracked.clone(), keeps_all_global),
-            params: Bytes::defined(&job.launch.params),
-            order: Order::new(),
-            published: Default::default(),
-            proxy_fences: Vec::new(),
-            keeps_all_shared,
-            conflicts: Vec::new(),
-            room: Default::default(),
-            findings: Default::default(),
-            counters: Default::default(),
-            printed: String::new(),
-            deadline: 0,
-            changes: 0,
-            effects: 0,
-            watchman: Default::default(),
-        };
+        let global = Global::new(memory, tracked.clone(), keeps_all_global);
+        let mut machine = Machine::new(job, global, keeps_all_shared);
         let mut finished = 0;
         match run_clusters(&mut machine, &mut finished) {
             Err(Stop::Retry(allocation)) => {
                 machine.global.undo_writes();
                 tracked.add(allocation);
-                continue;
             }
             Err(Stop::KeepAll { shared }) => {
                 machine.global.undo_writes();
                 *if shared { &mut keeps_all_shared } else { &mut keeps_all_global } = true;
-                continue;
             }
-            Err(Stop::NoRoom) => {
+            Err(Stop::OutOfHostMemory) => {
                 let message = "the launch needs more memory than this process may have, for its \
                                threads and for the race check's record of their accesses";
                 return Err(Error::Launch(message.into()));
             }
-            _ => {}
+            Ok(()) | Err(Stop::Launch | Stop::Warp) => return Ok(report(machine, finished)),
         }
-        let (mut counters, traffic) = (machine.counters, machine.global.traffic());
-        for one in &traffic {
-            counters.global_load_bytes += one.load_bytes;
-            counters.global_load_sectors += one.load_sectors;
-            counters.global_store_bytes += one.store_bytes;
-            counters.global_store_sectors += one.store_sectors;
-        }
-        let blocks_run = finished * u64::from(job.geometry.cluster_blocks);
-        return Ok(Report {
-            suppressed: std::mem::take(&mut machine.findings.suppressed),
-            faults: machine.findings.into_faults(),
-            counters,
-            traffic,
-            printed: machine.printed,
-            blocks_run,
-        });
+    }
+}
+
+fn report(mut machine: Machine<'_>, finished_clusters: u64) -> Report {
+    let (mut counters, traffic) = (machine.counters, machine.global.traffic());
+    for one in &traffic {
+        counters.global_load_bytes += one.load_bytes;
+        counters.global_load_sectors += one.load_sectors;
+        counters.global_store_bytes += one.store_bytes;
+        counters.global_store_sectors += one.store_sectors;
+    }
+    Report {
+        suppressed: std::mem::take(&mut machine.findings.suppressed),
+        faults: machine.findings.into_faults(),
+        counters,
+        traffic,
+        printed: machine.printed,
+        blocks_run: finished_clusters * u64::from(machine.job.geometry.cluster_blocks),
     }
 }
 
@@ -95,14 +79,14 @@ fn run_clusters(machine: &mut Machine<'_>, finished: &mut u64) -> Outcome {
     while *finished < job.geometry.clusters_run && !machine.findings.has_race() {
         let places = (capacity - resident.len()) as u64;
         for _ in 0..admit.min(places).min(job.geometry.clusters_run - started) {
-            machine.room.take(if spare.is_empty() { cluster_bytes(&job) } else { 0 })?;
+            machine.host_memory.charge(if spare.is_empty() { cluster_bytes(&job) } else { 0 })?;
             let mut cluster =
                 spare.pop().unwrap_or_else(|| Cluster::new(&job, machine.keeps_all_shared));
             cluster.start(machine, &template, started as u32);
             resident.push(cluster);
             started += 1;
         }
-        let before = (machine.changes, *finished);
+        let before = (machine.strong_writes, *finished);
         let mut is_stuck = resident.len() == capacity || started == job.geometry.clusters_run;
         let mut waiting = Vec::new();
         for mut cluster in resident {
@@ -126,7 +110,8 @@ fn run_clusters(machine: &mut Machine<'_>, finished: &mut u64) -> Outcome {
             let fault = machine.endless_loops(warps);
             return Err(machine.fail(fault));
         }
-        let stuck = before == (machine.changes, *finished) || passes % PASSES_BEFORE_ADMITTING == 0;
+        let stuck =
+            before == (machine.strong_writes, *finished) || passes % PASSES_BEFORE_ADMITTING == 0;
         admit = (*finished - before.1).max(if stuck { resident.len() as u64 } else { 0 });
     }
     Ok(())

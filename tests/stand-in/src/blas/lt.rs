@@ -28,7 +28,7 @@ pub struct Operation {
     bias: u64,
 }
 
-/// The heuristic picks an algorithm that needs all that this allows it.
+/// The heuristic picks an algorithm that needs all the alignment and workspace that this allows.
 #[derive(Clone, Copy)]
 pub struct Preference {
     /// Of A, B, C and D.
@@ -47,10 +47,6 @@ unsafe fn value_of(value: *const u8, bytes: usize, wanted: usize) -> Outcome<u64
     // SAFETY: the caller's promise.
     word[..bytes].copy_from_slice(unsafe { slice::from_raw_parts(value, bytes) });
     Ok(u64::from_le_bytes(word))
-}
-
-fn lacks<T>(attribute: impl std::fmt::Debug) -> Outcome<T> {
-    Err(Refusal(CUDA_ERROR_NOT_SUPPORTED, format!("the stand-in lacks {attribute:?}")))
 }
 
 impl Driver {
