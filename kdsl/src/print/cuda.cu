@@ -64,7 +64,7 @@ __device__ __forceinline__ float f16_to_f32(f16 x) {
 }
 
 //: e4m3_to_f32 sm_80 sm_86 sm_87 sm_88
-// Its fields, placed in an f16, give 1/256 of it.
+// The same exponent and fraction bits in an f16 are worth 1/256 as much.
 __device__ __forceinline__ float e4m3_to_f32(e4m3 x) {
     return (x & 0x7f) == 0x7f ? NAN : 256 * f16_to_f32((x & 0x80) << 8 | (x & 0x7f) << 7);
 }
@@ -214,18 +214,18 @@ __device__ __forceinline__ void load2$H_if(bool valid, void *to, const void *fro
 }
 
 //: load_run$H
-// One load, unless the row's edge crosses it: the row has `before` elements before `from`, and
-// `after` from there on. Past an edge are zeros. Neither kind of load waits for the other.
+// One vector load, or single loads and zeros where the vector crosses an end of the row. The row is
+// from[-before] up to from[after]. Both paths are predicated, so neither waits for the other.
 template <typename Word, typename T>
 __device__ __forceinline__ void load_run$H(T *to, const T *from, int before, int after, bool inside = false) {
     constexpr int N = sizeof(Word) / sizeof(T);
     const bool whole = inside || (before >= 0 && after >= N);
     Word word = {};
     if (whole) word = $G((const Word *)from);
-    __align__(16) T loose[N];
+    __align__(16) T singles[N];
     #pragma unroll
-    for (int i = 0; i < N; i++) loose[i] = !whole && before + i >= 0 && i < after ? from[i] : 0;
-    *(Word *)to = whole ? word : *(Word *)loose;
+    for (int i = 0; i < N; i++) singles[i] = !whole && before + i >= 0 && i < after ? from[i] : 0;
+    *(Word *)to = whole ? word : *(Word *)singles;
 }
 
 //: store16
@@ -244,8 +244,8 @@ __device__ __forceinline__ void store8(void *to, const void *from) {
 }
 
 //: store_run
-// One store, unless the row's edge crosses it: the row has `before` elements before `to`, and
-// `after` from there on.
+// One vector store, or single stores where the vector crosses an end of the row. The row is
+// to[-before] up to to[after].
 template <typename Word, typename T>
 __device__ __forceinline__ void store_run(T *to, const T *from, int before, int after, bool inside = false) {
     constexpr int N = sizeof(Word) / sizeof(T);
@@ -260,31 +260,31 @@ __device__ __forceinline__ void store_run(T *to, const T *from, int before, int 
 //: shared_address
 __device__ __forceinline__ unsigned shared_address(const void *p) { return __cvta_generic_to_shared(p); }
 
-//: share16
+//: store16_shared
 // Left to itself the compiler splits some wide stores into 32-bit ones.
-__device__ __forceinline__ void share16(void *to, const void *from) {
+__device__ __forceinline__ void store16_shared(void *to, const void *from) {
     const uint4 v = *(const uint4 *)from;
     asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
                  :: "r"(shared_address(to)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
 }
 
-//: share8
+//: store8_shared
 // Left to itself the compiler splits some wide stores into 32-bit ones.
-__device__ __forceinline__ void share8(void *to, const void *from) {
+__device__ __forceinline__ void store8_shared(void *to, const void *from) {
     const uint2 v = *(const uint2 *)from;
     asm volatile("st.shared.v2.b32 [%0], {%1, %2};" :: "r"(shared_address(to)), "r"(v.x), "r"(v.y) : "memory");
 }
 
-//: send16
+//: store16_peer
 // A store to another block's shared memory, in one piece.
-__device__ __forceinline__ void send16(void *to, const void *from) {
+__device__ __forceinline__ void store16_peer(void *to, const void *from) {
     const uint4 v = *(const uint4 *)from;
     asm volatile("st.v4.b32 [%0], {%1, %2, %3, %4};" :: "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
 }
 
-//: send8
+//: store8_peer
 // A store to another block's shared memory, in one piece.
-__device__ __forceinline__ void send8(void *to, const void *from) {
+__device__ __forceinline__ void store8_peer(void *to, const void *from) {
     const uint2 v = *(const uint2 *)from;
     asm volatile("st.v2.b32 [%0], {%1, %2};" :: "l"(to), "r"(v.x), "r"(v.y) : "memory");
 }

@@ -25,10 +25,10 @@ __device__ __forceinline__ void claim_registers() { asm volatile("setmaxnreg.inc
 template <int THREADS>
 __device__ __forceinline__ void sync_consumers() { asm volatile("bar.sync 1, %0;" :: "n"(THREADS) : "memory"); }
 
-//: are_last_consumers
+//: is_last_block_of_consumers
 // Whether the other blocks have all been here. The last sees their stores, and resets the counter.
 template <int THREADS>
-__device__ __forceinline__ bool are_last_consumers(int *counter, int blocks) {
+__device__ __forceinline__ bool is_last_block_of_consumers(int *counter, int blocks) {
     sync_consumers<THREADS>();
     int earlier = -1, last;
     if (threadIdx.x == 0)
@@ -73,8 +73,8 @@ __device__ __forceinline__ void next_slot(int &slot, int &phase) {
 template <int SLOTS>
 __device__ __forceinline__ int previous_slot(int slot) { return (slot ? slot : SLOTS) - 1; }
 
-//: has_passed
-__device__ __forceinline__ bool has_passed(long long *barrier, int phase) {
+//: mbarrier_try_wait
+__device__ __forceinline__ bool mbarrier_try_wait(long long *barrier, int phase) {
     int passed;
     asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
                  : "=r"(passed) : "r"(shared_address(barrier)), "r"(phase) : "memory");
@@ -93,8 +93,8 @@ __device__ __forceinline__ unsigned coarse_time() {
 // A wait of over 17 seconds is one that can't end, so it fails the launch and frees the GPU. The
 // producer outlasts the consumers, and so keeps time for them too.
 __device__ __forceinline__ void await_or_trap(long long *barrier, int phase) {
-    if (has_passed(barrier, phase)) return;
-    for (const unsigned start = coarse_time(); !has_passed(barrier, phase);)
+    if (mbarrier_try_wait(barrier, phase)) return;
+    for (const unsigned start = coarse_time(); !mbarrier_try_wait(barrier, phase);)
         if (coarse_time() - start > 4) asm volatile("trap;");
 }
 
@@ -109,7 +109,7 @@ __device__ __forceinline__ void claim_slot(long long *ring, int slot, int phase,
 
 //: await_slot
 // A trap here would make ptxas keep a consumer to the registers that it began with.
-__device__ __forceinline__ void await_slot(long long *ring, int slot, int phase) { while (!has_passed(ring + slot, phase)); }
+__device__ __forceinline__ void await_slot(long long *ring, int slot, int phase) { while (!mbarrier_try_wait(ring + slot, phase)); }
 
 //: sync_warp
 __device__ __forceinline__ void sync_warp() { __syncwarp(); }
@@ -141,11 +141,11 @@ __device__ __forceinline__ void drain_ring(long long *ring, int slot, int phase)
     for (int i = 0; i < SLOTS; i++, next_slot<SLOTS>(slot, phase)) await_or_trap(ring + SLOTS + slot, phase ^ 1);
 }
 
-//: stash_box
+//: stage_for_tma
 // Puts a warp's 16 rows of ROW bytes where TMA can take them. `sent` boxes have gone before this
 // one, in turns from here and from the warp's other place.
 template <int ROW, typename T, int PIECES>
-__device__ __forceinline__ void stash_box(u8 *box, const T (&rows)[2][PIECES][2], int sent) {
+__device__ __forceinline__ void stage_for_tma(u8 *box, const T (&rows)[2][PIECES][2], int sent) {
     if (sent == 0) asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
     else asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
     __syncwarp();
@@ -153,8 +153,8 @@ __device__ __forceinline__ void stash_box(u8 *box, const T (&rows)[2][PIECES][2]
     #pragma unroll
     for (int i = 0; i < PIECES; i++) {
         if constexpr (sizeof(T) == 4) {
-            share8(swizzled<3, ROW - 16>(box, lane / 4 * ROW + lane % 4 * 8, i * 32), rows[0][i]);
-            share8(swizzled<3, ROW - 16>(box + 8 * ROW, lane / 4 * ROW + lane % 4 * 8, i * 32), rows[1][i]);
+            store8_shared(swizzled<3, ROW - 16>(box, lane / 4 * ROW + lane % 4 * 8, i * 32), rows[0][i]);
+            store8_shared(swizzled<3, ROW - 16>(box + 8 * ROW, lane / 4 * ROW + lane % 4 * 8, i * 32), rows[1][i]);
         } else if (i % 2 == 0) {
             asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                          :: "r"(shared_address(swizzled<3, ROW - 16>(box, lane % 16 * ROW + lane / 16 * 16, i * 16))),

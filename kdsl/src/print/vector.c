@@ -253,7 +253,7 @@ void copy_run(void *to, const void *from, long size, long before, long after) {
 }
 
 //: load_run_f32 avx2
-// The lanes within a row that has `before` elements before `from`, and `after` from there on.
+// The lanes that lie in the row, which is from[-before] up to from[after].
 static inline vf32 load_run_f32(const float *from, long before, long after) {
     if (__builtin_expect(before >= 0 && after >= $L, 1)) return *(const vf32 *)from;
     vf32 x;
@@ -262,7 +262,7 @@ static inline vf32 load_run_f32(const float *from, long before, long after) {
 }
 
 //: load_run_$T
-// The lanes within a row that has `before` elements before `from`, and `after` from there on.
+// The lanes that lie in the row, which is from[-before] up to from[after].
 static inline v$T load_run_$T(const $C *from, long before, long after) {
     if (__builtin_expect(before >= 0 && after >= $L, 1)) return *(const v$T *)from;
     v$T x = {};
@@ -301,8 +301,8 @@ static inline void prefetch_line(const void *from) { __builtin_prefetch(from, 0,
 static inline void prefetch_near(const void *from) { __builtin_prefetch(from, 0, 3); }
 
 //: stream_$T
-// Goes round the caches if the row has the whole cache line: a line that gets both kinds of store
-// makes a trip to memory for each. A last line that the next row shares is fetched early.
+// A non-temporal store, if the whole cache line lies in the row: a line that gets both kinds of store
+// is written to memory twice. A last line that the next row shares is prefetched.
 static inline __attribute__((always_inline)) void stream_$T($C *to, v$T x, long before, long after) {
     const long line = 64 / sizeof *to, place = (unsigned long)to % 64 / sizeof *to;
     if (before <= 0 && (unsigned long)(to + after) % 64) __builtin_prefetch(to + after, 1);
@@ -314,7 +314,7 @@ static inline __attribute__((always_inline)) void stream_$T($C *to, v$T x, long 
 }
 
 //: finish_streaming
-// Other threads see streamed stores only after a fence.
+// Other threads see non-temporal stores only after a fence.
 static inline void finish_streaming(void) { asm volatile("sfence" ::: "memory"); }
 
 //: vu8_to_i32 avx2 avx512
@@ -396,7 +396,7 @@ static inline vf16 vf32_to_f16(vf32 x) {
 }
 
 //: ve4m3_to_f32
-// Its fields, placed in an f16, give 1/256 of it. All ones are NaN.
+// The same exponent and fraction bits in an f16 are worth 1/256 as much. All ones are NaN.
 static inline vf32 ve4m3_to_f32(ve4m3 x) {
     typedef short halves __attribute__((vector_size($L * 2)));
     const halves bits = __builtin_convertvector((vi8)x, halves) << 7 & ~0x4000;

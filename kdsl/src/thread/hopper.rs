@@ -71,7 +71,7 @@ impl Hopper {
             Self::KeepRegisters(count) => ("keep_registers", vec![count]),
             Self::ClaimRegisters(count) => ("claim_registers", vec![count]),
             Self::SyncConsumers(threads) => ("sync_consumers", vec![threads]),
-            Self::IsLastBlock(threads) => ("are_last_consumers", vec![threads]),
+            Self::IsLastBlock(threads) => ("is_last_block_of_consumers", vec![threads]),
             Self::OpenBarrier => ("open_barrier", vec![]),
             Self::OpenRing(slots) => ("open_ring", vec![slots]),
             Self::PublishBarriers => ("publish_barriers", vec![]),
@@ -89,7 +89,7 @@ impl Hopper {
             Self::TmaLoad { rank, blocks } => {
                 return (format!("tma_multicast_{rank}d"), vec![blocks]);
             }
-            Self::StashBox(row) => ("stash_box", vec![row]),
+            Self::StashBox(row) => ("stage_for_tma", vec![row]),
             Self::TmaStore { rank } => return (format!("tma_store_{rank}d"), vec![]),
             Self::Describe { row, panel } => {
                 ("describe_matrix", [row].into_iter().chain(panel).collect())

@@ -109,8 +109,8 @@ impl Intrinsic {
             }
             Self::LoadRun(_, hints) => format!("load_run{hints}"),
             Self::StoreGlobal(bytes) => format!("store{bytes}"),
-            Self::StoreShared(bytes) => format!("share{bytes}"),
-            Self::StorePeer(bytes) => format!("send{bytes}"),
+            Self::StoreShared(bytes) => format!("store{bytes}_shared"),
+            Self::StorePeer(bytes) => format!("store{bytes}_peer"),
             Self::StoreRun(_) => "store_run".into(),
             Self::Stage(bytes) => format!("stage{bytes}"),
             Self::InBlock => "in_block".into(),
