@@ -81,7 +81,7 @@ pub mod support {
         export::support::*,
         files::save,
         json::whole_numbers,
-        tensor::{Borrowed, decode, encode},
+        tensor::{Borrowed, Footprints, decode, encode},
         tune::support::*,
     };
 }

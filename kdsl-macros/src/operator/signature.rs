@@ -21,7 +21,8 @@ pub fn declared(
     let values = all.tensors.iter().filter_map(|Tensor { name, values, .. }| {
         values.as_ref().map(|values| quote!(if input == stringify!(#name) { return #values; }))
     });
-    let (names, at) = (all.tensors.iter().map(|tensor| &tensor.name), 0..all.tensors.len());
+    let names = all.tensors.iter().map(|tensor| &tensor.name);
+    let at: Vec<_> = (0..all.tensors.len()).collect();
     let fields = all.tensors.iter().enumerate().map(|(at, tensor @ Tensor { name, .. })| {
         match tensor.may_be_absent() {
             true => quote!(#name: tensor(#at)),
@@ -85,6 +86,11 @@ pub fn declared(
                         #(#at => args.#names.into(),)*
                         _ => args.workspace,
                     }
+                }
+
+                #[inline]
+                fn views<'a>(args: &Self::Args<'a>) -> impl ::std::convert::AsMut<[::std::option::Option<__harness::Borrowed<'a>>]> {
+                    [#(Self::tensor(args, #at).map(__harness::Borrowed::new)),*]
                 }
 
                 #[inline]

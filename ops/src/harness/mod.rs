@@ -25,7 +25,7 @@ use itertools::Itertools;
 pub use kdsl_cases::{Distribution, MetricKind};
 pub use kdsl_runtime::{
     Error, Result, TensorRole, Tunable, Tunables,
-    support::{Expect, Failure, MAX_COUNT},
+    support::{Borrowed, Expect, Failure, MAX_COUNT},
 };
 
 pub use self::{

@@ -7,6 +7,7 @@ use crate::{
     Device, Error, Grid, RawArg, Result, Tensor, TensorBox,
     backend::{Argument, Buffer, Encode},
     error::ensure,
+    tensor::Footprints,
 };
 
 /// The arguments of an entry. Ten tensors with dynamic strides still stay off the heap.
@@ -44,19 +45,26 @@ pub(super) fn check_memory(
     args: &[Arg<&Tensor>],
     device: Option<&Device>,
 ) -> Result<bool> {
-    let mut has_empty = false;
+    let (mut footprints, mut has_empty) = (Footprints::default(), false);
     for (param, arg) in params.iter().zip(args) {
         let Arg::Tensor(tensor) = arg else { continue };
         if let Some(device) = device {
             check_device(param.name, tensor, device)?;
         }
         has_empty |= tensor.is_empty();
+        footprints.push(tensor);
     }
     if has_empty {
-        check_empty(kernel, params, args)
-    } else {
-        check_aliasing(params, args).map(|()| true)
+        return check_empty(kernel, params, args);
     }
+    for (at, (param, arg)) in params.iter().zip(args).enumerate() {
+        if let (Role::Out, Arg::Tensor(output)) = (param.role, arg)
+            && (output.layout.may_overlap_itself || footprints.meeting(output) > 1)
+        {
+            check_aliasing(params, args, at)?;
+        }
+    }
+    Ok(true)
 }
 
 /// A tensor may be empty only if every output is, and then there is nothing to write.
@@ -73,35 +81,33 @@ fn check_empty(kernel: &str, params: &[Param], args: &[Arg<&Tensor>]) -> Result<
     }
 }
 
-fn check_aliasing(params: &[Param], args: &[Arg<&Tensor>]) -> Result<()> {
-    for (i, (param, arg)) in params.iter().zip(args).enumerate() {
-        let (Role::Out, Arg::Tensor(output)) = (param.role, arg) else { continue };
-        let Param { name, .. } = param;
-        ensure!(
-            !output.layout.may_overlap_itself,
-            Invalid,
-            "the output `{name}` overlaps itself: it is {output} with strides {:?}",
-            output.strides()
-        );
-        for (j, other) in args.iter().enumerate() {
-            if let Arg::Tensor(other) = other
-                && i != j
-                && output.may_overlap(other)
-            {
-                let other_name = params[j].name;
-                ensure!(
-                    param.in_place == Some(j),
-                    Invalid,
-                    "the output `{name}` overlaps `{other_name}`; give it memory of its own, unless \
-                     the kernel can mark it `#[in_place({other_name})]`"
-                );
-                ensure!(
-                    output.is_same_view(other),
-                    Invalid,
-                    "the output `{name}` may be `{other_name}` itself, but not overlap it otherwise"
-                );
-            }
+/// Refuses the output at this position if it overlaps itself, or a tensor that it may not be.
+fn check_aliasing(params: &[Param], args: &[Arg<&Tensor>], at: usize) -> Result<()> {
+    let (Param { name, in_place, .. }, output) = (params[at], tensor(args, at));
+    ensure!(
+        !output.layout.may_overlap_itself,
+        Invalid,
+        "the output `{name}` overlaps itself: it is {output} with strides {:?}",
+        output.strides()
+    );
+    for (other_at, other) in args.iter().enumerate() {
+        let Arg::Tensor(other) = other else { continue };
+        let is_in_place = in_place == Some(other_at);
+        if other_at == at
+            || (is_in_place && output.is_same_view(other))
+            || !output.may_overlap(other)
+        {
+            continue;
         }
+        let other = params[other_at].name;
+        return Err(Error::Invalid(if is_in_place {
+            format!("the output `{name}` may be `{other}` itself, but not overlap it otherwise")
+        } else {
+            format!(
+                "the output `{name}` overlaps `{other}`; give it memory of its own, unless the \
+                 kernel can mark it `#[in_place({other})]`"
+            )
+        }));
     }
     Ok(())
 }
@@ -177,7 +183,7 @@ impl<'a> Lowered<'a> {
             Slot::Scalar { param } => match args[param] {
                 Arg::F32(value) => RawArg::F32(value),
                 Arg::I32(value) => RawArg::I32(value),
-                _ => unreachable!("`check` saw a scalar here"),
+                _ => unreachable!("the compile key has a scalar here"),
             },
             Slot::Map { index } => {
                 let TensorMap { param, ref sides, swizzle, .. } = self.program.maps[index];

@@ -3,6 +3,7 @@
 mod borrowed;
 mod convert;
 mod element;
+mod footprints;
 mod host;
 mod poison;
 mod view;
@@ -15,6 +16,7 @@ pub use borrowed::Borrowed;
 pub use convert::{decode, encode};
 pub(crate) use element::Decoder;
 pub use element::{E4M3, E5M2, Element};
+pub use footprints::Footprints;
 pub(crate) use poison::poison_byte;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use kdsl_runtime::{Queue, Tensor};
+use kdsl_runtime::{Queue, Tensor, support::Borrowed};
 
 use super::{Signature, Value, Values};
 use crate::harness::{
@@ -32,6 +32,9 @@ pub trait Declared: Copy + Debug + PartialEq + Send + Sync + 'static {
     /// The tensor that is declared at this position. The workspace follows the last.
     #[doc(hidden)]
     fn tensor<'a>(args: &Self::Args<'a>, at: usize) -> Option<&'a Tensor>;
+    /// A view of each declared tensor, in an array of just that length.
+    #[doc(hidden)]
+    fn views<'a>(args: &Self::Args<'a>) -> impl AsMut<[Option<Borrowed<'a>>]>;
     #[doc(hidden)]
     fn args<'a>(tensor: impl Fn(usize) -> Option<&'a Tensor>) -> Self::Args<'a>;
 }

@@ -1,159 +1,48 @@
-//! The checks of each launch's tensors, worked out once from the declaration.
+//! Holds each launch's tensors to the plan's [`Rules`].
+//!
+//! This is part of every launch, so its loops are plain and its messages are made out of line.
 
-use std::{fmt::Display, ops::RangeInclusive};
+use std::fmt::Display;
 
 use itertools::Itertools;
-use kdsl::{DType, MAX_RANK};
-use kdsl_runtime::{Tensor, support::Borrowed};
-use smallvec::SmallVec;
-
-use super::check_workspace;
-use crate::harness::{
-    Error, FLOATS, Op, Param, Parameter, Port, Result, Value,
-    declare::{Binding, Kind, check_broadcast, size, wrong_word},
+use kdsl::DType;
+use kdsl_runtime::{
+    Tensor,
+    support::{Borrowed, Footprints},
 };
 
-/// A view of each declared tensor that was given. Even the ladder's stay off the heap.
-pub(super) type Views<'a> = SmallVec<[Option<Borrowed<'a>>; 24]>;
+use super::{
+    check_workspace,
+    rules::{Dim, MAX_SIZES, Rule, Rules, Size},
+};
+use crate::harness::{
+    Error, Result, Value,
+    declare::{check_broadcast, wrong_word},
+};
+
+/// A view of each declared tensor, if it was given.
+type Views<'a> = [Option<Borrowed<'a>>];
 
 /// The value of each size that a launch gives, once a tensor has shown it.
 type Sizes = [Option<usize>; MAX_SIZES];
 
-const MAX_SIZES: usize = 8;
-
-#[derive(Clone, Debug)]
-pub(super) struct Rules {
-    /// For each declared tensor; `None` where the operator lacks it with these parameters.
-    rules: Vec<(&'static str, Option<Rule>)>,
-    sizes: Vec<Size>,
-    /// What `pack` takes.
-    unpacked: Vec<Rule>,
-}
-
-/// A size that a launch gives.
-#[derive(Clone, Debug)]
-struct Size {
-    param: &'static Param,
-    planned: usize,
-    allowed: RangeInclusive<usize>,
-}
-
-#[derive(Clone, Debug)]
-struct Rule {
-    port: &'static Port,
-    dtypes: SmallVec<[DType; 3]>,
-    dims: SmallVec<[Dim; MAX_RANK]>,
-    /// Whether the tensor itself says which of them it is.
-    is_left_to_launch: bool,
-    flattens: bool,
-    /// A bit for each dimension that has a size which a launch gives.
-    dynamic: u8,
-    /// The tensor that a broadcast one follows, and the input that an output may be.
-    leader: Option<usize>,
-    in_place: Option<usize>,
-    is_packed: bool,
-}
-
-/// A constant, times some of the sizes that a launch gives.
-#[derive(Clone, Debug)]
-struct Dim {
-    constant: usize,
-    sizes: SmallVec<[u8; 4]>,
-}
-
 impl Rules {
-    pub fn new<O: Op>(op: &O, packed_bytes: impl Fn(&str) -> usize) -> Result<Self> {
-        let (signature, value) = (O::signature(), |name: &str| op.value(name));
-        let given = signature
-            .params
-            .iter()
-            .filter(|p| p.kind == Kind::Size && p.binding != Binding::Planned);
-        let sizes = given.filter_map(|param| {
-            let planned = usize::read(value(param.name)?);
-            let most =
-                if param.binding == Binding::UpTo { planned } else { param.limits[1] as usize };
-            Some(Size { param, planned, allowed: param.limits[0] as usize..=most })
-        });
-        let mut all = Self { rules: Vec::new(), sizes: sizes.collect(), unpacked: Vec::new() };
-        if all.sizes.len() > MAX_SIZES {
-            return Err(Error::Limit(format!("an operator has at most {MAX_SIZES} dynamic sizes")));
-        }
-        for name in signature.fields() {
-            let port =
-                signature.tensors.iter().find(|port| port.name == name && port.exists(value));
-            let mut rule = port.map(|port| all.rule(op, port)).transpose()?;
-            let packed_bytes = port.filter(|port| port.is_packed).map_or(0, |_| packed_bytes(name));
-            if let Some(rule) = rule.as_mut().filter(|_| packed_bytes > 0) {
-                all.unpacked.push(rule.clone());
-                let dims =
-                    [Dim { constant: packed_bytes, sizes: SmallVec::new() }].into_iter().collect();
-                *rule = Rule {
-                    dtypes: [DType::U8][..].into(),
-                    dims,
-                    is_packed: true,
-                    dynamic: 0,
-                    ..rule.clone()
-                };
-            }
-            all.rules.push((name, rule));
-        }
-        Ok(all)
-    }
-
-    fn rule<O: Op>(&self, op: &O, port: &'static Port) -> Result<Rule> {
-        let (signature, value) = (O::signature(), |name: &str| op.value(name));
-        let dtypes = match signature.param(port.dtype) {
-            _ if port.takes_any_float => FLOATS.into(),
-            Some(param) if value(param.name).is_none() => param.allowed(&value),
-            _ => vec![port.stored_dtype(value(port.dtype)).name()],
-        };
-        let dims = port.factors().map(|factors| {
-            let position =
-                |factor: &str| self.sizes.iter().position(|size| size.param.name == factor);
-            let fixed = factors.clone().filter(|factor| position(factor).is_none());
-            let sizes = factors.filter_map(position).map(|at| at as u8).collect();
-            Dim {
-                constant: fixed.map(|factor| size(factor, &value)).fold(1, usize::saturating_mul),
-                sizes,
-            }
-        });
-        let mut dims: SmallVec<[Dim; MAX_RANK]> = dims.collect();
-        let mut constants = dims.iter().map(|dim| dim.constant).collect_vec();
-        op.adjust(port.name, &mut constants)?;
-        dims.iter_mut().zip(constants).for_each(|(dim, constant)| dim.constant = constant);
-        let field = |name: &str| signature.fields().position(|field| field == name);
-        let leader = signature.tensors.iter().find(|other| other.dims.first() == port.dims.first());
-        Ok(Rule {
-            port,
-            dtypes: dtypes.into_iter().filter_map(|word| word.parse().ok()).unique().collect(),
-            is_left_to_launch: signature.param(port.dtype).is_some() && value(port.dtype).is_none(),
-            flattens: port.flattens(),
-            dynamic: dims
-                .iter()
-                .rev()
-                .fold(0, |bits, dim| bits << 1 | u8::from(!dim.sizes.is_empty())),
-            dims,
-            leader: leader.filter(|_| port.is_broadcast).and_then(|leader| field(leader.name)),
-            in_place: port.in_place.and_then(field),
-            is_packed: false,
-        })
-    }
-
-    /// Checks each tensor, and adds its flattened view. Says whether the sizes are the plan's own.
-    #[inline]
-    pub fn bind<'a>(
+    /// Checks each tensor and the workspace, and flattens the views. Says whether the sizes are the
+    /// plan's own.
+    pub fn bind(
         &self,
-        tensor: impl Fn(usize) -> Option<&'a Tensor>,
-        views: &mut Views<'a>,
+        views: &mut Views,
+        workspace: Option<&Tensor>,
+        bytes: usize,
     ) -> Result<bool> {
-        let mut sizes = Sizes::default();
-        for (at, (name, rule)) in self.rules.iter().enumerate() {
-            views.push(tensor(at).map(Borrowed::new));
-            match (rule, &mut views[at]) {
+        let (mut sizes, mut has_leading) = (Sizes::default(), false);
+        for ((name, rule), view) in self.rules.iter().zip(&*views) {
+            match (rule, view) {
                 (Some(rule), Some(view)) => {
                     let leader =
-                        rule.leader.and_then(|at| Some((self.rules[at].0, tensor(at)?.shape())));
+                        rule.leader.and_then(|at| Some((self.rules[at].0, views[at].as_deref()?)));
                     self.fit(rule, view, leader, &mut sizes)?;
+                    has_leading |= view.rank() != rule.dims.len();
                 }
                 (Some(rule), None) if !rule.port.is_optional => {
                     return Err(Error::Invalid(format!("`{name}` is needed")));
@@ -164,51 +53,72 @@ impl Rules {
                 (_, None) => {}
             }
         }
-        Ok(self
-            .sizes
-            .iter()
-            .zip(sizes)
-            .all(|(size, given)| given.is_none_or(|given| given == size.planned)))
+        if has_leading {
+            for ((_, rule), view) in self.rules.iter().zip(&mut *views) {
+                if let (Some(rule), Some(view)) = (rule, view) {
+                    flatten(rule, view)?;
+                }
+            }
+        }
+        self.check_apart(views, workspace, bytes)?;
+        let mut given = self.sizes.iter().zip(&sizes);
+        Ok(given.all(|(size, given)| given.is_none_or(|given| given == size.planned)))
     }
 
-    #[inline]
+    /// Checks one tensor's dtype and shape. A broadcast one's rows are held to its `leader`'s.
+    #[inline(always)]
     fn fit(
         &self,
         rule: &Rule,
-        view: &mut Borrowed,
-        leader: Option<(&str, &[usize])>,
+        tensor: &Tensor,
+        leader: Option<(&str, &Tensor)>,
         sizes: &mut Sizes,
     ) -> Result<()> {
-        let (name, rank) = (rule.port.name, rule.dims.len());
-        let leading =
-            (view.rank() + 1).checked_sub(rank).filter(|&leading| leading == 1 || rule.flattens);
-        let Some(leading) = leading.filter(|_| rule.dtypes.contains(&view.dtype())) else {
-            return Err(self.misfit(rule, view, sizes));
-        };
-        let (rows, rest) = view.shape().split_at(leading);
-        let rows = rows.iter().product();
-        let dims = rule.dims.iter().zip(std::iter::once(&rows).chain(rest));
-        for (dim, &given) in dims.skip(usize::from(leader.is_some())) {
-            if !self.learn(name, dim, given, sizes)? {
-                return Err(self.misfit(rule, view, sizes));
+        let (name, shape, rank) = (rule.port.name, tensor.shape(), rule.dims.len());
+        let has_rank = shape.len() == rank || (rule.flattens && shape.len() + 1 >= rank);
+        if !(has_rank && rule.dtypes.iter().any(|&dtype| dtype == tensor.dtype())) {
+            return Err(self.misfit(rule, tensor, sizes));
+        }
+        let Some((first, others)) = rule.dims.split_first() else { return Ok(()) };
+        let (leading, rest) = shape.split_at(shape.len() - others.len());
+        let mut fits =
+            leader.is_some() || self.learn(name, first, leading.iter().product(), sizes)?;
+        for (dim, &given) in others.iter().zip(rest) {
+            fits = fits && self.learn(name, dim, given, sizes)?;
+        }
+        match leader {
+            _ if !fits => Err(self.misfit(rule, tensor, sizes)),
+            Some((leader, whole)) if !shape.iter().eq(whole.shape()) => {
+                check_broadcast((name, shape), (leader, whole.shape()), rank)
             }
+            _ => Ok(()),
         }
-        if let Some(leader) = leader {
-            check_broadcast((name, view.shape()), leader, rank)?;
-        }
-        if leading == 1 { Ok(()) } else { flatten(rule, view) }
     }
 
     /// Whether `given` fits the dimension. The first to have an unknown size sets it.
-    #[inline]
+    #[inline(always)]
     fn learn(&self, tensor: &str, dim: &Dim, given: usize, sizes: &mut Sizes) -> Result<bool> {
+        match dim.sizes[..] {
+            [] => Ok(dim.constant == given),
+            [at] if dim.constant == 1 && sizes[at] == Some(given) => Ok(true),
+            _ => self.learn_product(tensor, dim, given, sizes),
+        }
+    }
+
+    fn learn_product(
+        &self,
+        tensor: &str,
+        dim: &Dim,
+        given: usize,
+        sizes: &mut Sizes,
+    ) -> Result<bool> {
         let (mut known, mut unknown) = (dim.constant, None);
         for &at in &dim.sizes {
-            match (sizes[usize::from(at)], unknown) {
+            match (sizes[at], unknown) {
                 (Some(size), _) => known = known.saturating_mul(size),
-                (None, None) => unknown = Some(usize::from(at)),
+                (None, None) => unknown = Some(at),
                 (None, Some(_)) => {
-                    let size = self.sizes[usize::from(at)].param.name;
+                    let size = self.sizes[at].param.name;
                     return Err(Error::Invalid(format!(
                         "no tensor before `{tensor}` shows `{size}`"
                     )));
@@ -233,14 +143,14 @@ impl Rules {
         let name = rule.port.name;
         let dtype = match rule.dtypes[..] {
             _ if rule.is_packed => return not_packed(name, tensor, rule.dims[0].constant),
-            [only] if !rule.is_left_to_launch => only,
+            [only] if !rule.has_open_dtype => only,
             _ if rule.dtypes.contains(&tensor.dtype()) => tensor.dtype(),
             _ => return wrong_word(name, tensor.dtype(), &rule.dtypes),
         };
         let known = |dim: &Dim| {
-            dim.sizes.iter().try_fold(dim.constant, |size, &at| {
-                Some(size.saturating_mul(sizes[usize::from(at)]?))
-            })
+            dim.sizes
+                .iter()
+                .try_fold(dim.constant, |size, &at| Some(size.saturating_mul(sizes[at]?)))
         };
         let dims = rule.dims.iter().zip(rule.port.dims);
         let mut dims = dims
@@ -260,38 +170,45 @@ impl Rules {
     }
 
     /// Refuses a written tensor or a workspace that overlaps another tensor. The runtime sees to that
-    /// only within a launch, and one launch's outputs may be the next one's inputs.
+    /// only within a kernel, and one kernel's outputs may be the next one's inputs.
     #[inline]
-    pub fn check_apart(
-        &self,
-        views: &Views,
-        workspace: Option<&Tensor>,
-        bytes: usize,
-    ) -> Result<()> {
-        let tensors = || {
-            let all = self.rules.iter().zip(views).enumerate();
-            all.filter_map(|(at, ((_, rule), view))| Some((at, rule.as_ref()?, view.as_deref()?)))
-        };
-        for (at, rule, written) in tensors().filter(|tensor| tensor.1.port.is_output()) {
-            let is_other = |other: usize, of: &Rule| {
-                (other < at || !of.port.is_output()) && Some(other) != rule.in_place
-            };
-            if let Some((_, other, _)) =
-                tensors().find(|of| is_other(of.0, of.1) && written.may_overlap(of.2))
+    fn check_apart(&self, views: &Views, workspace: Option<&Tensor>, bytes: usize) -> Result<()> {
+        let mut footprints = Footprints::default();
+        views.iter().flatten().for_each(|view| footprints.push(view));
+        for (at, ((_, rule), view)) in self.rules.iter().zip(views).enumerate() {
+            if let (Some(rule), Some(written)) = (rule, view)
+                && rule.port.is_output()
+                && footprints.meeting(written) > 1
             {
-                return Err(overlap(rule.port.name, other.port.name));
+                for (other, of, view) in self.given(views) {
+                    // Two outputs are compared once, when the later one's turn comes.
+                    let is_compared = other < at || !of.port.is_output();
+                    if is_compared && Some(other) != rule.in_place && written.may_overlap(view) {
+                        return Err(overlap(rule.port.name, of.port.name));
+                    }
+                }
             }
         }
         if bytes > 0 {
             let workspace = check_workspace(workspace, bytes)?;
-            // What follows its first `bytes` may hold other tensors.
-            for (_, other, view) in tensors().filter(|tensor| workspace.may_overlap(tensor.2)) {
-                if workspace.carve(0, DType::U8, &[bytes])?.may_overlap(view) {
-                    return Err(overlap("workspace", other.port.name));
+            if footprints.meeting(workspace) > 0 {
+                // What follows its first `bytes` may hold other tensors.
+                let used = workspace.carve(0, DType::U8, &[bytes])?;
+                if let Some((_, of, _)) = self.given(views).find(|of| used.may_overlap(of.2)) {
+                    return Err(overlap("workspace", of.port.name));
                 }
             }
         }
         Ok(())
+    }
+
+    /// The tensors that were given, each with its position and its rule.
+    fn given<'a>(
+        &'a self,
+        views: &'a Views,
+    ) -> impl Iterator<Item = (usize, &'a Rule, &'a Tensor)> {
+        let all = self.rules.iter().zip(views).enumerate();
+        all.filter_map(|(at, ((_, rule), view))| Some((at, rule.as_ref()?, view.as_deref()?)))
     }
 
     #[inline]
@@ -303,21 +220,20 @@ impl Rules {
         }
     }
 
-    pub fn packs(&self, name: &str) -> bool {
-        self.unpacked.iter().any(|rule| rule.port.name == name)
-    }
-
     /// Refuses what `pack` can't take.
     pub fn check_unpacked(&self, name: &str, weight: &Tensor) -> Result<()> {
         let rule = self.unpacked.iter().find(|rule| rule.port.name == name).ok_or_else(|| {
             Error::Invalid(format!("this plan's `{name}` is launched as it is, unpacked"))
         })?;
-        self.fit(rule, &mut Borrowed::new(weight), None, &mut Sizes::default())
+        self.fit(rule, weight, None, &mut Sizes::default())
     }
 }
 
 /// Makes one dimension of a tensor's leading ones.
 fn flatten(rule: &Rule, view: &mut Borrowed) -> Result<()> {
+    if view.rank() == rule.dims.len() {
+        return Ok(());
+    }
     // A view that repeats one sequence has no single stride from row to row.
     if rule.leader.is_some()
         && view.rank() > rule.dims.len()

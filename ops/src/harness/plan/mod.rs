@@ -3,12 +3,13 @@
 mod binding;
 mod choices;
 mod knob;
+mod rules;
 mod workspace;
 
 use kdsl::{DType, Target};
 use kdsl_runtime::{Queue, Tensor};
 
-use self::binding::{Rules, Views};
+use self::rules::Rules;
 pub(crate) use self::workspace::LINE;
 pub use self::{
     choices::Choices,
@@ -119,12 +120,12 @@ impl<O: Op> Planned<O> {
         args: O::Args<'_>,
     ) -> Result<()> {
         self.check_target(queue)?;
-        let mut views = Views::new();
-        let is_as_planned = self.rules.bind(|at| O::tensor(&args, at), &mut views)?;
+        let mut views = O::views(&args);
+        let views = views.as_mut();
         let workspace = O::tensor(&args, views.len());
-        self.rules.check_apart(&views, workspace, self.workspace.bytes())?;
+        let is_as_planned = self.rules.bind(views, workspace, self.workspace.bytes())?;
         if !(may_specialise && op.specialises(is_as_planned)) {
-            self.rules.make_dynamic(&mut views);
+            self.rules.make_dynamic(views);
         }
         let tensor = |at: usize| views.get(at).map_or(workspace, |view| view.as_deref());
         op.launch(&self.cut, queue, O::args(tensor))
