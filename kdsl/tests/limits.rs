@@ -141,3 +141,18 @@ fn each_dtype_is_read_as_it_is_written() {
         assert_eq!(DType::named(text), None, "{text}");
     }
 }
+
+#[test]
+fn tensor_cores_refuse_an_axis_that_shifts_with_the_row() {
+    #[kernel]
+    fn shifted(x: In<2>, y: Out<2>) {
+        let [row, col] = threads([8, 4]);
+        let (m, n) = (x.axis(0).over(row), x.axis(0).over(col).vector(2));
+        let k = x.axis(1).aligned_to(x.view((m, 0))).over(col).vector(4);
+        product(x, y, [m, n, k]);
+    }
+    let spec = |shape: &[usize]| TensorSpec::new(DType::F16, shape);
+    let call = Shifted.bind(spec(&[16, 17]), spec(&[16, 16]));
+    let error = kdsl::compile(&call.kernel, &call.args, SM_90.into()).unwrap_err();
+    assert!(error.to_string().contains("is `aligned_to` a row, so tensor cores can't"), "{error}");
+}

@@ -1,4 +1,4 @@
-//! Times the manual's two GPU kernels on the processor, against the operators' own schedules.
+//! Times two GPU kernels on the processor, against the operators' own schedules.
 //!
 //! `cargo run --release -p kdsl-tests --example portable`
 
@@ -15,7 +15,7 @@ use kdsl_ops::{
 };
 use kdsl_runtime::{Contender, Device, Queue, Result, Timer};
 
-/// The README's.
+/// A router written for a GPU: groups of threads share the tokens, and each group stripes k.
 #[kernel]
 fn router(
     x: In<2>,

@@ -10,18 +10,24 @@ pub use jobs::{
 };
 pub use long::Work;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/language.md")]
-struct Language;
+/// Makes each page's blocks of Rust doctests. `own-operators.md` is the documentation of `kdsl_ops::op`.
+macro_rules! pages {
+    ($($name:ident $path:literal)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../", $path))]
+        struct $name;
+    )*};
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/hopper.md")]
-struct Hopper;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/tutorial.md")]
-struct Tutorial;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
+pages! {
+    Readme "README.md"
+    Embedding "docs/embedding.md"
+    Fusion "docs/fusion.md"
+    Hopper "docs/hopper.md"
+    Language "docs/language.md"
+    Linear "docs/linear.md"
+    Operators "docs/operators.md"
+    Runtime "docs/runtime.md"
+    Tuning "docs/tuning.md"
+    Tutorial "docs/tutorial.md"
+}

@@ -11,6 +11,7 @@ mod hopper;
 mod layers;
 mod limits;
 mod linear;
+mod manual;
 mod misuse;
 mod own_operators;
 mod reductions;

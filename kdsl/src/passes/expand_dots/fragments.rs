@@ -70,6 +70,11 @@ pub fn find(b: &Builder, a: ValueId, view: &Access, k: AxisId) -> Result<Fragmen
         let own = own.iter().copied().filter(|axis| !other.contains(axis)).collect_vec();
         match own.iter().find(|&&axis| f.axes[axis].digits.last() == Some(&digit)) {
             Some(&axis) => Ok(axis),
+            // Such an axis starts elsewhere in each row, so both operands then depend on the row.
+            None if f.axes[k].shifted => Err(format!(
+                "{} is `aligned_to` a row, so tensor cores can't sum along it",
+                b.describe(k)
+            )),
             None if own.is_empty() => {
                 Err("for tensor cores, each operand must have an axis that the other lacks".into())
             }
