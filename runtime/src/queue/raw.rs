@@ -1,4 +1,4 @@
-//! The untyped arguments that all launches come down to.
+//! The untyped arguments that every launch is lowered to.
 
 use kdsl::Role;
 

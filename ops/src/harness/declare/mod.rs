@@ -1,4 +1,4 @@
-//! What an operator says of itself.
+//! An operator's declaration: its parameters, tensors and tunables, as data.
 
 mod op;
 mod params;

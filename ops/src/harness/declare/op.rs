@@ -45,7 +45,7 @@ pub trait Declared: Copy + Debug + PartialEq + Send + Sync + 'static {
 /// [`validate`](Self::validate).
 pub trait Op: Declared {
     /// What planning settles: a kernel with its constexprs, a choice among several, or places in
-    /// the workspace.
+    /// the workspace. A built-in operator's is not part of the stable interface.
     type Cut: Clone + Debug + Send + Sync;
 
     /// Settles the tunables, and takes from `workspace` whatever a launch needs between its kernels.

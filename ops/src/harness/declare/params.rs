@@ -154,6 +154,7 @@ pub struct Param {
     pub(crate) binding: Binding,
     /// A value as it would be typed, or the name of an earlier parameter.
     pub(crate) default: Option<&'static str>,
+    /// Whether it has the attribute `#[follows]`, `#[inferred]` or `#[added]`.
     pub(crate) follows: bool,
     pub(crate) is_inferred: bool,
     pub(crate) is_added: bool,

@@ -69,7 +69,7 @@ impl Choices {
         self.at_most(name, default, MAX_COUNT)
     }
 
-    /// As [`count`](Self::count), lowered to `most`, past which there would be nothing to take.
+    /// As [`count`](Self::count), clamped to `most`, beyond which a larger value would gain nothing.
     pub fn at_most(&self, name: &str, default: usize, most: usize) -> Result<usize> {
         let count = match self.pinned(name) {
             None => default.min(MAX_COUNT),

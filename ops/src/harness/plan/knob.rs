@@ -7,8 +7,8 @@ use crate::harness::{Choice, Error, Result, Tunable, Tunables};
 
 /// A tunable that is being settled: a count, or a [`Choice`] such as a schedule.
 ///
-/// A search or a user may have pinned it. A plan reports the ones that it asked for, and passes
-/// over a pin of any other.
+/// A search or a user may have pinned it. A plan reports the ones that it asked for, and ignores
+/// a pin of any other.
 pub struct Knob<T = usize> {
     name: &'static str,
     choices: Choices,
@@ -37,7 +37,7 @@ impl Knob {
         self.choices.count(self.name, default)
     }
 
-    /// As [`or`](Self::or), lowered to `most`, past which there would be nothing to take.
+    /// As [`or`](Self::or), clamped to `most`, beyond which a larger value would gain nothing.
     pub fn at_most(&self, default: usize, most: usize) -> Result<usize> {
         self.choices.at_most(self.name, default, most)
     }
@@ -47,7 +47,7 @@ impl Knob {
         self.choices.multiple(self.name, default, unit)
     }
 
-    /// The pinned count, which this doesn't settle.
+    /// The pinned count, if any, without reporting it as chosen.
     pub fn pinned(&self) -> Option<usize> {
         if let Tunable::Count(count) = self.choices.pinned(self.name)? {
             Some(*count)
@@ -72,7 +72,7 @@ pub struct Schedule<T> {
 }
 
 impl<T> Schedule<T> {
-    /// Pinning some of `tunables` leans the choice towards it.
+    /// A schedule with these tunables. Pinning any of them favours it over the others.
     pub fn new(which: T, tunables: &[&Knob]) -> Self {
         Self { which, pins: tunables.iter().filter(|knob| knob.is_pinned()).count(), lacks: None }
     }
