@@ -32,12 +32,17 @@ pub fn gpus() -> Vec<Device> {
     [sim(90)].into_iter().chain(gpu).collect()
 }
 
-/// The processor, with its widest vectors.
+/// The CPU, with its widest vectors.
 pub fn cpu() -> Device {
     Device::cpu().unwrap()
 }
 
-/// The sets of instructions that the processor runs, the widest last.
+/// The CPU, and then [`gpus`].
+pub fn devices() -> Vec<Device> {
+    [vec![cpu()], gpus()].concat()
+}
+
+/// The instruction sets that the CPU runs, the widest last.
 pub fn isas() -> Vec<Isa> {
     static NOTICE: Once = Once::new();
     let known = [Isa::Generic, Isa::Avx2, Isa::Avx512];
@@ -49,7 +54,7 @@ pub fn isas() -> Vec<Isa> {
     known.into_iter().take_while(|&isa| isa != host_isa()).chain([host_isa()]).collect()
 }
 
-/// The processor, once for each of [`isas`].
+/// The CPU, once for each of [`isas`].
 pub fn cpus() -> Vec<Device> {
     let open = |isa| {
         let mut options = DeviceOptions::new(DeviceKind::Cpu);

@@ -9,7 +9,9 @@ use kdsl_ops::{
 };
 use kdsl_runtime::{Cache, Device, Launch, Queue, Recording};
 
-/// The points of a case's sweeps.
+use crate::covering;
+
+/// A job for each combination of the values that a case lists.
 pub fn jobs(case: &str) -> Result<Vec<Job>> {
     let mut words = case.split(' ');
     let targets = words.next().map(String::from).into_iter().collect();
@@ -22,37 +24,37 @@ pub fn jobs(case: &str) -> Result<Vec<Job>> {
     .jobs()
 }
 
-/// A case of one point.
+/// The job of a case that gives each parameter one value.
 pub fn job(case: &str) -> Job {
     let only = jobs(case).unwrap().into_iter().exactly_one();
     only.unwrap_or_else(|_| panic!("`{case}` leaves a dimension open"))
 }
 
-/// The operator's own plan.
+/// The operator's plan, as opposed to a rival's.
 pub fn plan(job: &Job, target: Target) -> Box<dyn Plan> {
     job.operator.plan(&job.problem, target, &job.pinned).unwrap()
 }
 
-/// That plan's launches, on tensors with no memory.
+/// The launches of a job's [`plan`], on tensors with no memory.
 pub fn record(job: &Job, options: impl Into<Options>) -> Recording {
     let rehearse = |queue: &Queue| job.rehearse(&*plan(job, queue.target()), queue);
     Recording::of(options.into(), rehearse).unwrap()
 }
 
-/// Its one launch.
+/// The launch of a job that has only one.
 pub fn launch(job: &Job, options: impl Into<Options>) -> Launch {
     let only = record(job, options).launches().cloned().exactly_one().ok();
     only.unwrap_or_else(|| panic!("{} is not one launch", job.name))
 }
 
-/// That launch's PTX.
+/// The PTX of that [`launch`].
 pub fn ptx(job: &Job, options: impl Into<Options>) -> String {
     let options = options.into();
     crate::nvrtc();
     Cache::from_env().ptx(&launch(job, options), options.target).unwrap()
 }
 
-/// Its seeded inputs.
+/// A job's seeded inputs.
 pub fn inputs(job: &Job) -> HostTensors {
     Inputs::new(0).generate(job).unwrap()
 }
@@ -79,7 +81,7 @@ pub fn outputs(device: &Device, job: &Job, inputs: &HostTensors) -> HostTensors 
     names.map(|&name| (name, HostTensor::download(&tensors[name]).unwrap())).collect()
 }
 
-/// Holds a plan to the reference, and to its own bits on a second run.
+/// Checks that a plan matches the reference, and that a second run gives the same bits.
 pub fn check_plan(queue: &Queue, job: &Job, inputs: &HostTensors, plan: &dyn Plan) {
     let trial = Trial::new(queue, job.operator, &job.problem, inputs).unwrap();
     let check = || {
@@ -93,7 +95,8 @@ pub fn check_plan(queue: &Queue, job: &Job, inputs: &HostTensors, plan: &dyn Pla
     }
 }
 
-/// Checks a case, whose inputs `edit` may change. A last word `dependent` asks for that launch.
+/// Checks a case, whose inputs `edit` may change. A last word `dependent` asks for
+/// programmatic dependent launch.
 pub fn check_with(device: &Device, case: &str, edit: impl Fn(&mut HostTensors)) {
     let queue = device.queue().dependent(case.ends_with(" dependent"));
     for job in jobs(case.trim_end_matches(" dependent")).unwrap() {
@@ -107,5 +110,12 @@ pub fn check_with(device: &Device, case: &str, edit: impl Fn(&mut HostTensors)) 
 pub fn check<'a>(devices: impl IntoIterator<Item = &'a Device>, operator: &str, cases: &[&str]) {
     for (device, case) in iproduct!(devices, cases) {
         check_with(device, &format!("{operator} {case}"), |_| ());
+    }
+}
+
+/// Checks each case on one device, taking the devices in rotation. A sweep checks it on them all.
+pub fn check_covering(devices: &[Device], operator: &str, cases: &[&str]) {
+    for (device, case) in covering(devices, cases) {
+        check([device], operator, &[case]);
     }
 }

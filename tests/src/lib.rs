@@ -3,12 +3,15 @@
 mod devices;
 mod jobs;
 mod long;
+mod sweep;
 
-pub use devices::{cpu, cpus, gpus, isas, nvrtc, sim, skipped};
+pub use devices::{cpu, cpus, devices, gpus, isas, nvrtc, sim, skipped};
 pub use jobs::{
-    check, check_plan, check_with, inputs, job, jobs, launch, outputs, plan, ptx, record, set,
+    check, check_covering, check_plan, check_with, inputs, job, jobs, launch, outputs, plan, ptx,
+    record, set,
 };
 pub use long::Work;
+pub use sweep::{covering, is_sweep, sampled};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/language.md")]

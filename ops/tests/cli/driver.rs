@@ -7,12 +7,13 @@ use crate::{Ran, SMALL, Shell, column, launch, rival};
 /// Compiling for the generation before the card's gives the driver PTX, which the stand-in runs.
 pub fn on_card(shell: &Shell, line: &str, environment: &[(&str, &str)]) -> Ran {
     let mut command = shell.command(&format!("{line} --arch sm_90"));
-    kdsl_stand_in::install(&mut command)
-        .unwrap()
-        .envs(environment.iter().copied())
-        .output()
-        .unwrap()
-        .into()
+    Ran::from(
+        kdsl_stand_in::install(&mut command)
+            .unwrap()
+            .envs(environment.iter().copied())
+            .output()
+            .unwrap(),
+    )
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use crate::{Ran, SMALL, Shell};
+use crate::{Ran, SMALL, Shell, sweep::sampled};
 
 const ROUTING: &str = "router-topk m=1,2,33..36 k=96 n=16 top_k=2 scale=2.5";
 
@@ -88,23 +88,23 @@ fn the_cuda_export_is_right_and_breaks_no_rule_of_the_driver() {
     let line =
         "export router-topk m=1,9 k=2048 n=16 top_k=2 --dependent --arch sm_90 --device cuda";
     let mut command = shell.command(&format!("{line} --out routing --check"));
-    let ran = Ran::from(kdsl_stand_in::install(&mut command).unwrap().output().unwrap()).exits(0);
+    let ran = Ran::on_stand_in(&mut command).exits(0);
     assert!(ran.stdout.contains("2 of 2 sizes passed on cuda"), "{}", ran.stdout);
 }
 
 #[test]
 fn an_export_encodes_its_tensor_maps() {
     let shell = Shell::new();
-    for (case, folder) in [
+    let cases = [
         ("linear m=70,200 k=72 n=40 dtype=f16", "linear"),
         ("scaled-linear m=1.. k=48 n=40", "scaled_linear"),
         ("attention batch=1 heads=2 seq=70 head_dim=16 causal=false", "attention"),
-    ] {
+    ];
+    for (case, folder) in sampled(1, cases) {
         let line = format!("export {case} schedule=wgmma --arch sm_90 --device cuda --check");
         let mut command = shell.command(&format!("{line} --out {folder}"));
         command.env("STAND_IN_CARDS", "90");
-        let ran =
-            Ran::from(kdsl_stand_in::install(&mut command).unwrap().output().unwrap()).exits(0);
+        let ran = Ran::on_stand_in(&mut command).exits(0);
         assert!(ran.stdout.contains("sizes passed on cuda"), "{}", ran.stdout);
         let read = |name: &str| fs::read_to_string(shell.path(folder).join(name)).unwrap();
         assert!(
@@ -167,7 +167,7 @@ fn a_dependent_launch_finds_its_weights_packed_and_needs_no_make() {
         "chmod +x make; PATH=$PWD:$PATH",
         &format!("{line} --device cuda --out q4 --check"),
     );
-    let ran = Ran::from(kdsl_stand_in::install(&mut command).unwrap().output().unwrap()).exits(0);
+    let ran = Ran::on_stand_in(&mut command).exits(0);
     assert!(ran.stdout.contains("1 of 1 sizes passed on cuda"), "{}", ran.stdout);
     let header = fs::read_to_string(shell.path("q4/linear.h")).unwrap();
     assert!(header.contains("must not write\n// in_packed.\n"), "{header}");
@@ -254,9 +254,7 @@ fn open_sizes_and_backward_passes_are_right_through_their_launchers() {
 fn an_open_cuda_export_with_its_backward_pass_breaks_no_rule_of_the_driver() {
     let shell = Shell::new();
     let line = "export skip-rmsnorm rows=1.. hidden=64 --dependent --arch sm_90 --device cuda --out n --check";
-    let ran =
-        Ran::from(kdsl_stand_in::install(&mut shell.command(line)).unwrap().output().unwrap())
-            .exits(0);
+    let ran = Ran::on_stand_in(&mut shell.command(line)).exits(0);
     assert!(ran.stdout.contains("Backward: 3 of 3 sizes passed on cuda"), "{}", ran.stdout);
     // A second kernel takes over where offsets need 64 bits.
     let launcher = fs::read_to_string(shell.path("n/skip_rmsnorm.c")).unwrap();

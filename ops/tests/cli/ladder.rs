@@ -2,15 +2,19 @@
 
 use super::{Shell, column};
 
+/// The tests of the ladders' results use these sizes too, and so share their kernels.
+const SIZES: &str = "batch=3 seq=45 width=48";
+const MODEL_SIZES: &str = "batch=3 seq=13 layers=2 width=40 heads=5 vocab=77";
+
 #[test]
 fn a_small_ladder_is_timed_launch_by_launch_and_diagnosed() {
-    let shell = Shell::new();
-    let document = shell.json("bench ladder batch=1 seq=8 width=16 --device cpu --time 1");
+    let shell = Shell::sharing_kernels();
+    let document = shell.json(&format!("bench ladder {SIZES} --device cpu --time 1"));
     let samples = column(&document, "/timings/kdsl/samples");
     assert!(samples.len() == 6 && samples.iter().all(|count| count.as_u64() >= Some(50)));
     let launches = document["results"][4]["launches"].as_array().unwrap().iter();
     let writes: Vec<_> = launches.map(|launch| launch["writes"].as_str().unwrap()).collect();
-    let hidden = "f16[8, 64]";
+    let hidden = "f16[135, 192]";
     assert_eq!(writes, [hidden, "y", "loss", "dbias2", "dweight2", hidden, "dbias1", "dweight1"]);
 
     shell.save("ladder.json", &document);
@@ -31,8 +35,7 @@ fn rungs_that_run_out_of_memory_leave_the_rest_to_run() {
 
 #[test]
 fn a_small_model_ladder_is_timed_and_diagnosed() {
-    let (shell, sizes) =
-        (Shell::new(), "batch=1 seq=8 layers=2 width=16 vocab=32 --device cpu --time 1");
+    let (shell, sizes) = (Shell::sharing_kernels(), format!("{MODEL_SIZES} --device cpu --time 1"));
     let document = shell.json(&format!(
         "bench model-ladder rung=data,data-transfer,kan-checkpoint,kan-step {sizes}"
     ));
@@ -61,7 +64,8 @@ fn a_small_model_ladder_is_timed_and_diagnosed() {
 
 #[test]
 fn tuning_a_rung_tunes_its_operators_and_then_uses_them() {
-    let (shell, rung) = (Shell::new(), "ladder rung=gelu-mlp batch=1 seq=8 width=16 --device cpu");
+    let (shell, rung) =
+        (Shell::sharing_kernels(), format!("ladder rung=gelu-mlp {SIZES} --device cpu"));
     let document = shell.json(&format!("tune {rung} --time 1 --effort 0"));
     assert_eq!(
         column(&document, "/op"),

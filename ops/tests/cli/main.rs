@@ -17,16 +17,21 @@ mod report;
 mod rival;
 mod run;
 mod suite;
+#[cfg_attr(not(feature = "models"), expect(dead_code, reason = "the models' tests use the rest"))]
+#[path = "../../../tests/src/sweep.rs"]
+mod sweep;
 mod toolchain;
 mod tools;
 mod tuning;
 
 use std::{
     fs,
+    os::unix::fs::{DirBuilderExt, symlink},
     path::PathBuf,
     process::{Command, Output},
 };
 
+use kdsl_runtime::Cache;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -46,6 +51,18 @@ struct Ran {
 impl Shell {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
+    }
+
+    /// One that shares its compiled kernels with other tests, through the user's cache. It still has
+    /// its own tuning.
+    fn sharing_kernels() -> Self {
+        let (shell, mut private) = (Self::new(), fs::DirBuilder::new());
+        let kernels = Cache::from_env().dir().expect("a cache folder").join("kernels");
+        for folder in [&kernels, &shell.path("cache")] {
+            private.recursive(true).mode(0o700).create(folder).unwrap();
+        }
+        symlink(kernels.canonicalize().unwrap(), shell.path("cache/kernels")).unwrap();
+        shell
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -97,6 +114,11 @@ impl From<Output> for Ran {
 }
 
 impl Ran {
+    /// Runs a command whose CUDA driver is the stand-in.
+    fn on_stand_in(command: &mut Command) -> Self {
+        kdsl_stand_in::install(command).unwrap().output().unwrap().into()
+    }
+
     #[track_caller]
     fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);

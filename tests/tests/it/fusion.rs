@@ -6,7 +6,7 @@ use kdsl_ops::{
     linear::{Format, Forward, ForwardArgs},
     op::{Formula, Slot},
 };
-use kdsl_tests::{check, cpu, job, jobs, record, sim};
+use kdsl_tests::{check, check_covering, cpu, devices, job, jobs, record, sim};
 
 /// Neither is 0 at 0, so what lies past an edge would show.
 const FORMULAS: &str = "prologue=cos(x)*a[j]+b[i] epilogue=silu(x)*c[ij]+d[0] with=saved";
@@ -21,7 +21,7 @@ fn in_every_schedule_of_linear() {
         "m=2 k=288 n=19 w_dtype=q5_0 exact=true",
         "m=9 k=288 n=19 w_dtype=q4_0 dtype=f16 dependent",
     ];
-    check([&sim(90), &cpu()], &format!("linear {FORMULAS}"), &both);
+    check_covering(&devices(), &format!("linear {FORMULAS}"), &both);
     check(
         [&sim(80)],
         &format!("linear {FORMULAS}"),
@@ -32,14 +32,10 @@ fn in_every_schedule_of_linear() {
 #[test]
 fn in_the_norm_and_in_its_gradients() {
     let formulas = "prologue=tanh(x*a[i])+b[0] epilogue=x*silu(c[ij])+d[j] epsilon=1e-5";
-    let (devices, rows) =
-        ([sim(90), cpu()], ["rows=9 hidden=301", "rows=5 hidden=64 dtype=bf16 with=bias"]);
-    check(
-        &devices,
-        &format!("skip-rmsnorm {formulas}"),
-        &[rows[0], rows[1], "rows=3 hidden=77 schedule=two-pass"],
-    );
-    check(&devices, &format!("skip-rmsnorm-backward {formulas}"), &rows);
+    let rows = ["rows=9 hidden=301", "rows=5 hidden=64 dtype=bf16 with=bias"];
+    let forward = [rows[0], rows[1], "rows=3 hidden=77 schedule=two-pass"];
+    check_covering(&devices(), &format!("skip-rmsnorm {formulas}"), &forward);
+    check_covering(&devices(), &format!("skip-rmsnorm-backward {formulas}"), &rows);
 }
 
 #[test]

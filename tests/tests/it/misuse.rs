@@ -12,14 +12,11 @@ use kdsl_ops::{
     linear, router, router_topk, skip_rmsnorm,
 };
 use kdsl_runtime::{Recording, Tensor};
-use kdsl_tests::{cpu, job, jobs, plan, sim};
+use kdsl_tests::{cpu, is_sweep, job, jobs, plan, sim};
 use rand::{Rng, SeedableRng, seq::IndexedRandom};
 use rand_pcg::Pcg64;
 
 const TARGETS: [Target; 3] = [Target::Cuda(80), Target::Cuda(90), Target::Cpu(Isa::Avx2)];
-
-/// The draws for each case and target.
-const ROUNDS: usize = 10;
 
 /// A `?` stands for a size.
 const CASES: [&str; 13] = [
@@ -51,7 +48,8 @@ fn extreme_sizes_and_tunables_never_panic() {
     let sizes = [0, 1, 2, 32, 32, 96, 1 << 20, MAX_DIM];
     let counts = [0, 1, 3, 16, 200, 1 << 20, usize::MAX];
     let (mut rng, devices, mut recorded) = (Pcg64::seed_from_u64(1), [cpu(), sim(90)], 0);
-    for (case, target, _) in iproduct!(CASES, TARGETS, 0..ROUNDS) {
+    let rounds = if is_sweep() { 10 } else { 4 };
+    for (case, target, _) in iproduct!(CASES, TARGETS, 0..rounds) {
         let mut fill = |word: &str| word.replace('?', &sizes.choose(&mut rng).unwrap().to_string());
         let Ok(jobs) = jobs(&case.split(' ').map(&mut fill).join(" ")) else { continue };
         let job @ Job { operator, problem, .. } = &jobs[0];
@@ -83,7 +81,7 @@ fn extreme_sizes_and_tunables_never_panic() {
             }
         }
     }
-    assert!(recorded > CASES.len() * ROUNDS / 2, "only {recorded} got as far as the compiler");
+    assert!(recorded > CASES.len() * rounds / 2, "only {recorded} got as far as the compiler");
 }
 
 #[test]
@@ -158,7 +156,7 @@ fn a_plan_refuses_a_queue_of_another_target() {
 }
 
 #[test]
-fn a_short_crooked_or_strided_workspace_is_refused() -> Result<()> {
+fn a_short_misaligned_or_strided_workspace_is_refused() -> Result<()> {
     for case in [
         "router m=2 k=64 n=8 split=2 schedule=split-k",
         "router-topk m=2 k=64 n=8 top_k=1",

@@ -7,7 +7,7 @@ use kdsl_ops::{
     harness::{HostTensors, Job, Layout, Request, Tensors, Value},
 };
 use kdsl_runtime::Device;
-use kdsl_tests::{check_plan, cpu, cpus, gpus, inputs, job, set, sim};
+use kdsl_tests::{check_plan, covering, cpu, cpus, gpus, inputs, job, set, sim};
 
 fn check_on(devices: &[Device], job: &Job, inputs: &HostTensors, pins: &str, dependent: bool) {
     let mut pinned = Tunables::new();
@@ -23,13 +23,14 @@ fn check_on(devices: &[Device], job: &Job, inputs: &HostTensors, pins: &str, dep
     }
 }
 
-/// The rival's own tunables follow a `/`, and a last word `dependent` asks for that launch.
+/// The rival's own tunables follow a `/`, and a last word `dependent` asks for programmatic
+/// dependent launch.
 fn check(devices: &[Device], operator: &str, cases: &[&str]) {
-    for case in cases {
+    for (device, case) in covering(devices, cases) {
         let words = case.trim_end_matches(" dependent");
         let (settings, pins) = words.split_once(" / ").unwrap_or((words, ""));
         let job = job(&format!("{operator} {settings}"));
-        check_on(devices, &job, &inputs(&job), pins, words != *case);
+        check_on(std::slice::from_ref(device), &job, &inputs(&job), pins, words != *case);
     }
 }
 

@@ -11,8 +11,11 @@ use itertools::{Itertools, izip};
 use safetensors::SafeTensors;
 use serde_json::{Value, json};
 
-use self::tiny::{LAYERS, MERGES, Tiny, VOCAB, words};
-use crate::{Shell, column};
+use self::tiny::{LAYERS, Tiny, VOCAB, tokenizer, words};
+use crate::{
+    Shell, column,
+    sweep::{covering, is_sweep, sampled},
+};
 
 fn numbers(list: &Value) -> Vec<usize> {
     serde_json::from_value(list.clone()).unwrap()
@@ -59,11 +62,11 @@ fn granite() -> Tiny {
 }
 
 #[test]
-fn every_family_gives_the_references_logits_on_both_devices() {
+fn every_family_gives_the_references_logits() {
     let scaling = json!({ "rope_type": "llama3", "factor": 6.0, "low_freq_factor": 1.5, "high_freq_factor": 5.0,
                           "original_max_position_embeddings": 96 });
-    let shell = Shell::new();
-    for model in [
+    let shell = Shell::sharing_kernels();
+    let models = [
         Tiny::new(
             "llama",
             json!({ "attention_bias": true, "mlp_bias": true, "rope_scaling": scaling }),
@@ -72,21 +75,12 @@ fn every_family_gives_the_references_logits_on_both_devices() {
         Tiny::new("mixtral", json!({})),
         Tiny::new("qwen3_moe", json!({ "mlp_only_layers": [0] })),
         granite(),
-    ] {
-        model.save(&shell, model.family());
-        for device in ["cpu", "sim"] {
-            let errors = errors(
-                &shell,
-                &model,
-                &[35, 1, 6],
-                &format!("{} --device {device}", model.family()),
-            );
-            assert!(
-                errors.iter().all(|&error| error < 2e-3),
-                "{} on {device}: {errors:?}",
-                model.family()
-            );
-        }
+    ];
+    for (device, model) in covering(["cpu", "sim"], &models) {
+        let family = model.family();
+        model.save(&shell, family);
+        let errors = errors(&shell, model, &[35, 1, 6], &format!("{family} --device {device}"));
+        assert!(errors.iter().all(|&error| error < 2e-3), "{family} on {device}: {errors:?}");
     }
     // A prompt that takes two passes, beside one that shares its second.
     let errors = errors(&shell, &granite(), &[530, 1, 9], "granitemoe --device cpu");
@@ -95,9 +89,10 @@ fn every_family_gives_the_references_logits_on_both_devices() {
 
 #[test]
 fn sixteen_bit_activations_stay_near_the_reference() {
-    let (shell, model) = (Shell::new(), Tiny::new("qwen3", json!({})));
+    let (shell, model) = (Shell::sharing_kernels(), Tiny::new("qwen3", json!({})));
     model.save(&shell, "m");
-    for (rest, bound) in [("dtype=f16 --device sim", 0.03), ("dtype=bf16 --device cpu", 0.25)] {
+    let cases = [("dtype=f16 --device sim", 0.03), ("dtype=bf16 --device cpu", 0.25)];
+    for (rest, bound) in sampled(1, cases) {
         let errors = errors(&shell, &model, &[19, 2], &format!("m {rest}"));
         assert!(errors.iter().all(|&error| 1e-4 < error && error < bound), "{rest}: {errors:?}");
     }
@@ -106,10 +101,11 @@ fn sixteen_bit_activations_stay_near_the_reference() {
 /// Rounding may change a token's experts, so it is the median that must be near.
 #[test]
 fn a_quantised_gguf_file_is_near_its_reference_and_has_its_own_vocabulary() {
-    let (shell, mut model) = (Shell::new(), Tiny::new("mixtral", json!({})));
+    let (shell, mut model) = (Shell::sharing_kernels(), Tiny::new("mixtral", json!({})));
     model.save_gguf(&shell, "m.gguf", &[]);
-    for device in ["cpu", "sim"] {
-        let errors = errors(&shell, &model, &[20, 3], &format!("m.gguf --device {device}"));
+    // The text prompts below have the first lengths, and so need no other kernels.
+    for (device, lens) in covering(["cpu", "sim"], [[2, 1], [20, 3]]) {
+        let errors = errors(&shell, &model, &lens, &format!("m.gguf --device {device}"));
         assert!(
             errors.iter().copied().sorted_by(f64::total_cmp).nth(3).unwrap() < 0.2,
             "{device}: {errors:?}"
@@ -130,13 +126,9 @@ fn a_quantised_gguf_file_is_near_its_reference_and_has_its_own_vocabulary() {
 
 #[test]
 fn text_is_streamed_sampled_and_scored() {
-    let (shell, model) = (Shell::new(), Tiny::new("llama", json!({})));
+    let (shell, model) = (Shell::sharing_kernels(), Tiny::new("llama", json!({})));
     model.save(&shell, "m");
-    let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true });
-    let vocab: serde_json::Map<_, _> = words().into_iter().zip((0..).map(Value::from)).collect();
-    let tokenizer = json!({ "version": "1.0", "added_tokens": [], "pre_tokenizer": bytes, "decoder": bytes,
-                            "model": { "type": "BPE", "vocab": vocab, "merges": MERGES } });
-    shell.save("m/tokenizer.json", &tokenizer);
+    shell.save("m/tokenizer.json", &tokenizer());
 
     let line = |seed: u32| {
         format!(
@@ -167,13 +159,12 @@ fn text_is_streamed_sampled_and_scored() {
 
 #[test]
 fn a_step_allocates_nothing_and_has_at_most_ten_launches_a_layer() {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     fs::create_dir(shell.path("bare")).unwrap();
     shell.save("bare/config.json", &granite().config);
-    let sizes = "prompt=5 tokens=3";
-    let timed = shell.json(&format!(
-        "bench serve --model bare batch=2 {sizes} layers=1 --swap router=handwritten --device cpu"
-    ));
+    // These sizes, and those on the simulator, need much the same kernels as the tests above.
+    let bare = "serve --model bare batch=3 prompt=14 tokens=3 layers=1 --device cpu";
+    let timed = shell.json(&format!("bench {bare} --swap router=handwritten"));
     let timed = &timed["results"][0];
     assert_eq!((&timed["allocations"], &timed["params"]["layers"]), (&json!(0), &json!(1)));
     for figure in [
@@ -195,13 +186,18 @@ fn a_step_allocates_nothing_and_has_at_most_ten_launches_a_layer() {
     );
 
     Tiny::new("mixtral", json!({})).save_gguf(&shell, "m.gguf", &[]);
-    let counted = shell.json(&format!("bench serve --model m.gguf batch=1,8 {sizes} --device sim"));
-    // Beside the layers there are the embedding, the last norm, the head and the draw.
-    assert_eq!(column(&counted, "/counters/launches"), [9 * LAYERS + 4; 2]);
-    assert_eq!(column(&counted, "/dependent"), [true; 2]);
-    let checked = shell.json("check serve --model bare --device cpu");
+    for batch in sampled(1, [2, 1, 8]) {
+        let line =
+            format!("bench serve --model m.gguf batch={batch} prompt=12 tokens=3 --device sim");
+        let counted = shell.json(&line);
+        // Beside the layers there are the embedding, the last norm, the head and the draw.
+        assert_eq!(column(&counted, "/counters/launches"), [9 * LAYERS + 4]);
+        assert_eq!(column(&counted, "/dependent"), [true]);
+    }
+    let line = if is_sweep() { "serve --model bare --device cpu" } else { bare };
+    let checked = shell.json(&format!("check {line}"));
     assert_eq!(column(&checked, "/op").iter().unique().count(), 8);
-    let line = "serve --model bare layers=1 --filter embedding --device cpu";
+    let line = format!("{bare} --filter embedding");
     shell.json(&format!("tune {line} --time 1"));
     assert!(column(&shell.json(&format!("check {line}")), "/tuned").iter().all(|is| is == true));
 }

@@ -255,7 +255,19 @@ pub fn words() -> Vec<String> {
     bytes.chain(MERGES.map(|merge| merge.replace(' ', ""))).collect()
 }
 
-pub const MERGES: [&str; 5] = ["a b", "c d", "e f", "g h", "i j"];
+/// The `tokenizer.json` of those words.
+pub fn tokenizer() -> Value {
+    let bytes = json!({
+        "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true,
+    });
+    let vocab: BTreeMap<_, usize> = words().into_iter().zip(0..).collect();
+    json!({
+        "version": "1.0", "added_tokens": [], "pre_tokenizer": bytes, "decoder": bytes,
+        "model": { "type": "BPE", "vocab": vocab, "merges": MERGES },
+    })
+}
+
+const MERGES: [&str; 5] = ["a b", "c d", "e f", "g h", "i j"];
 
 fn metadata(more: &[(&str, u32)]) -> Vec<Vec<u8>> {
     let sizes = [

@@ -1,7 +1,6 @@
 //! `ops train`, on a tiny random GPT-2.
 
 use std::{
-    collections::BTreeMap,
     fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
@@ -12,7 +11,7 @@ use itertools::{Itertools, izip};
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 use serde_json::{Value, json};
 
-use super::tiny::{MERGES, words};
+use super::tiny::tokenizer;
 use crate::{Ran, Shell, driver::on_card};
 
 const VOCAB: usize = 264;
@@ -74,16 +73,14 @@ fn config() -> Value {
 }
 
 fn folder() -> Shell {
-    let (shell, all) = (Shell::new(), tensors());
+    let (shell, all) = (Shell::sharing_kernels(), tensors());
     fs::create_dir(shell.path("model")).unwrap();
     let views = all.iter().map(|(name, shape, values)| {
         (&**name, Dtype::F32, shape.clone(), bytemuck::cast_slice(values))
     });
     save(&shell, "model/model.safetensors", &views.collect_vec());
     shell.save("model/config.json", &config());
-    let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true });
-    let model = json!({ "type": "BPE", "vocab": words().into_iter().zip(0..).collect::<BTreeMap<_, usize>>(), "merges": MERGES });
-    shell.save("model/tokenizer.json", &json!({ "version": "1.0", "added_tokens": [], "pre_tokenizer": bytes, "decoder": bytes, "model": model }));
+    shell.save("model/tokenizer.json", &tokenizer());
     shell.write("data.bin", bytemuck::cast_slice(&tokens()));
     shell
 }

@@ -7,7 +7,7 @@ use kdsl_ops::{
     attention::{Attention, AttentionBackward, BackwardTensors, Shape, Tensors},
 };
 use kdsl_runtime::{Device, Recording, Tensor};
-use kdsl_tests::{cpu, sim};
+use kdsl_tests::{cpu, sampled, sim};
 
 const SHAPE: Shape = Shape::new([2, 2, 21, 8], DType::F16).causal(true);
 
@@ -28,7 +28,7 @@ fn train(device: &Device, qkv: &[Tensor; 3], dout: &Tensor, gradients: &[Tensor;
 #[test]
 fn slices_of_one_projection_give_the_bits_of_separate_tensors() {
     let Shape { batch, heads, seq, head_dim, dtype, .. } = SHAPE;
-    for device in [sim(90), cpu()] {
+    for device in sampled(1, [sim(90), cpu()]) {
         let slices = |seed| {
             let packed = device.random(dtype, &[batch, seq, 3, heads, head_dim], seed).unwrap();
             [0, 1, 2].map(|at| packed.select(2, at).unwrap().transpose(1, 2).unwrap())

@@ -2,7 +2,7 @@
 
 use kdsl::{Isa, Target};
 use kdsl_runtime::Cache;
-use kdsl_tests::{check, job, nvrtc, plan, record, sim};
+use kdsl_tests::{check, job, nvrtc, plan, record, sampled, sim};
 
 const ONE_HEAD: &str = "attention-backward batch=1 heads=1";
 
@@ -19,9 +19,9 @@ fn snapshots() {
 #[test]
 fn nothing_spills() {
     nvrtc();
-    for (sm, case) in
-        [(90, "head_dim=64"), (80, "head_dim=128 dtype=bf16"), (90, "head_dim=256 dtype=bf16")]
-    {
+    let widest_first =
+        [(90, "head_dim=256 dtype=bf16"), (80, "head_dim=128 dtype=bf16"), (90, "head_dim=64")];
+    for (sm, case) in sampled(1, widest_first) {
         let target = Target::Cuda(sm);
         for launch in record(&job(&format!("{ONE_HEAD} seq=2048 {case}")), target).launches() {
             let used = Cache::from_env().resources(launch, target).unwrap().unwrap();

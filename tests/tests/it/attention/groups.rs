@@ -1,7 +1,7 @@
 //! Grouped queries, keys of another length, and wide heads.
 
 use kdsl::Target;
-use kdsl_tests::{check, cpu, job, jobs, record, sim};
+use kdsl_tests::{check, check_covering, cpu, devices, job, jobs, record, sampled};
 
 use super::BACKWARD;
 
@@ -10,6 +10,9 @@ const SHAPES: &[&str] = &[
     "batch=1 heads=3 kv_heads=1 seq=70 kv_seq=37 head_dim=16 dtype=bf16 causal=false",
     "batch=1 heads=2 kv_heads=1 seq=45 kv_seq=18 head_dim=8 dtype=f32",
     "batch=2 heads=6 kv_heads=2 seq=1 kv_seq=67 head_dim=32 dtype=bf16",
+];
+
+const WIDE: [&str; 2] = [
     "batch=1 heads=2 kv_heads=1 seq=33 kv_seq=41 head_dim=256",
     "batch=1 heads=1 seq=20 head_dim=200 dtype=f32",
 ];
@@ -17,7 +20,9 @@ const SHAPES: &[&str] = &[
 #[test]
 fn forward_and_backward_on_both_devices() {
     for operator in ["attention with=lse", BACKWARD] {
-        check([&sim(90), &cpu()], operator, SHAPES);
+        check_covering(&devices(), operator, SHAPES);
+        // A wide head strains the registers and shared memory of a GPU most.
+        check(&sampled(1, devices().into_iter().rev()), operator, &sampled(1, WIDE));
     }
     let tiles =
         "batch=1 heads=2 kv_heads=1 seq=100 kv_seq=203 head_dim=8 dtype=f32 rows=64 columns=32";

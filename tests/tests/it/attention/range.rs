@@ -3,11 +3,7 @@
 use itertools::iproduct;
 use kdsl_ops::harness::HostTensors;
 use kdsl_runtime::Device;
-use kdsl_tests::{check_with, cpu, gpus, inputs, job, outputs, set};
-
-fn devices() -> Vec<Device> {
-    [vec![cpu()], gpus()].concat()
-}
+use kdsl_tests::{check_with, covering, devices, gpus, inputs, job, outputs, set};
 
 /// The outputs of one head of 64 channels, each of whose input rows holds one value.
 fn by_row(device: &Device, case: &str, value: impl Fn(&str, usize) -> f64) -> HostTensors {
@@ -75,7 +71,7 @@ fn small_probabilities_do_not_vanish() {
 /// The scores are 2²⁸, beside which `lse` has no room for ln 2.
 #[test]
 fn equal_huge_scores_share_their_gradient() {
-    for (device, dtype) in iproduct!(devices(), ["bf16", "f16"]) {
+    for (device, dtype) in covering(devices(), ["f16", "bf16"]) {
         let case = format!("attention-backward seq=2 dtype={dtype}");
         let gradients =
             by_row(&device, &case, |name, _| if matches!(name, "q" | "k") { 2048.0 } else { 1.0 });

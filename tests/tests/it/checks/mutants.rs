@@ -1,16 +1,17 @@
 //! Every operator's check must fail its own kernel's results, once they are spoiled.
 //!
 //! A mutant is the right kernel with an output changed, an input changed or an attribute ignored.
-//! `KDSL_MUTANT_BYTES` raises the size of the cases that take part.
+//! By default each operator gets each kind of mutant once, in the first case where it changes the
+//! results. `KDSL_SWEEP=1` tries every mutant in every case, and `KDSL_MUTANT_BYTES` then raises the
+//! size of the cases that take part.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use kdsl::DType;
-use kdsl_ops::harness::{Failure, HostTensor, HostTensors, Job, Request, Trial, Value};
+use kdsl_ops::harness::{Failure, HostTensors, Job, Request, Trial, Value};
 use kdsl_runtime::Device;
-use kdsl_tests::{cpu, inputs, jobs, outputs};
-use rayon::prelude::*;
+use kdsl_tests::{cpu, inputs, is_sweep, jobs, outputs};
 
 /// The most bytes of tensors in a case that is small enough.
 const SMALL: usize = 600_000;
@@ -27,70 +28,97 @@ const MORE_CASES: [&str; 11] = [
     "linear m=1 k=4096 n=64 w_dtype=q4_k exact=false,true",
     "attention-backward batch=1 heads=1 seq=1024 head_dim=128 dtype=bf16 causal=false",
     "grkan-backward rows=512 d=192",
-    "ladder batch=1 seq=32 width=48",
+    "ladder batch=3 seq=45 width=48",
     "model-ladder rung=tiny-forward,kan-step batch=3 seq=13 layers=2 width=40 heads=5 vocab=77",
 ];
 
-/// A name, and the outputs that it gives.
-type Mutant = (String, HostTensors);
-
-fn edit_all(tensor: &HostTensor, edit: impl Fn(usize, f64) -> f64) -> HostTensor {
-    tensor.edited(0..tensor.rows(), |_, column, value| edit(column, value))
+/// A way to spoil a tensor.
+#[derive(Clone, Copy, Debug)]
+enum Edit {
+    Zeroed,
+    Scaled(f64),
+    WithoutLastColumn,
+    FirstRowForAll,
 }
 
-fn without_last_column(tensor: &HostTensor) -> HostTensor {
-    let last = tensor.layout().shape.last().unwrap() - 1;
-    edit_all(tensor, |column, value| if column == last { 0.0 } else { value })
+impl Edit {
+    /// A copy of `tensors`, in which `name` is spoiled.
+    fn apply(self, tensors: &HostTensors, name: &str) -> HostTensors {
+        let (mut spoiled, tensor) = (tensors.clone(), &tensors[name]);
+        let width = *tensor.layout().shape.last().unwrap();
+        let first = tensor.read(0..width.min(tensor.layout().elements()));
+        spoiled[name] = tensor.edited(0..tensor.rows(), |_, column, value| match self {
+            Self::Zeroed => 0.0,
+            Self::Scaled(factor) => factor * value,
+            Self::WithoutLastColumn if column == width - 1 => 0.0,
+            Self::WithoutLastColumn => value,
+            Self::FirstRowForAll => first[column],
+        });
+        spoiled
+    }
 }
 
-fn replaced(tensors: &HostTensors, name: &str, tensor: HostTensor) -> HostTensors {
-    let mut tensors = tensors.clone();
-    tensors[name] = tensor;
-    tensors
+enum Change {
+    Output(&'static str, Edit),
+    Input(&'static str, Edit),
+    /// Another job's kernel runs on the same tensors.
+    Attribute(Box<Job>),
 }
 
-fn spoiled_outputs(job: &Job, right: &HostTensors) -> Vec<Mutant> {
+struct Mutant {
+    name: String,
+    change: Change,
+}
+
+impl Mutant {
+    /// Its name, without the value of a parameter that it sets.
+    fn kind(&self) -> &str {
+        let setting = self.name.split_once('=').filter(|(param, _)| *param != "without");
+        setting.map_or(&self.name, |(param, _)| param)
+    }
+}
+
+fn spoiled_outputs(job: &Job) -> Vec<Mutant> {
     // A training step rounds between its layers, so its f32 outputs are no better than its type.
     let is_rounded = job.problem.has("loss") && job.problem.dtype("dtype") != DType::F32
         // So do quantised experts.
         || job.problem.layout("gate_up").is_some_and(|weight| weight.dtype == DType::U8);
     let mut mutants = Vec::new();
-    for (name, tensor) in right.iter() {
-        let mut add = |what: &str, tensor| {
-            mutants.push((format!("`{name}` {what}"), replaced(right, name, tensor)));
+    for (&name, layout) in &job.problem.outputs {
+        let mut add = |what: &str, edit| {
+            mutants.push(Mutant {
+                name: format!("`{name}` {what}"),
+                change: Change::Output(name, edit),
+            });
         };
-        add("zeroed", edit_all(tensor, |_, _| 0.0));
-        add("without its last column", without_last_column(tensor));
-        let dtype = tensor.layout().dtype;
-        if dtype.is_float() {
-            let factor = if dtype == DType::F32 && !is_rounded { 1.001 } else { 1.03 };
-            add("scaled", edit_all(tensor, |_, value| factor * value));
+        add("zeroed", Edit::Zeroed);
+        add("without its last column", Edit::WithoutLastColumn);
+        if layout.dtype.is_float() {
+            let factor = if layout.dtype == DType::F32 && !is_rounded { 1.001 } else { 1.03 };
+            add("scaled", Edit::Scaled(factor));
         }
     }
     mutants
 }
 
 /// Kernels that stop a column short of a matrix's edge, or never leave its first row.
-fn misread_inputs(device: &Device, job: &Job, inputs: &HostTensors) -> Vec<Mutant> {
-    let mut mutants = Vec::new();
-    for (name, tensor) in inputs.iter() {
-        let layout = tensor.layout();
-        let is_value = layout.dtype.is_float() || layout.dtype == DType::I8;
-        let ([_, .., width], true) = (&layout.shape[..], is_value) else { continue };
-        let first = tensor.read(0..*width);
-        for (what, tensor) in [
-            ("without its last column", without_last_column(tensor)),
-            ("with its first row for all", edit_all(tensor, |column, _| first[column])),
-        ] {
-            let outputs = outputs(device, job, &replaced(inputs, name, tensor));
-            mutants.push((format!("`{name}` {what}"), outputs));
-        }
-    }
-    mutants
+fn misread_inputs(job: &Job) -> Vec<Mutant> {
+    let matrices = job.problem.inputs.iter().filter(|(_, layout)| {
+        layout.shape.len() > 1 && (layout.dtype.is_float() || layout.dtype == DType::I8)
+    });
+    let edits = [
+        ("read without its last column", Edit::WithoutLastColumn),
+        ("read with its first row for all", Edit::FirstRowForAll),
+    ];
+    let mutant = |((&name, _), (what, edit))| Mutant {
+        name: format!("`{name}` {what}"),
+        change: Change::Input(name, edit),
+    };
+    matrices.cartesian_product(edits).map(mutant).collect()
 }
 
 /// Each optional input left out, and each parameter at the other values that leave the tensors alone.
-fn ignored_attributes(device: &Device, job: &Job, inputs: &HostTensors) -> Vec<Mutant> {
+fn ignored_attributes(job: &Job) -> Vec<Mutant> {
     let (signature, problem) = (job.operator.signature(), &job.problem);
     let params = signature.params.iter().flat_map(|param| {
         let others = match problem.params[param.name()] {
@@ -109,9 +137,9 @@ fn ignored_attributes(device: &Device, job: &Job, inputs: &HostTensors) -> Vec<M
         request.set(name, &text).ok()?;
         let other = request.resolve().ok().filter(|other| other != problem)?;
         let fits = other.layouts().all(|(name, layout)| problem.layout(name) == Some(layout));
-        let label = format!("{name}={text}");
-        (fits && other.outputs == problem.outputs && !is_also_right(job, &label)).then(|| {
-            (label, outputs(device, &Job::new(job.operator, other, job.pinned.clone()), inputs))
+        (fits && other.outputs == problem.outputs).then(|| Mutant {
+            name: format!("{name}={text}"),
+            change: Change::Attribute(Job::new(job.operator, other, job.pinned.clone()).into()),
         })
     };
     params.chain(optional.map(|port| ("without", port.name().into()))).filter_map(mutant).collect()
@@ -136,32 +164,55 @@ fn is_also_right(job: &Job, mutant: &str) -> bool {
         || problem.outputs.is_empty()
 }
 
-/// Each mutant that isn't right, and whether the check fails it. `None` if it changes no bit.
-fn verdicts(device: &Device, job: &Job) -> Vec<(String, Option<bool>)> {
-    let inputs = inputs(job);
-    let trial = Trial::new(&device.queue(), job.operator, &job.problem, &inputs).unwrap();
-    let judge = |outputs: &HostTensors| {
-        for (name, output) in outputs.iter() {
-            trial.tensors[name].write_bytes(output.bytes()).unwrap();
+/// What is wrong with the check of one operator, whose cases these are.
+fn flaws(device: &Device, cases: &[&Job]) -> Vec<String> {
+    let mut flaws = Vec::new();
+    // A kind of mutant may change no bit in one case, but then it must take effect in another.
+    let (mut tried, mut effective) = (BTreeSet::new(), BTreeSet::new());
+    for &job in cases {
+        let is_due = |mutant: &Mutant, effective: &BTreeSet<String>| {
+            !is_also_right(job, &mutant.name) && (is_sweep() || !effective.contains(mutant.kind()))
+        };
+        let mutants = [spoiled_outputs, misread_inputs, ignored_attributes].map(|list| list(job));
+        let mutants = mutants.into_iter().flatten().collect_vec();
+        if !is_sweep() && !mutants.iter().any(|mutant| is_due(mutant, &effective)) {
+            continue;
         }
-        trial.judge(&trial.tensors)
-    };
-    let right = outputs(device, job, &inputs);
-    judge(&right).unwrap_or_else(|failure| panic!("{}: {failure}", job.name));
-    let mutants = [
-        spoiled_outputs(job, &right),
-        misread_inputs(device, job, &inputs),
-        ignored_attributes(device, job, &inputs),
-    ];
-    let wrong = mutants.into_iter().flatten().filter(|(name, _)| !is_also_right(job, name));
-    let verdict = |(name, outputs): Mutant| {
-        // A number such as epsilon must matter in every case.
-        let param = name.split_once('=').and_then(|(param, _)| job.problem.params.get(param));
-        let counts = matches!(param, Some(Value::Float(_)))
-            || outputs.values().zip(right.values()).any(|(a, b)| a.bytes() != b.bytes());
-        (name, counts.then(|| matches!(judge(&outputs), Err(Failure::Wrong { .. }))))
-    };
-    wrong.map(verdict).collect()
+        let inputs = inputs(job);
+        let trial = Trial::new(&device.queue(), job.operator, &job.problem, &inputs).unwrap();
+        let judge = |outputs: &HostTensors| {
+            for (name, output) in outputs.iter() {
+                trial.tensors[name].write_bytes(output.bytes()).unwrap();
+            }
+            trial.judge(&trial.tensors)
+        };
+        let right = outputs(device, job, &inputs);
+        judge(&right).unwrap_or_else(|failure| panic!("{}: {failure}", job.name));
+        for mutant in mutants {
+            if !is_due(&mutant, &effective) {
+                continue;
+            }
+            let wrong = match &mutant.change {
+                Change::Output(name, edit) => edit.apply(&right, name),
+                Change::Input(name, edit) => outputs(device, job, &edit.apply(&inputs, name)),
+                Change::Attribute(other) => outputs(device, other, &inputs),
+            };
+            tried.insert(mutant.kind().to_owned());
+            // A number such as epsilon must matter in every case.
+            let must_matter =
+                matches!(job.problem.params.get(mutant.kind()), Some(Value::Float(_)));
+            if must_matter
+                || wrong.values().zip(right.values()).any(|(a, b)| a.bytes() != b.bytes())
+            {
+                effective.insert(mutant.kind().to_owned());
+                if !matches!(judge(&wrong), Err(Failure::Wrong { .. })) {
+                    flaws.push(format!("{} passes in {}", mutant.name, job.name));
+                }
+            }
+        }
+    }
+    flaws.extend(tried.difference(&effective).map(|kind| format!("no case shows {kind}")));
+    flaws
 }
 
 #[test]
@@ -179,21 +230,10 @@ fn no_mutant_of_any_operator_passes() {
 
 pub fn assert_none_passes(cases: &[Job]) {
     let device = cpu();
-    let judged: Vec<_> = cases.par_iter().map(|job| verdicts(&device.fork(), job)).collect();
-
-    let (mut survivors, mut is_caught) = (Vec::new(), BTreeMap::new());
-    for (job, verdicts) in cases.iter().zip(judged) {
-        for (mutant, fails) in verdicts {
-            if fails == Some(false) {
-                survivors.push(format!("{} {}: {mutant}", job.operator.signature().name, job.name));
-            }
-            // A mutant may change nothing in one case, but then another must show it.
-            let kind = mutant.split_once('=').filter(|setting| setting.0 != "without");
-            let kind = kind.map_or(mutant.clone(), |(param, _)| param.into());
-            *is_caught.entry((job.operator.signature().name, kind)).or_default() |= fails.is_some();
-        }
-    }
-    let unseen = is_caught.iter().filter(|(_, is_caught): &(_, &bool)| !**is_caught);
-    survivors.extend(unseen.map(|((name, kind), _)| format!("{name}: no case shows {kind}")));
-    assert!(survivors.is_empty(), "these pass:\n{}", survivors.join("\n"));
+    let by_operator = cases.iter().into_group_map_by(|job| job.operator.signature().name);
+    let of_operator = |(name, cases): (&str, Vec<&Job>)| {
+        flaws(&device.fork(), &cases).iter().map(|flaw| format!("{name}: {flaw}")).collect_vec()
+    };
+    let flaws = by_operator.into_iter().flat_map(of_operator).sorted().collect_vec();
+    assert!(flaws.is_empty(), "{}", flaws.join("\n"));
 }

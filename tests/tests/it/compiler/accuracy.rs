@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 use kdsl::{interpreter::Number, prelude::*};
 use kdsl_runtime::{Device, E4M3, E5M2, Element, Tensor};
+use kdsl_tests::covering;
 
 use super::{devices, every_device};
 
@@ -57,7 +58,7 @@ fn functions_keep_their_bounds() {
     };
     let arguments: Vec<f32> = FUNCTIONS.iter().flat_map(row).collect();
     let shape = [FUNCTIONS.len(), steps + extremes.len()];
-    for (device, vector) in devices().iter().flat_map(|device| [(device, 1), (device, 4)]) {
+    for (device, vector) in covering(devices(), [4, 1]) {
         let x = device.upload(&shape, &arguments).unwrap();
         let y = device.poisoned(DType::F32, &shape).unwrap();
         device.queue().launch(Functions { vector }.bind(&x, &y)).unwrap();
@@ -105,7 +106,7 @@ fn check_half<T: Element>(
     };
     let ties: Vec<f32> = all.iter().flat_map(around_tie).chain([1e30, -1e-30]).collect();
     let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
-    for (device, vector) in devices().iter().flat_map(|device| [(device, 1), (device, 4)]) {
+    for (device, vector) in covering(devices(), [4, 1]) {
         let target = device.target();
         let widened = converted(device, &all, DType::F32, vector).to_vec::<f32>().unwrap();
         for (&half, got) in all.iter().zip(widened) {
@@ -145,7 +146,7 @@ fn check_fp8<T: Element>(of: fn(f32) -> T, largest: f32) {
             assert!(same || (got.is_nan() && wanted.is_nan()), "{what} is {got}, not {wanted}");
         }
     };
-    for (device, vector) in every_device().flat_map(|device| [(device, 1), (device, 4)]) {
+    for (device, vector) in covering(every_device(), [4, 1]) {
         let x = device.upload_bytes(T::DTYPE, &[256], &all).unwrap();
         let widened = converted(device, &x.to_vec::<T>().unwrap(), DType::F32, vector);
         let on_host = device.upload(&[xs.len()], &xs.iter().map(|&x| of(x)).collect::<Vec<_>>());

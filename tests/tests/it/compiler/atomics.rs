@@ -3,7 +3,7 @@
 use itertools::{Itertools, iproduct};
 use kdsl::{Target, TensorSpec, prelude::*};
 
-use super::devices;
+use super::{devices, on_sim_and_another};
 
 /// Gives each token a slot of its expert, and notes each expert's first and last token.
 #[kernel]
@@ -23,7 +23,7 @@ fn dispatch(experts: In<1>, counts: Out<1>, ends: Out<2>, slots: Out<1>, copies:
 fn each_token_gets_a_slot_of_its_own() {
     // Expert 5 doesn't exist.
     let experts: Vec<i64> = (0..150).map(|token| token * token % 7 + token % 2).collect();
-    for (device, copies) in iproduct!(devices(), [1, 3]) {
+    for (device, copies) in on_sim_and_another(devices(), [1, 3]) {
         let (given, counts) = (device.upload(&[150], &experts), device.zeros(DType::I32, &[5]));
         let (given, counts) = (given.unwrap(), counts.unwrap());
         let ends = device.upload(&[2, 5], &[[u32::MAX; 5], [0; 5]].concat()).unwrap();

@@ -3,8 +3,9 @@
 use itertools::iproduct;
 use kdsl::{Call, Kernel, Target, prelude::*};
 use kdsl_runtime::{Device, Tensor};
+use kdsl_tests::covering;
 
-use super::{assembles, every_device};
+use super::{assembles, every_device, on_sim_and_another};
 
 /// Launches it, and on a GPU demands that every copy be asynchronous and of 16 bytes.
 fn launch<K: Kernel, const N: usize>(device: &Device, call: Call<K, &Tensor, N>) {
@@ -47,7 +48,8 @@ fn row_sums(x: In<2>, ids: In<1>, y: Out<1>, how: &'static str) {
 #[test]
 fn gathered_rows_reach_the_threads_that_asked_for_them() {
     let ids: Vec<i32> = (0..32).map(|at| at * 7 % 36 - 2).collect();
-    for (device, how) in iproduct!(every_device(), ["loaded", "halved", "from a variable"]) {
+    for (device, how) in on_sim_and_another(every_device(), ["loaded", "halved", "from a variable"])
+    {
         let rows: Vec<_> = (0..32 * 32).map(|at| (at / 32 + 1) as f32).collect();
         let (x, given) = (device.upload(&[32, 32], &rows).unwrap(), device.upload(&[32], &ids));
         let y = device.poisoned(DType::F32, &[32]).unwrap();
@@ -80,7 +82,7 @@ fn experts(x: In<2>, ids: In<1>, offsets: In<1>, w: Weights<3>, y: Out<2>) {
 fn each_expert_multiplies_its_own_rows() {
     let (n, k, offsets) = (20, 136, [0i64, 19, 19, 40]);
     let ids: Vec<i64> = (0..40).map(|at| at * 5 % 11).collect();
-    for (device, dynamic) in iproduct!(every_device(), [false, true]) {
+    for (device, dynamic) in covering(every_device(), [false, true]) {
         let (x, xs) = numbers(device, DType::BF16, &[11, k]);
         let (w, ws) = numbers(device, DType::BF16, &[3, n, k]);
         let [given, ends] =
@@ -127,11 +129,11 @@ pub fn paged_decode(
 }
 
 #[test]
-fn decoding_follows_a_page_table_trips_ahead() {
+fn decoding_follows_a_page_table_iterations_ahead() {
     let (page, heads, d, lens) = (16, 2, 64, [75, 3]);
     // No valid token is on a page of -1.
     let table = [4, 0, 6, 2, 5, -1, 3, -1, -1, -1, -1, -1];
-    for (device, step) in iproduct!(every_device(), [16, 24]) {
+    for (device, step) in covering(every_device(), [16, 24]) {
         let (q, qs) = numbers(device, DType::F16, &[2, heads, d]);
         let (keys, ks) = numbers(device, DType::F16, &[7, page, heads, d]);
         let (values, vs) = numbers(device, DType::BF16, &[8, page, heads, d]);

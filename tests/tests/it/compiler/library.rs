@@ -2,8 +2,9 @@
 
 use itertools::{Itertools, iproduct};
 use kdsl::{Target, TensorSpec, prelude::*};
+use kdsl_tests::{covering, sampled};
 
-use super::{assembles, devices, sim};
+use super::{assembles, devices, on_sim_and_another, sim};
 
 /// A row's length, its threads and their vector.
 type Layout = [usize; 3];
@@ -31,7 +32,9 @@ fn recurrence(x: In<2>, y: Out<2>, layout: Layout) {
 
 #[test]
 fn a_scan_keeps_the_order_of_its_steps() {
-    for (device, layout @ [len, ..]) in iproduct!(devices(), LAYOUTS) {
+    // A CPU has no warps, so the longer layouts show little more there.
+    let on_cpus = covering(&devices()[1..], sampled(3, LAYOUTS));
+    for (device, layout @ [len, ..]) in [covering([sim()], LAYOUTS), on_cpus].concat() {
         let values = scrambled(3 * len);
         let x = device.upload(&[3, len], &values).unwrap();
         let y = device.poisoned(DType::U32, x.shape()).unwrap();
@@ -97,7 +100,9 @@ fn rope(x: In<2>, turns: In<2>, y: Out<2>, layout: Layout, step: usize) {
 #[test]
 fn pairs_split_and_join() {
     let layouts = LAYOUTS[1..].iter().copied().chain([[2, 1, 2], [10, 1, 1]]);
-    for (device, layout @ [len, ..], step) in iproduct!(devices(), layouts, [0, 24]) {
+    for (device, (layout @ [len, ..], step)) in
+        on_sim_and_another(devices(), covering(layouts, [0, 24]))
+    {
         let (values, angles) = (scrambled(2 * len), scrambled(len));
         let x = device.upload_as(DType::BF16, &[2, len], &values).unwrap();
         let turns = device.upload(&[2, len / 2], &angles).unwrap();

@@ -3,7 +3,7 @@
 use itertools::{Itertools, iproduct};
 use kdsl::prelude::*;
 
-use super::devices;
+use super::{devices, on_sim_and_another};
 
 /// Inverse-transform sampling: the first index at which the running sum passes `limit`.
 #[kernel]
@@ -26,7 +26,7 @@ fn sample(x: In<2>, y: Out<2>, limit: Scalar<f32>, stages: usize) {
 #[test]
 fn a_loop_ends_with_the_trip_in_which_its_condition_holds() {
     let rows = [4f32, 1.0, 0.6, 0.25].map(|value| [value; 1100]).concat();
-    for (device, stages) in iproduct!(devices(), [1, 3]) {
+    for (device, stages) in on_sim_and_another(devices(), [1, 3]) {
         let x = device.upload(&[4, 1100], &rows).unwrap();
         let y = device.poisoned(DType::I32, &[4, 2]).unwrap();
         device.queue().launch(Sample { stages }.bind(&x, &y, 630.3)).unwrap();

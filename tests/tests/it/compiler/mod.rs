@@ -22,7 +22,7 @@ use std::sync::LazyLock;
 
 use kdsl::{Call, Isa, Kernel, Target};
 use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions, Recording, Tensor};
-use kdsl_tests::{isas, nvrtc};
+use kdsl_tests::{covering, isas, nvrtc, sampled};
 
 /// The simulator, then the processor with each set of instructions that it can run.
 fn devices() -> &'static [Device] {
@@ -51,19 +51,34 @@ fn sim() -> &'static Device {
     &devices()[0]
 }
 
-/// Builds it for what can't be run here: machine code, with no local memory, and AVX-512.
-fn assembles<K: Kernel, const N: usize>(call: &Call<K, &Tensor, N>) {
-    let gpus = [80, 89, 90, 120].map(Target::Cuda);
-    for target in
-        gpus.into_iter().chain(cfg!(target_arch = "x86_64").then_some(Target::Cpu(Isa::Avx512)))
-    {
-        let recording = Recording::of(target, |queue| queue.launch(call.clone())).unwrap();
-        let (launch, cache) = (recording.launches().next().unwrap(), sim().cache());
-        match target.is_cuda() {
-            true => assert_eq!(cache.resources(launch, target).unwrap().unwrap().stack_bytes, 0),
-            false => assert!(!cache.binary(launch, target).unwrap().is_empty()),
-        }
+/// Each case on the simulator, which is the first of `devices`, and on the others in rotation.
+fn on_sim_and_another<T: Clone>(
+    devices: impl IntoIterator<Item = &'static Device>,
+    cases: impl IntoIterator<Item = T>,
+) -> Vec<(&'static Device, T)> {
+    let (mut devices, cases) = (devices.into_iter(), Vec::from_iter(cases));
+    [covering(devices.next(), cases.clone()), covering(devices, cases)].concat()
+}
+
+/// The targets whose machine code is built, though it may not run here.
+fn assembled_targets() -> Vec<Target> {
+    let avx512 = cfg!(target_arch = "x86_64").then_some(Target::Cpu(Isa::Avx512));
+    [90, 80, 89, 120].map(Target::Cuda).into_iter().chain(avx512).collect()
+}
+
+/// Builds its machine code, which on a GPU must use no local memory.
+fn assembles_for<K: Kernel, const N: usize>(target: Target, call: &Call<K, &Tensor, N>) {
+    let recording = Recording::of(target, |queue| queue.launch(call.clone())).unwrap();
+    let (launch, cache) = (recording.launches().next().unwrap(), sim().cache());
+    match target.is_cuda() {
+        true => assert_eq!(cache.resources(launch, target).unwrap().unwrap().stack_bytes, 0),
+        false => assert!(!cache.binary(launch, target).unwrap().is_empty()),
     }
+}
+
+/// The same for `sm_90`, and in a sweep for each of [`assembled_targets`].
+fn assembles<K: Kernel, const N: usize>(call: &Call<K, &Tensor, N>) {
+    sampled(1, assembled_targets()).into_iter().for_each(|target| assembles_for(target, call));
 }
 
 /// These kernels stay out of the usual disk cache. With a folder of their own in `KDSL_FUZZ_CACHE`, a

@@ -2,6 +2,7 @@
 
 use itertools::{Itertools, iproduct};
 use kdsl::{Isa, Target, TensorSpec, prelude::*};
+use kdsl_tests::covering;
 
 use super::devices;
 
@@ -32,7 +33,7 @@ fn every_form_is_exact_at_every_edge() {
         .map(|(x, w)| x.iter().zip(w).map(|(x, w)| (x + 1.0) * w).sum::<f32>())
         .collect_vec();
     let transposed = iproduct!(0..k, 0..n).map(|(i, j)| ws[j * k + i]).collect_vec();
-    for (device, form, is_odd) in iproduct!(&devices()[1..], FORMS, [false, true]) {
+    for ((device, is_odd), form) in covering(iproduct!(&devices()[1..], [false, true]), FORMS) {
         let x = device.upload_as(DType::BF16, &[m, k], &xs).unwrap();
         let (x, w, step) = match is_odd {
             false => (x, device.upload_as(DType::F16, &[n, k], &ws).unwrap(), k),

@@ -1,9 +1,8 @@
 //! Very large tensors, and very long kernels.
 
-use itertools::iproduct;
 use kdsl::{Isa, Target, TensorSpec, prelude::*};
 use kdsl_runtime::{Handwritten, Language, RawArg, Tensor};
-use kdsl_tests::Work;
+use kdsl_tests::{Work, covering};
 
 use super::devices;
 
@@ -64,7 +63,7 @@ fn a_processors_stack_holds_only_so_many_tiles() {
 
 #[test]
 fn a_long_kernel_of_any_kind_compiles() {
-    for (work, target) in iproduct!(Work::ALL, [Target::Cuda(90), Target::Cpu(Isa::Avx2)]) {
+    for (work, target) in covering(Work::ALL, [Target::Cuda(90), Target::Cpu(Isa::Avx2)]) {
         let source = work.compile(500, target).unwrap().source;
         assert!(source.len() > work.compile(50, target).unwrap().source.len());
     }

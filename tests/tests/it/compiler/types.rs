@@ -3,8 +3,9 @@
 use itertools::iproduct;
 use kdsl::{DType::*, Target, TensorSpec, prelude::*};
 use kdsl_runtime::{Device, Tensor};
+use kdsl_tests::covering;
 
-use super::{assembles, devices, every_device};
+use super::{assembled_targets, assembles_for, devices, every_device, on_sim_and_another, sim};
 
 #[kernel]
 fn look_up(table: In<1>, ids: In<1>, y: Out<1>, copy: Out<1>, next: Out<1>, vector: usize) {
@@ -77,28 +78,33 @@ fn operand(device: &Device, dtype: DType, shape: [usize; 2]) -> Tensor {
 #[test]
 fn products_of_bytes_are_exact_on_every_device() {
     let [m, n, k] = [19, 37, 208];
-    for (dtypes, rows, vectors) in [
+    let cases = [
         ([I8, I8, I32], 16, [2, 4]),
         ([U8, I8, I32], 8, [2, 16]),
         ([I8, U8, I32], 8, [4, 4]),
         ([E4M3, E4M3, F32], 16, [2, 4]),
         ([E4M3, E5M2, F32], 24, [2, 8]),
         ([BF16, E4M3, F32], 16, [2, 2]),
-    ] {
-        for device in every_device() {
-            let (x, w) = (operand(device, dtypes[0], [m, k]), operand(device, dtypes[1], [n, k]));
-            let y = device.poisoned(dtypes[2], &[m, n]).unwrap();
-            let call = Matmul { rows, vectors }.bind(&x, &w, &y);
-            if device.target() == Target::Cuda(90) {
-                assembles(&call);
-            }
-            device.queue().launch(call).unwrap();
-            let (x, w) = (x.to_f64().unwrap(), w.to_f64().unwrap());
-            let wanted = iproduct!(x.chunks(k), w.chunks(k))
-                .map(|(x, w)| x.iter().zip(w).map(|(x, w)| x * w).sum::<f64>());
-            let what = format!("{dtypes:?} on {}", device.target());
-            assert_eq!(y.to_f64().unwrap(), wanted.collect::<Vec<_>>(), "{what}");
-        }
+    ];
+    let tensors = |device: &Device, [x, w, y]: [DType; 3]| {
+        [
+            operand(device, x, [m, k]),
+            operand(device, w, [n, k]),
+            device.poisoned(y, &[m, n]).unwrap(),
+        ]
+    };
+    for (target, (dtypes, rows, vectors)) in covering(assembled_targets(), cases) {
+        let [x, w, y] = tensors(sim(), dtypes);
+        assembles_for(target, &Matmul { rows, vectors }.bind(&x, &w, &y));
+    }
+    for (device, (dtypes, rows, vectors)) in on_sim_and_another(every_device(), cases) {
+        let [x, w, y] = tensors(device, dtypes);
+        device.queue().launch(Matmul { rows, vectors }.bind(&x, &w, &y)).unwrap();
+        let (x, w) = (x.to_f64().unwrap(), w.to_f64().unwrap());
+        let wanted = iproduct!(x.chunks(k), w.chunks(k))
+            .map(|(x, w)| x.iter().zip(w).map(|(x, w)| x * w).sum::<f64>());
+        let what = format!("{dtypes:?} on {}", device.target());
+        assert_eq!(y.to_f64().unwrap(), wanted.collect::<Vec<_>>(), "{what}");
     }
 }
 

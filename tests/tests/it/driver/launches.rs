@@ -1,14 +1,14 @@
 //! Memory, launches, several threads and cards, and failures.
 
-use std::{ffi::CString, thread};
+use std::thread;
 
-use cudarc::driver::{result, sys, sys::CUresult::*};
+use cudarc::driver::{result, sys::CUresult::*};
 use kdsl_runtime::{
     Cache, DType, Device, DeviceKind, DeviceOptions, Error, Grid, Handwritten, Language, RawArg,
     Recording, Target, Tensor, Tunables, Tuner,
 };
 
-use super::{Engine, add, count, fail_next, kernel, launch, open, read, with_driver};
+use super::{Engine, add, count, fail_next, kernel, launch, open, read, warm, with_driver};
 
 #[test]
 fn copies_wait_for_launches_and_launches_for_copies() {
@@ -153,21 +153,7 @@ fn a_cubin_that_was_built_with_no_card_is_served_from_the_cache() {
         let (folder, target) = (tempfile::tempdir().unwrap(), Target::Cuda(90));
         let recording =
             Recording::of(target, |queue| add(queue, &queue.zeros(DType::I32, &[1])?, 1)).unwrap();
-        let (cache, first) = (Cache::at(folder.path()), recording.launches().next().unwrap());
-        cache.warm([&recording]).unwrap();
-        let (cubin, ptx) = (
-            cache.binary(first, target).unwrap(),
-            CString::new(cache.ptx(first, target).unwrap()).unwrap(),
-        );
-        type Pair = unsafe extern "C" fn(*const u8, usize, *const std::ffi::c_char) -> u32;
-        // SAFETY: this is the function's signature.
-        unsafe {
-            sys::culib().get::<Pair>("standInPair").unwrap()(
-                cubin.as_ptr(),
-                cubin.len(),
-                ptx.as_ptr(),
-            )
-        };
+        warm(&Cache::at(folder.path()), &recording);
 
         let mut options = DeviceOptions::new(DeviceKind::Auto);
         options.cache = Some(Cache::at(folder.path()));

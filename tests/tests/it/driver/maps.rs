@@ -1,34 +1,13 @@
 //! Tensor maps in warmed caches, launches and graphs.
 
-use std::ffi::{CString, c_char};
-
-use cudarc::driver::sys;
 use kdsl::DType::F16;
 use kdsl_ops::{Tunables, linear};
 use kdsl_runtime::{Cache, Device, DeviceKind, DeviceOptions, Recording, Target, Tensor};
 
-use super::with_driver;
+use super::{warm, with_driver};
 use crate::runtime::allocations;
 
 const TARGET: Target = Target::Cuda(90);
-
-/// Fills the cache with no card, and tells the stand-in the PTX of each cubin.
-fn warm(cache: &Cache, recording: &Recording) {
-    cache.warm([recording]).unwrap();
-    for launch in recording.launches() {
-        let cubin = cache.binary(launch, TARGET).unwrap();
-        let ptx = CString::new(cache.ptx(launch, TARGET).unwrap()).unwrap();
-        type Pair = unsafe extern "C" fn(*const u8, usize, *const c_char) -> u32;
-        // SAFETY: this is the function's signature.
-        unsafe {
-            sys::culib().get::<Pair>("standInPair").unwrap()(
-                cubin.as_ptr(),
-                cubin.len(),
-                ptx.as_ptr(),
-            )
-        };
-    }
-}
 
 #[test]
 fn each_launch_has_the_maps_of_its_own_tensors_and_allocates_nothing() {

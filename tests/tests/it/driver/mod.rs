@@ -15,8 +15,8 @@ use std::{
 
 use cudarc::driver::{result, sys};
 use kdsl_runtime::{
-    Cache, Device, DeviceKind, DeviceOptions, Grid, Handwritten, Language, Queue, RawArg, Result,
-    Target, Tensor,
+    Cache, Device, DeviceKind, DeviceOptions, Grid, Handwritten, Language, Queue, RawArg,
+    Recording, Result, Target, Tensor,
 };
 
 /// Runs the calling test again in a process whose driver is the stand-in, with these cards.
@@ -64,6 +64,22 @@ fn open(ordinal: usize) -> Device {
     let mut options = DeviceOptions::new(DeviceKind::Cuda(ordinal));
     (options.target, options.cache) = (Some(Target::Cuda(90)), Some(Cache::disabled()));
     Device::open(&options).unwrap()
+}
+
+/// Fills the cache with no card, and tells the stand-in the PTX of each cubin.
+fn warm(cache: &Cache, recording: &Recording) {
+    type Pair = unsafe extern "C" fn(*const u8, usize, *const c_char) -> u32;
+    let target = recording.options().target;
+    cache.warm([recording]).unwrap();
+    for launch in recording.launches() {
+        let cubin = cache.binary(launch, target).unwrap();
+        let ptx = CString::new(cache.ptx(launch, target).unwrap()).unwrap();
+        // SAFETY: `Pair` is the function's signature.
+        unsafe {
+            let pair = sys::culib().get::<Pair>("standInPair").unwrap();
+            pair(cubin.as_ptr(), cubin.len(), ptx.as_ptr());
+        }
+    }
 }
 
 fn kernel(body: &str) -> Handwritten {

@@ -6,13 +6,13 @@ mod example;
 
 use kdsl::{Error, Target, TensorSpec, prelude::*};
 use kdsl_runtime::{Card, Workbench};
-use kdsl_tests::{cpu, gpus, sim};
+use kdsl_tests::{cpu, gpus, sampled, sim};
 
 use self::example::{Matmul, check_attention, check_matmul};
 
 #[test]
 fn the_short_kernels_run_everywhere() {
-    for device in gpus().into_iter().chain([sim(80), cpu()]) {
+    for device in [gpus(), sampled(1, [sim(80), cpu()])].concat() {
         check_matmul(&device, [140, 136, 264]).unwrap();
         check_attention(&device, [2, 140, 32]).unwrap();
     }

@@ -12,7 +12,7 @@ fn check_on(queue: &Queue, case: &str) {
     check_plan(queue, &job, &inputs(&job), &*plan(&job, queue.target()));
 }
 
-/// Two multiprocessors give a persistent block several tiles, and so take its rings round.
+/// With only two SMs a persistent block gets several tiles, so its ring buffers wrap around.
 fn check(cases: &[&str]) {
     for device in gpus() {
         for (at, case) in cases.iter().enumerate() {

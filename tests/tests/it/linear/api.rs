@@ -7,12 +7,12 @@ use kdsl_ops::{
     linear::{Format, Layer, Linear, Quant},
 };
 use kdsl_runtime::{Tensor, compare_with};
-use kdsl_tests::{cpu, gpus};
+use kdsl_tests::{cpu, devices};
 
 #[test]
 fn one_plan_serves_every_number_of_rows() {
     let (k, n, most) = (1024, 24, 50);
-    for device in [cpu()].iter().chain(&gpus()) {
+    for device in devices() {
         let layer = Layer::new(k, n, F16, Format::Dense(F16));
         let linear = Linear::new(device.target(), layer, most, &Tunables::new()).unwrap();
         let workspace = device.zeros(U8, &[linear.workspace_bytes()]).unwrap();

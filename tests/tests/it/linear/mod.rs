@@ -7,7 +7,7 @@ mod scaled;
 mod source;
 
 use kdsl_ops::harness::HostTensor;
-use kdsl_tests::{check, check_with, cpu, cpus, gpus, set, sim};
+use kdsl_tests::{check, check_covering, check_with, cpu, cpus, devices, gpus, sampled, set, sim};
 
 const DENSE: &[&str] = &[
     "m=0 k=8 n=8",
@@ -18,29 +18,30 @@ const DENSE: &[&str] = &[
     "m=70 k=264 n=75 dtype=f16 with=bias schedule=tiled",
 ];
 
-/// Random bytes in every format, by integers and exactly.
+/// Random bytes in every format, with int8 activations and with exact ones. Each format has two
+/// neighbouring cases, so that a rotation of two devices gives it to both.
 const QUANTISED: &[&str] = &[
-    "m=1 k=768 n=19 w_dtype=q4_k with=bias activation=gelu dependent",
-    "m=3 k=512 n=17 w_dtype=q6_k dtype=bf16 tokens=2",
-    "m=2 k=288 n=33 w_dtype=q8_0",
     "m=1 k=512 n=9 w_dtype=q4_k exact=true dependent",
+    "m=1 k=768 n=19 w_dtype=q4_k with=bias activation=gelu dependent",
+    "m=1 k=256 n=9 w_dtype=q5_k exact=true",
+    "m=2 k=512 n=17 w_dtype=q5_k",
+    "m=3 k=512 n=17 w_dtype=q6_k dtype=bf16 tokens=2",
     "m=2 k=256 n=9 w_dtype=q6_k exact=true",
-    "m=1 k=32 n=1 w_dtype=q8_0 exact=true dtype=f16",
+    "m=1 k=32 n=3 w_dtype=q4_0 exact=true",
     "m=2 k=352 n=17 w_dtype=q4_0 with=bias",
     "m=3 k=576 n=19 w_dtype=q5_0 dtype=f16 tokens=2 dependent",
-    "m=2 k=512 n=17 w_dtype=q5_k",
-    "m=3 k=352 n=19 w_dtype=q5_1 blocks_per_sm=2",
-    "m=1 k=288 n=9 w_dtype=q5_1 exact=true",
-    "m=1 k=32 n=3 w_dtype=q4_0 exact=true",
     "m=1 k=288 n=9 w_dtype=q5_0 exact=true",
-    "m=1 k=256 n=9 w_dtype=q5_k exact=true",
+    "m=1 k=288 n=9 w_dtype=q5_1 exact=true",
+    "m=3 k=352 n=19 w_dtype=q5_1 blocks_per_sm=2",
+    "m=2 k=288 n=33 w_dtype=q8_0",
+    "m=1 k=32 n=1 w_dtype=q8_0 exact=true dtype=f16",
     "m=3 k=576 n=150 w_dtype=q5_0 schedule=fused-gemv with=bias dependent",
     "m=5 k=512 n=17 w_dtype=q6_k schedule=fused-gemv dtype=bf16",
 ];
 
 #[test]
 fn dense_weights_on_cpus() {
-    check(&cpus(), "linear", DENSE);
+    check_covering(&cpus(), "linear", DENSE);
     let ragged = "m=29 k=45 n=53 schedule=tiled block_m=7 block_n=20 block_k=13 tokens=5";
     check(&cpus(), "linear", &[ragged]);
     check([&cpu()], "linear", &["m=3 k=5 n=210 schedule=tiled tokens=1 rows=200"]);
@@ -54,18 +55,24 @@ fn dense_weights_on_gpus() {
 }
 
 #[test]
-fn quantised_weights_on_cpus() {
-    let mut cpus = cpus();
-    check(&cpus.pop(), "linear", QUANTISED);
-    // Only the products of bytes differ by processor.
-    check(&cpus, "linear", &[QUANTISED[0], QUANTISED[2], QUANTISED[7]]);
-    // So large a weight is prefetched, past its end too.
+fn quantised_weights_in_every_format() {
+    check_covering(&devices(), "linear", QUANTISED);
+}
+
+/// Only the products of bytes differ by instruction set.
+#[test]
+fn quantised_weights_on_narrower_vectors() {
+    let cases = sampled(1, [QUANTISED[1], QUANTISED[12], QUANTISED[8]]);
+    check(cpus().split_last().unwrap().1, "linear", &cases);
+}
+
+#[test]
+fn a_large_quantised_weight_is_prefetched_past_its_end() {
     check([&cpu()], "linear", &["m=1 k=4096 n=2000 w_dtype=q8_0"]);
 }
 
 #[test]
-fn quantised_weights_on_gpus() {
-    check(&gpus(), "linear", QUANTISED);
+fn quantised_weights_on_tensor_cores() {
     let tiled = [
         "m=19 k=768 n=35 w_dtype=q4_k with=bias",
         "m=5 k=512 n=17 w_dtype=q6_k dtype=f16",

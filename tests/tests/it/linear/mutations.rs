@@ -2,18 +2,13 @@
 //! other attributes, or with its output changed afterwards.
 
 use kdsl::DType;
-use kdsl_ops::harness::{Failure, HostTensor, HostTensors, Job, Tensors, Trial};
+use kdsl_ops::harness::{Failure, HostTensor, HostTensors, Job, Trial};
 use kdsl_runtime::Device;
-use kdsl_tests::{cpu, inputs, job, plan, set, sim};
+use kdsl_tests::{cpu, inputs, job, outputs, sampled, set, sim};
 
 /// What `job`'s own kernel makes of these inputs.
 fn output(device: &Device, job: &Job, inputs: &HostTensors) -> HostTensor {
-    let (queue, plan) = (device.queue(), plan(job, device.target()));
-    let tensors = Tensors::upload(device, &job.problem, inputs).unwrap();
-    let tensors = tensors.prepared(&queue, &*plan).unwrap();
-    plan.launch(&queue, &tensors).unwrap();
-    queue.synchronize().unwrap();
-    HostTensor::download(&tensors["y"]).unwrap()
+    outputs(device, job, inputs)["y"].clone()
 }
 
 fn changed(tensors: &HostTensors, name: &str, change: impl Fn(usize, f64) -> f64) -> HostTensors {
@@ -62,11 +57,12 @@ fn of_dense_weights() {
 }
 
 #[test]
-fn of_every_block_format() {
-    for format in ["q4_0", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"] {
+fn of_block_formats() {
+    for format in
+        sampled(3, ["q4_0", "q5_1", "q6_k", "q5_0", "q8_0", "q4_k", "q5_k", "q4_0 dtype=bf16"])
+    {
         assert_mutants_fail(&cpu(), &format!("m=1 k=4096 n=32 w_dtype={format}"), &[]);
     }
-    assert_mutants_fail(&cpu(), "m=1 k=4096 n=32 w_dtype=q4_0 dtype=bf16", &[]);
 }
 
 #[test]

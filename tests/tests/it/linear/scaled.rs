@@ -4,7 +4,7 @@ use itertools::{Itertools, iproduct};
 use kdsl::{DType, Target};
 use kdsl_ops::harness::{Layout, Request};
 use kdsl_runtime::Cache;
-use kdsl_tests::{check, check_with, cpu, gpus, job, nvrtc, record, sim};
+use kdsl_tests::{check, check_covering, check_with, cpu, devices, job, nvrtc, record, sim};
 
 const OPERATOR: &str = "scaled-linear";
 const DEEPSEEK: &str = "scaled-linear m=4096 k=7168 n=2048 x_scaling=group w_scaling=block";
@@ -21,7 +21,7 @@ fn every_scaling_on_both_schedules_and_devices() {
         "m=3 k=77 n=5 dtype=i8 y_dtype=f32 w_scaling=slab schedule=gemv",
         "m=1 k=1 n=1 dtype=e5m2 w_scaling=tensor schedule=tiled",
     ];
-    check(gpus().iter().chain([&cpu(), &sim(89)]), OPERATOR, &cases);
+    check_covering(&[vec![sim(89)], devices()].concat(), OPERATOR, &cases);
 }
 
 #[test]

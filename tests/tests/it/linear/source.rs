@@ -11,6 +11,7 @@ use kdsl_ops::{
     linear::{Activation, Format, Layer, Linear, Quant},
 };
 use kdsl_runtime::{Cache, Launch, Recording, Tensor};
+use kdsl_tests::{nvrtc, sampled};
 
 const SM_90: Target = Target::Cuda(90);
 const AVX2: Target = Target::Cpu(Isa::Avx2);
@@ -78,15 +79,15 @@ fn rows_between_two_powers_of_two_share_their_source() {
 
 #[test]
 fn tiles_use_tensor_cores_and_nothing_spills() {
-    kdsl_tests::nvrtc();
+    nvrtc();
     let cases = [
         (dense(4096, 4096, F16), 4096, true),
+        (quantised(Quant::Q6K), 4, false),
         (quantised(Quant::Q4K), 128, true),
         (dense(768, 3072, F32), 4096, false),
-        (quantised(Quant::Q6K), 4, false),
     ];
     let cache = Cache::from_env();
-    for (layer, m, on_tensor_cores) in cases {
+    for (layer, m, on_tensor_cores) in sampled(2, cases) {
         with_launch(SM_90, layer, [m, m], |launch| {
             let ptx = cache.ptx(launch, SM_90).unwrap();
             let has = ["mma.sync", "ldmatrix"].map(|instruction| ptx.contains(instruction));
@@ -98,7 +99,7 @@ fn tiles_use_tensor_cores_and_nothing_spills() {
 }
 
 #[test]
-fn quantised_kernels_take_a_residency_and_a_gemv_reads_its_weights_once() {
+fn quantised_kernels_take_an_occupancy_and_a_gemv_reads_its_weights_once() {
     let pinned = Tunables::new().with("blocks_per_sm", 3);
     for (m, exact) in [(1, false), (1, true), (64, false)] {
         let layer = quantised(Quant::Q5_1).exact(exact);

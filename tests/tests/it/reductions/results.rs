@@ -2,7 +2,9 @@
 
 use itertools::iproduct;
 use kdsl_ops::Tunables;
-use kdsl_tests::{check, check_plan, cpu, cpus, gpus, inputs, job, outputs, plan, set, sim};
+use kdsl_tests::{
+    check, check_plan, covering, cpu, cpus, gpus, inputs, job, outputs, plan, sampled, set, sim,
+};
 
 use super::{GATED, NORM};
 
@@ -39,7 +41,7 @@ fn the_norm_and_its_rival_take_f32_beside_16_bit_activations() {
         "rows=19 hidden=768 dtype=f16 residual_dtype=f32 stream_kb=1",
         "rows=3 hidden=1001 dtype=f16 skip_dtype=f32 residual_dtype=f16 schedule=two-pass",
     ];
-    for (device, case) in iproduct!([cpu(), sim(90)], cases) {
+    for (device, case) in covering([cpu(), sim(90)], cases) {
         let (job, streams) =
             (job(&format!("{NORM} {case}")), Tunables::new().with("stores", "streaming"));
         let rival = job.operator.rivals()[0].plan(&job.problem, &device, &streams).unwrap();
@@ -81,7 +83,7 @@ fn the_gated_bias_is_right_on_a_gpu() {
 
 #[test]
 fn the_gated_bias_is_right_on_a_cpu() {
-    check([&cpu()], GATED, &GATED_SHAPES);
+    check([&cpu()], GATED, &sampled(2, GATED_SHAPES));
     check(
         [&cpu()],
         GATED,

@@ -4,7 +4,7 @@ use kdsl::{Arg, Slot};
 use kdsl_ops::harness::Job;
 use kdsl_runtime::{Launch, Tensor};
 use kdsl_sim::{Memory, Module, Report, Traffic};
-use kdsl_tests::{launch, sim};
+use kdsl_tests::{is_sweep, launch, sim};
 
 use super::{GATED, NORM, SM_90};
 
@@ -91,7 +91,7 @@ fn no_default_spills() {
     let norms = jobs(NORM, "rows=8 hidden=4096,4095,24001,65537 dtype=f32,f16 with=bias");
     let gated = jobs(GATED, "batch=4 num_heads=12 seq=1024,2053 head_size=128 d=32 dtype=f16");
     let device = sim(90);
-    for job in norms.iter().chain(&gated) {
+    for job in norms.iter().chain(&gated).step_by(if is_sweep() { 1 } else { 3 }) {
         let used = device.cache().resources(&launch(job, SM_90), SM_90).unwrap().unwrap();
         assert_eq!((used.spill_bytes, used.stack_bytes), (0, 0), "{}", job.name);
     }

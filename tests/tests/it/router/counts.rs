@@ -4,7 +4,7 @@ use itertools::{Itertools, iproduct};
 use kdsl::{Options, Target};
 use kdsl_ops::harness::{Job, Plan, Trial};
 use kdsl_runtime::{Cache, Card, Device, explain};
-use kdsl_tests::{inputs, job, jobs, nvrtc, plan, ptx, record, sim};
+use kdsl_tests::{inputs, is_sweep, job, jobs, nvrtc, plan, ptx, record, sampled, sim};
 use rayon::prelude::*;
 
 const H100: Target = Target::Cuda(90);
@@ -13,14 +13,14 @@ fn positions(ptx: &str, opcode: &str) -> Vec<usize> {
     ptx.lines().positions(|line| line.contains(opcode)).collect()
 }
 
-/// Each model's router, with few tokens and with many. `KDSL_SWEEP=1` takes every number of tokens
-/// from 8 to 32, both kinds of launch, and fused routing too.
+/// The models' routers, with few tokens or with many. `KDSL_SWEEP=1` takes every model, every number
+/// of tokens from 8 to 32, both kinds of launch, and fused routing too.
 #[test]
 fn each_model_takes_one_wave_with_no_spill_and_no_bank_conflict() {
     nvrtc();
-    let (launches, operators): (Vec<_>, &[_]) = match std::env::var_os("KDSL_SWEEP") {
-        Some(_) => (iproduct!(8..=32, [false, true]).collect(), &["router", "router-topk"]),
-        None => (vec![(8, false), (31, true)], &["router"]),
+    let (launches, operators): (Vec<_>, &[_]) = match is_sweep() {
+        true => (iproduct!(8..=32, [false, true]).collect(), &["router", "router-topk"]),
+        false => (vec![(8, false), (31, true)], &["router"]),
     };
     let of_suite = |(suite, (m, dependent))| {
         let jobs = jobs(&format!("{suite} m={m}")).into_iter().flatten();
@@ -32,6 +32,8 @@ fn each_model_takes_one_wave_with_no_spill_and_no_bank_conflict() {
         .unique_by(|(job, dependent)| (format!("{:?}", job.problem), *dependent))
         .collect_vec();
     assert!(cases.len() > 20);
+    // An odd step alternates between the two launches.
+    let cases = cases.into_iter().step_by(if is_sweep() { 1 } else { 5 }).collect_vec();
     cases.into_par_iter().for_each(|(job, dependent)| {
         let n = job.problem.size("n");
         let recording = record(&job, Options::from(H100).dependent(dependent));
@@ -88,12 +90,12 @@ fn longest_warp(device: &Device, job: &Job, plan: &dyn Plan) -> u64 {
 #[test]
 fn no_warp_of_fused_routing_runs_longer_than_either_rivals_two_launches() {
     let cases = [
-        "m=1 k=6144 n=256 top_k=8",
         "m=8 k=6144 n=128 top_k=4",
+        "m=1 k=6144 n=256 top_k=8",
         "m=32 k=6144 n=256 top_k=8",
         "m=32 k=4096 n=8 top_k=2 score=softmax without=score_bias",
     ];
-    cases.into_par_iter().for_each(|case| {
+    sampled(1, cases).into_par_iter().for_each(|case| {
         let (device, job) = (sim(90), job(&format!("router-topk {case}")));
         let fused = longest_warp(&device, &job, &*plan(&job, H100));
         assert_eq!(job.operator.rivals().len(), 2);

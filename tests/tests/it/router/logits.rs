@@ -7,7 +7,7 @@ use kdsl_ops::{
     router::{Router, Shape},
 };
 use kdsl_runtime::{Device, Error, MissPolicy, Queue, Result, Tensor, compare_with};
-use kdsl_tests::{job, record, sim};
+use kdsl_tests::{job, record, sampled, sim};
 use rayon::prelude::*;
 
 use super::schedules;
@@ -81,14 +81,15 @@ fn what_is_not_finite_stays_in_its_row() -> Result<()> {
 #[test]
 fn batch_invariant_rows_have_the_same_bits_at_any_m() -> Result<()> {
     let (open, wide) = (Tunables::new(), Tunables::new().with("elems_per_block", 8));
-    // On a GPU the first takes tensor cores and the others split-k. In the last two, m changes how
-    // much of k is taken at a time.
-    for (device, x_dtype, k, n, pinned) in [
+    // On a GPU the first takes tensor cores and the others split-k. With the long k, m changes how
+    // much of it is taken at a time.
+    let cases = [
         (sim(90), BF16, 1100, 128, &open),
-        (sim(80), F32, 1100, 12, &open),
-        (sim(90), F32, 24_000, 8, &wide),
         (Device::cpu()?, BF16, 24_000, 6, &open),
-    ] {
+        (sim(90), F32, 24_000, 8, &wide),
+        (sim(80), F32, 1100, 12, &open),
+    ];
+    for (device, x_dtype, k, n, pinned) in sampled(2, cases) {
         let (x, weight) = (device.random(x_dtype, &[40, k], 1)?, device.random(F32, &[n, k], 2)?);
         let first_row = |m: usize| {
             let shape = Shape::new(m, k, n).dtypes(x_dtype, F32).batch_invariant(true);

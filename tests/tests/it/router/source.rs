@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 use kdsl::{Isa, Options, Target};
-use kdsl_tests::{job, jobs, launch};
+use kdsl_tests::{is_sweep, job, jobs, launch};
 
 fn source(options: impl Into<Options>, case: &str) -> String {
     launch(&job(&format!("router {case}")), options).source().to_owned()
@@ -29,7 +29,8 @@ fn the_default_cases_are_under_200_lines() {
 
 #[test]
 fn few_experts_still_spread_over_32_blocks() {
-    for job in jobs("router m=8,17,32,33,64 k=4096,7168 n=8..64").unwrap() {
+    let jobs = jobs("router m=8,17,32,33,64 k=4096,7168 n=8..64").unwrap();
+    for job in jobs.into_iter().step_by(if is_sweep() { 1 } else { 11 }) {
         let blocks = launch(&job, Target::Cuda(90)).grid().blocks[0];
         assert!(blocks >= 32, "{}: {blocks} blocks", job.name);
     }

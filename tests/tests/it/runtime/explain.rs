@@ -1,6 +1,6 @@
 //! Explanations of kernels with one planted flaw each, and of the least traffic.
 
-use kdsl::prelude::*;
+use kdsl::{Axes, prelude::*};
 use kdsl_runtime::{
     Cache, Card, Device, Explanation, Grid, Handwritten, Language, Queue, RawArg, Recording,
     Result, Tensor, explain,
@@ -140,11 +140,19 @@ fn paged_scores(queries: In<3>, table: In<2>, pool: In<2>, scores: Out<2>, round
     let (page, column) = (table.axis(1), queries.axis(2).over(lane).vector(4));
     let keys = pool.load((table.load((sequence, page)), column));
     let score = (keys * queries.load((sequence, head, column))).sum(column).sum(page);
-    scores.store((sequence, head), slowly(score, rounds));
+    scores.store((sequence, head), slowly((sequence, head), score, rounds));
 }
 
-fn slowly(value: Tile, rounds: usize) -> Tile {
-    (0..rounds).fold(value, |value, _| value * value + 1.0)
+/// A loop of 50 rounds an iteration, which compiles far faster than all of them written out.
+fn slowly(axes: impl Axes, value: Tile, rounds: usize) -> Tile {
+    if rounds == 0 {
+        return value;
+    }
+    let mut value = Var::full(axes, value);
+    for _ in axis(rounds).steps(50) {
+        value.set((0..50).fold(value.get(), |value, _| value * value + 1.0));
+    }
+    value.get()
 }
 
 /// Four heads share each sequence's four pages, of 1 KiB, in a pool of 1 GiB.
@@ -178,7 +186,7 @@ fn products(x: In<2>, weight: In<2>, gains: In<1>, y: Out<2>, rounds: usize) {
     let [lane] = threads([32]);
     let (m, n, k) = (x.axis(0).blocks(1), weight.axis(0).blocks(1), x.axis(1).over(lane));
     let sum = (x.load((m, k)) * weight.load((n, k)) * gains.load(k + 5)).sum(k);
-    y.store((m, n), slowly(sum, rounds));
+    y.store((m, n), slowly((m, n), sum, rounds));
 }
 
 #[test]
@@ -195,7 +203,7 @@ fn a_sample_scales_what_is_streamed_and_not_what_is_shared() {
 fn total(x: In<2>, parts: Out<1>, counter: Out<1>, y: Out<1>, rounds: usize) {
     let [lane] = threads([32]);
     let (part, i) = (x.axis(0).blocks(1), x.axis(1).over(lane));
-    parts.store(part, slowly(x.load((part, i)).sum(i), rounds));
+    parts.store(part, slowly(part, x.load((part, i)).sum(i), rounds));
     last_block(part, counter, 0, || {
         let mut sum = Var::zeros(());
         for some in parts.axis(0).steps(32).over(lane) {
@@ -209,7 +217,7 @@ fn total(x: In<2>, parts: Out<1>, counter: Out<1>, y: Out<1>, rounds: usize) {
 fn double(x: In<2>, y: Out<2>, rounds: usize) {
     let [lane] = threads([32]);
     let (row, i) = (x.axis(0).blocks(1), x.axis(1).over(lane));
-    y.store((row, i), slowly(x.load((row, i)) * 2.0, rounds));
+    y.store((row, i), slowly((row, i), x.load((row, i)) * 2.0, rounds));
 }
 
 #[test]

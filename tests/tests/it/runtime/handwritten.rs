@@ -9,8 +9,8 @@ use super::{add, add_kernel, devices, message, nvrtc, open, try_add};
 #[test]
 fn everything_can_be_shared_between_threads() {
     fn shared<T: Send + Sync>() {}
-    shared::<(Device, Queue, Tensor, Handwritten, Recording, Graph, Cache, Blas, TuningStore, Error)>(
-    );
+    shared::<(Device, Queue, Tensor, Handwritten, Recording, Graph)>();
+    shared::<(Cache, Blas, TuningStore, Error)>();
 
     for device in devices() {
         let counter = device.zeros(DType::F32, &[64]).unwrap();

@@ -7,7 +7,7 @@ use kdsl_runtime::{Device, Queue, Target, Timer};
 use super::message;
 
 #[test]
-fn contenders_take_turns_and_share_one_rotation() {
+fn contenders_are_interleaved_and_rotate_through_the_same_copies() {
     let calls = RefCell::new(Vec::new());
     let contender = |name: char, micros| {
         let calls = &calls;

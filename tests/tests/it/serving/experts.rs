@@ -1,9 +1,9 @@
 //! `experts`.
 
 use kdsl::{Isa, Target};
-use kdsl_tests::{check, check_with, cpus, job, record, sim};
-
-use super::devices;
+use kdsl_tests::{
+    check, check_covering, check_with, covering, cpus, devices, is_sweep, job, record, sim,
+};
 
 const ODD: &str = "hidden=72 width=44 experts=5 top_k=3 with=gate_up_bias+down_bias";
 const FUSED: &str = "prologue=cos(x)*a[j] epilogue=x*b[i]+c[ij]";
@@ -17,7 +17,7 @@ fn dense_weights_in_every_schedule() {
         "m=9 schedule=sorted w_dtype=bf16",
         "m=77 dtype=bf16 block_m=16 dependent",
     ];
-    check(&devices(), &format!("experts {ODD}"), &both);
+    check_covering(&devices(), &format!("experts {ODD}"), &both);
     let masked = ["m=19 dtype=f16 dependent", "m=40 schedule=masked block_m=16 block_n=32"];
     check([&sim(80)], &format!("experts {ODD}"), &masked);
 }
@@ -30,16 +30,18 @@ fn quantised_weights_in_every_schedule() {
         "m=9 hidden=96 width=64 w_dtype=q5_0 down_dtype=q8_0 dtype=bf16",
         "m=70 hidden=64 width=40 w_dtype=q4_0 down_dtype=f32",
     ];
-    check(&devices(), "experts experts=3 top_k=2", &cases);
-    check(&cpus()[..1], "experts experts=3 top_k=2", &cases[2..3]);
+    check_covering(&devices(), "experts experts=3 top_k=2", &cases);
+    if is_sweep() {
+        check(&cpus()[..1], "experts experts=3 top_k=2", &cases[2..3]);
+    }
 }
 
 #[test]
 fn without_routing_and_with_formulas() {
     let unrouted =
         ["m=3 hidden=72 width=44", "m=70 hidden=96 width=64 w_dtype=q8_0 with=down_bias"];
-    check(&devices(), &format!("experts routed=false {FUSED}"), &unrouted);
-    check(
+    check_covering(&devices(), &format!("experts routed=false {FUSED}"), &unrouted);
+    check_covering(
         &devices(),
         &format!("experts {ODD} {FUSED}"),
         &["m=1", "m=9 dtype=f16", "m=9 schedule=sorted"],
@@ -48,14 +50,11 @@ fn without_routing_and_with_formulas() {
 
 #[test]
 fn ids_may_repeat_or_be_no_experts_and_all_may_choose_one() {
-    for device in devices() {
-        for m in [2, 20, 90] {
-            check_with(&device, &format!("experts {ODD} m={m}"), |inputs| {
-                let id =
-                    |row: usize, choice: usize, _| [4.0, 4.0, [5.0, -9.0, 1e9][row % 3]][choice];
-                inputs["ids"] = inputs["ids"].edited(0..m, id);
-            });
-        }
+    for (device, m) in covering(devices(), [2, 20, 90]) {
+        check_with(&device, &format!("experts {ODD} m={m}"), |inputs| {
+            let id = |row: usize, choice: usize, _| [4.0, 4.0, [5.0, -9.0, 1e9][row % 3]][choice];
+            inputs["ids"] = inputs["ids"].edited(0..m, id);
+        });
     }
 }
 

@@ -5,12 +5,7 @@ mod paged;
 mod tokens;
 
 use kdsl::Target;
-use kdsl_runtime::Device;
-use kdsl_tests::{cpu, job, record, sim};
-
-fn devices() -> [Device; 2] {
-    [sim(90), cpu()]
-}
+use kdsl_tests::{job, record};
 
 #[test]
 fn snapshots() {

@@ -2,9 +2,7 @@
 
 use kdsl::Target;
 use kdsl_runtime::Cache;
-use kdsl_tests::{check, check_with, job, nvrtc, record, sim};
-
-use super::devices;
+use kdsl_tests::{check, check_covering, check_with, devices, job, nvrtc, record, sim};
 
 #[test]
 fn rope_in_both_pairings() {
@@ -28,7 +26,7 @@ fn attention_in_decoding_and_in_a_ragged_prefill() {
         "batch=3 heads=4 kv_heads=2 head_dim=32 seq_pages=7 ragged=true tokens=150 dependent",
         "batch=4 heads=1 head_dim=20 seq_pages=9 page_size=5 ragged=true tokens=7 dtype=f32",
     ];
-    check(&devices(), "paged-attention", &cases);
+    check_covering(&devices(), "paged-attention", &cases);
 }
 
 /// A server's cache holds anything past a sequence's end, and its table anything past its pages.

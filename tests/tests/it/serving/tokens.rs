@@ -5,9 +5,9 @@ use kdsl_ops::{
     Tunables,
     sample::{Forward, ForwardArgs},
 };
-use kdsl_tests::{check, check_with, cpu, sim};
+use kdsl_tests::{check, check_covering, check_with, covering, cpu, devices, is_sweep, sim};
 
-use super::devices;
+const SAMPLE: &str = "sample batch=4 vocab=2501 context=4 with=history";
 
 #[test]
 fn embedding_in_every_format_with_ids_outside_the_table() {
@@ -18,14 +18,12 @@ fn embedding_in_every_format_with_ids_outside_the_table() {
         "hidden=256 w_dtype=q4_k dtype=f16",
         "hidden=1280 w_dtype=q6_k",
     ];
-    for case in quantised.iter().map(String::as_str).chain(others) {
-        for device in devices() {
-            check_with(&device, &format!("embedding tokens=9 vocab=21 scale=3 {case}"), |inputs| {
-                let outside =
-                    |_, at: usize, id| [-1.0, 21.0, -99.0, 1e9].get(at).copied().unwrap_or(id);
-                inputs["ids"] = inputs["ids"].edited([0], outside);
-            });
-        }
+    for (device, case) in covering(devices(), quantised.iter().map(String::as_str).chain(others)) {
+        check_with(&device, &format!("embedding tokens=9 vocab=21 scale=3 {case}"), |inputs| {
+            let outside =
+                |_, at: usize, id| [-1.0, 21.0, -99.0, 1e9].get(at).copied().unwrap_or(id);
+            inputs["ids"] = inputs["ids"].edited([0], outside);
+        });
     }
 }
 
@@ -39,19 +37,20 @@ fn sampling_with_each_filter() {
         "top_p=0",
         "top_k=50 top_p=0.9 temperature=1e-3",
     ];
-    check(&devices(), "sample batch=3 vocab=2501 context=4 with=history", &filters);
-    check(
+    check(&devices(), SAMPLE, &filters);
+    check_covering(
         &devices(),
         "sample",
         &["batch=2 vocab=1", "batch=5 vocab=77 dtype=bf16 top_k=20 temperature=9 dependent"],
     );
-    check([&cpu()], "sample batch=16 vocab=151936", &["top_p=0.95", "top_k=1000 temperature=5"]);
+    let large = format!("sample batch={} vocab=151936", if is_sweep() { 16 } else { 2 });
+    check([&cpu()], &large, &["top_p=0.95", "top_k=1000 temperature=5"]);
 }
 
 #[test]
 fn masked_logits_are_never_drawn_and_an_infinite_one_always_is() {
     for device in devices() {
-        check_with(&device, "sample batch=4 vocab=300 top_p=0.99", |inputs| {
+        check_with(&device, &format!("{SAMPLE} top_p=0.99"), |inputs| {
             inputs["logits"] =
                 inputs["logits"].edited(0..4, |row, at, logit| match (row, at % 3) {
                     (3, _) if at == 77 => f64::INFINITY,

@@ -6,7 +6,7 @@ use kdsl_ops::{
     grkan::{BackwardTensors, Grkan, GrkanBackward, IDENTITY, Shape},
 };
 use kdsl_runtime::{DType, Device, Isa, Target};
-use kdsl_tests::{check, check_plan, cpu, gpus, inputs, job, launch, plan, set};
+use kdsl_tests::{check, check_plan, cpu, devices, gpus, inputs, job, launch, plan, set};
 
 fn ragged_shapes(devices: &[Device]) {
     let cases = [
@@ -39,7 +39,7 @@ fn zeros_and_large_inputs_keep_their_gradients() {
     // Q² overflows f32 at the last two.
     set(&mut inputs, "x", [0.0, -0.0, 1e-20, -1.0, 0.0, 2.0, 1e6, -1e6]);
     set(&mut inputs, "b", [0.5, 0.0, -0.0, 0.0, 0.0, -1.0, 0.0, 1.0]);
-    for device in [cpu()].iter().chain(&gpus()) {
+    for device in &devices() {
         let rival = job.operator.rivals()[0].plan(&job.problem, device, &job.pinned).unwrap();
         for plan in [plan(&job, device.target())].into_iter().chain(rival) {
             check_plan(&device.queue(), &job, &inputs, &*plan);
@@ -49,7 +49,7 @@ fn zeros_and_large_inputs_keep_their_gradients() {
 
 #[test]
 fn works_in_place_on_strided_rows_and_unscales_the_coefficients() {
-    for device in [cpu()].iter().chain(&gpus()) {
+    for device in &devices() {
         let (shape, open) = (Shape::new(2, 2, 1, DType::F32), &Tunables::new());
         let (queue, target) = (&device.queue(), device.target());
         let wide = device.upload(&[2, 4], &[1f32, -2., 3., 4., 2., 0., 5., 6.]).unwrap();

@@ -2,18 +2,18 @@
 
 use kdsl_ops::harness::{Failure, Trial};
 use kdsl_runtime::{Isa, Target};
-use kdsl_tests::{check, check_with, cpu, gpus, inputs, job, jobs, plan, record, set};
+use kdsl_tests::{check, check_with, cpu, gpus, inputs, job, jobs, plan, record, sampled, set};
 
 #[test]
 fn every_rung_on_the_cpu() {
     let sizes = ["batch=3 seq=45 width=48", "batch=1 seq=7 width=10 groups=5 heads=2 dtype=f32"];
-    check([&cpu()], "ladder", &sizes);
+    check([&cpu()], "ladder", &sampled(1, sizes));
 }
 
 #[test]
 fn every_rung_on_a_gpu() {
     let ragged = "rung=grkan-mlp batch=1 seq=7 width=10 groups=5 dtype=f32";
-    check(&gpus(), "ladder", &[ragged, "batch=3 seq=45 width=32 dependent"]);
+    check(&gpus(), "ladder", &sampled(1, ["batch=3 seq=45 width=32 dependent", ragged]));
 }
 
 /// Unscaled, the gradient of the hidden layer would be about 1e-8 here, which is 0 in f16.

@@ -2,24 +2,32 @@
 
 use kdsl::Target;
 use kdsl_ops::harness::{Failure, Trial};
-use kdsl_tests::{check, cpu, gpus, inputs, job, outputs, plan, record};
+use kdsl_tests::{check, cpu, gpus, inputs, is_sweep, job, outputs, plan, record, sampled};
 
+/// The tests of mutants and of the command use these sizes too, and so share their kernels.
 const SMALL: &str = "batch=3 seq=13 layers=2 width=40 heads=5 vocab=77";
 
 #[test]
 fn every_rung_on_the_cpu() {
-    check([&cpu()], "model-ladder", &[SMALL, &format!("{SMALL} rung=tiny,gpt2 fuse=false")]);
+    let cases = ["fuse=true", "rung=kan-step fuse=false", "rung=tiny,gpt2 fuse=false"];
+    check([&cpu()], &format!("model-ladder {SMALL}"), &sampled(2, cases));
 }
 
 #[test]
-fn every_rung_on_a_gpu() {
-    check(&gpus(), "model-ladder", &[&format!("{SMALL} dependent")]);
+fn rungs_on_a_gpu() {
+    // The last rung has most of the others' kernels.
+    let rungs = if is_sweep() { "" } else { " rung=kan-step" };
+    check(&gpus(), "model-ladder", &[&format!("{SMALL}{rungs} dependent")]);
 }
 
 #[test]
 fn f32_comes_within_its_own_bound() {
-    let case = "rung=kan-mhc batch=1 seq=5 layers=1 width=9 groups=3 vocab=11 streams=3 dtype=f32";
-    check([&cpu()], "model-ladder", &[case]);
+    let cases = [
+        // The model that the tests of `ops train` use.
+        "rung=gpt2 batch=2 seq=5 layers=1 width=8 heads=2 vocab=264",
+        "rung=kan-mhc batch=1 seq=5 layers=1 width=9 groups=3 vocab=11 streams=3",
+    ];
+    check([&cpu()], "model-ladder dtype=f32", &sampled(1, cases));
 }
 
 #[test]

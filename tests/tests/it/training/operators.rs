@@ -2,12 +2,10 @@
 
 use kdsl::Target;
 use kdsl_ops::harness::HostTensors;
-use kdsl_runtime::Device;
-use kdsl_tests::{check, check_with, cpu, gpus, inputs, job, outputs, record, set};
-
-fn devices() -> Vec<Device> {
-    [gpus(), vec![cpu()]].concat()
-}
+use kdsl_tests::{
+    check, check_covering, check_with, cpu, devices, gpus, inputs, job, outputs, record, sampled,
+    set,
+};
 
 #[test]
 fn layernorm_from_one_channel_to_many() {
@@ -84,7 +82,7 @@ fn cross_entropy_with_huge_logits_a_masked_word_and_no_target() {
         },
         |inputs| inputs["targets"] = inputs["targets"].edited([0], |_, _, _| -100.0),
     ];
-    for (device, edit) in itertools::iproduct!(&devices(), edits) {
+    for (device, edit) in itertools::iproduct!(&sampled(1, devices().into_iter().rev()), edits) {
         check_with(device, case, edit);
     }
 }
@@ -108,11 +106,13 @@ fn hyper_connections_over_one_stream_and_over_four() {
         "tokens=5 width=530 streams=4 constrained=true dtype=bf16 dependent",
         "tokens=3 width=7 streams=1",
     ];
-    check(&devices(), "hyper-read", &cases);
-    check(&devices(), "hyper-read-backward", &cases);
+    // The GPU is first, since the mutants' test has several streams on the CPU.
+    let devices = [gpus(), vec![cpu()]].concat();
+    check_covering(&devices, "hyper-read", &cases);
+    check_covering(&devices, "hyper-read-backward", &cases);
     let case = ["tokens=5 width=530 streams=4 branch_dtype=f16"];
-    check(&devices(), "hyper-write", &case);
-    check(&devices(), "hyper-write-backward", &case);
+    check(&devices, "hyper-write", &case);
+    check(&devices, "hyper-write-backward", &case);
 }
 
 #[test]
