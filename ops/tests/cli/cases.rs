@@ -36,7 +36,7 @@ fn a_check_has_the_documented_shape() {
 
 #[test]
 fn a_bench_times_the_rival_and_the_floors() {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     let document = shell.json(&format!("bench {SMALL} --device cpu --time 1 --html page.html"));
     let result = &document["results"][0];
     for contender in ["kdsl", "handwritten", "copy", "empty"] {

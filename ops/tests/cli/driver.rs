@@ -28,7 +28,7 @@ fn launch_picks_the_card() {
 
 #[test]
 fn check_and_bench_break_no_rule_of_the_driver() {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     for line in ["check --repeat 2", "check --dependent", "bench --time 1"] {
         let ran = on_card(&shell, &format!("{line} {SMALL} --device cuda --json"), &[]).exits(0);
         assert!(!ran.stderr.contains("stand-in:"), "{}", ran.stderr);
@@ -41,7 +41,9 @@ fn check_and_bench_break_no_rule_of_the_driver() {
 fn a_case_that_runs_out_of_memory_leaves_the_others_to_run() {
     let line = "check router m=1,2 k=64 n=5 --device cuda --json";
     let document =
-        on_card(&Shell::new(), line, &[("STAND_IN_FAIL", "cuMemAlloc_v2:2")]).exits(1).json();
+        on_card(&Shell::sharing_kernels(), line, &[("STAND_IN_FAIL", "cuMemAlloc_v2:2")])
+            .exits(1)
+            .json();
     let mut statuses = crate::column(&document, "/status");
     statuses.sort_by_key(ToString::to_string);
     assert_eq!(statuses, ["error", "ok"]);
@@ -54,14 +56,18 @@ fn an_old_driver_an_old_card_and_no_card_are_named() {
         ("STAND_IN_CARDS", "75", "needs sm_80"),
         ("STAND_IN_CARDS", "", "no usable GPU"),
     ] {
-        on_card(&Shell::new(), &format!("check {SMALL} --device cuda"), &[(variable, value)])
-            .refuses(words);
+        on_card(
+            &Shell::sharing_kernels(),
+            &format!("check {SMALL} --device cuda"),
+            &[(variable, value)],
+        )
+        .refuses(words);
     }
 }
 
 #[test]
 fn bench_races_cublas_and_the_stored_winner_on_the_best_device() {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     on_card(&shell, &format!("tune {SMALL} --time 1 --effort 0"), &[]).exits(0);
     let ran = on_card(&shell, &format!("bench {SMALL} --time 1 --require-rivals"), &[]).exits(0);
     assert!(ran.stdout.starts_with("cuda: ") && ran.stderr.is_empty(), "{}", ran.stderr);
@@ -72,7 +78,7 @@ fn bench_races_cublas_and_the_stored_winner_on_the_best_device() {
 
 #[test]
 fn a_missing_cublas_is_said_and_can_be_made_a_failure() {
-    let (shell, absent) = (Shell::new(), [("KDSL_CUBLAS", "absent")]);
+    let (shell, absent) = (Shell::sharing_kernels(), [("KDSL_CUBLAS", "absent")]);
     let bench = format!("bench {SMALL} --time 1 --warm");
     let ran = on_card(&shell, &format!("{bench} --json"), &absent).exits(0);
     assert_eq!(column(&ran.json(), "/rivals/cublaslt/status"), ["skipped"]);

@@ -147,7 +147,8 @@ fn the_share_is_of_the_slower_floor() {
 
 #[test]
 fn bench_writes_its_ratios_into_the_document() {
-    let document = Shell::new().json(&format!("bench {} --device cpu --time 1", crate::SMALL));
+    let document =
+        Shell::sharing_kernels().json(&format!("bench {} --device cpu --time 1", crate::SMALL));
     let result = &document["results"][0];
     let [kdsl, handwritten, copy, arithmetic] = ["kdsl", "handwritten", "copy", "arithmetic"]
         .map(|name| result["timings"][name]["median_us"].as_f64().unwrap());

@@ -25,7 +25,7 @@ void mine(const uint64_t *args, int first, int end, void *scratch) {
 pub const BENCH: &str = "bench router m=1,2 k=16 n=4 x_dtype=f32 --time 1 --rival mine.json";
 
 pub fn shell(source: &str, block: Value, change: impl FnOnce(&mut Value)) -> Shell {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     let mut manifest = json!({
         "source": source, "entry": "mine", "defines": { "K": "k" }, "grid": ["m"], "block": [block],
         "args": [{ "tensor": "x" }, { "tensor": "weight" }, { "tensor": "logits" }, { "i32": "n" }],

@@ -15,7 +15,7 @@ const QUICK: &str = "--device cpu --time 1 --effort 0";
 
 #[test]
 fn winners_are_used_shipped_and_pinned() {
-    let (here, there) = (Shell::new(), Shell::new());
+    let (here, there) = (Shell::sharing_kernels(), Shell::sharing_kernels());
     let check = format!("check {SMALL} --device cpu");
     let tuned = here.json(&format!("tune {SMALL} {QUICK}"));
     let checked = here.json(&check);
@@ -53,7 +53,7 @@ fn winners_are_used_shipped_and_pinned() {
 
 #[test]
 fn an_interrupt_keeps_the_cases_that_had_finished() {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     let mut command =
         shell.command("tune router m=1..6 k=64 n=5 --device cpu --time 100 --effort 0 --json");
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -70,7 +70,7 @@ fn an_interrupt_keeps_the_cases_that_had_finished() {
 
 #[test]
 fn a_tuning_file_may_give_its_whole_numbers_a_point() {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     let mut file: serde_json::Value =
         serde_json::from_str(include_str!("../data/tuning-1.json")).unwrap();
     file["format"] = json!(1.0);
@@ -85,7 +85,7 @@ fn a_tuning_file_may_give_its_whole_numbers_a_point() {
 
 #[test]
 fn a_sweep_makes_cases_of_a_dimension_and_candidates_of_a_tunable() {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     let norms = shell.json(&format!("tune skip-rmsnorm rows=2..5 hidden=16 {QUICK}"));
     assert_eq!(column(&norms, "/params/rows"), [2, 3, 4, 5]);
 

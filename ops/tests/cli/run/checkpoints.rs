@@ -14,7 +14,7 @@ const SHARDS: [&str; 3] =
 impl Shell {
     /// `x`, and a model whose first shard has `gate` and whose second has two `experts`.
     fn with_sharded_model() -> Self {
-        let shell = Self::new();
+        let shell = Self::sharing_kernels();
         fs::create_dir(shell.path("model")).unwrap();
         shell.tensors("x", &[X]);
         shell.tensors("model/one", &[("gate", WEIGHT.1, WEIGHT.2), ("gate[0]", &[1, 3], &[9.; 3])]);
@@ -27,7 +27,7 @@ impl Shell {
     /// `x` of 32 ones, and three shards. Shard s has `w{s}`, two Q4_0 experts of one row whose
     /// weights are all s + 1, and all twice that.
     fn with_split_model() -> Self {
-        let shell = Self::new();
+        let shell = Self::sharing_kernels();
         shell.tensors("x", &[("x", &[1, 32], &[1.; 32])]);
         for (index, name) in SHARDS.into_iter().enumerate() {
             shell.write(name, gguf_shard(index as u8));
