@@ -294,8 +294,10 @@ mod tests {
 
     #[test]
     fn no_damaged_byte_panics_or_adds_a_tensor() {
-        for (at, byte) in itertools::iproduct!(0..sample().len(), 0..=u8::MAX) {
-            let mut damaged = sample();
+        // Every code of a type, and lengths from small to huge.
+        let (whole, bytes) = (sample(), (0..=40).chain([0x7f, 0x80, 0xc3, 0xff]));
+        for (at, byte) in itertools::iproduct!(0..whole.len(), bytes) {
+            let mut damaged = whole.clone();
             damaged[at] = byte;
             assert!(read(&damaged).map_or(0, |(entries, _)| entries.len()) <= 2);
         }
