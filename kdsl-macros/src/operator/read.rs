@@ -246,7 +246,7 @@ fn layout(input: ParseStream) -> Result<Layout> {
         }
         layout.dims.push(format!("{}{}", if is_leading { "..." } else { "" }, factors.join("*")));
         if !inside.is_empty() && inside.parse::<Token![,]>().is_err() {
-            return Err(inside.error("a dimension is a number, a parameter, or a product of those"));
+            return Err(inside.error("a dimension is a number, a parameter, or a product of those; put a sum in parentheses, and set any other shape in `Op::adjust`"));
         }
     }
     if layout.dims.is_empty() {

@@ -152,7 +152,14 @@ impl Entry {
             let rank = self.shapes.values().next().map_or(0, |shapes| shapes[index].len());
             let dims = (0..rank).map(|axis| {
                 let samples = self.shapes.iter().map(|(at, shapes)| (&**at, shapes[index][axis]));
-                Term::fit(&samples.collect_vec()).ok_or_else(inconsistent_shapes)
+                Term::fit(&samples.collect_vec()).ok_or_else(|| {
+                    Error::Invalid(format!(
+                        "this export varies in `{}`, and dimension {axis} of `{}` is not a constant \
+                         times some of those; give one value to each size that it depends on",
+                        self.sizes.iter().join("`, `"),
+                        port.name
+                    ))
+                })
             });
             Ok(Port { dims: dims.try_collect()?, ..port.clone() })
         });
@@ -206,7 +213,9 @@ impl Entry {
         match self.shapes.values().next() {
             None => self.tensors = ports,
             Some(known) if signature(&self.tensors, known) != signature(&ports, &shapes) => {
-                return Err(inconsistent_shapes());
+                let message =
+                    "an export's tensors must have the same names, dtypes and ranks at every size";
+                return Err(Error::Invalid(message.into()));
             }
             // An empty size launches nothing, and so shows nothing of how a tensor is used.
             Some(_) => self.tensors.iter_mut().zip(ports).for_each(|(known, port)| {
@@ -234,14 +243,6 @@ fn first_use(recording: &Recording, role: TensorRole, tensor: &Tensor) -> (Tenso
         Some((.., effect)) if effect.is_read_first => (TensorRole::State, false),
         _ => (role, false),
     }
-}
-
-fn inconsistent_shapes() -> Error {
-    Error::Invalid(
-        "an export's tensors must be the same at every size, with dimensions that are a constant \
-         times some of the sizes"
-            .into(),
-    )
 }
 
 /// Whether a range has no upper end, other than the limit on any dimension.

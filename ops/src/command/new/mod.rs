@@ -73,7 +73,7 @@ pub fn run(Args { dir, name, kdsl }: Args) -> anyhow::Result<()> {
         .with_context(|| format!("can't create {}", dir.display()))?;
     files.iter().try_for_each(|(path, text)| save(&dir.join(path), text.as_bytes()))?;
     console::print(format!(
-        "Wrote the operator `{name}` to {}. In that folder:\n  \
+        "Wrote the operator `{name}` to {}, with kdsl from {language}. In that folder:\n  \
          cargo run --release -- bench {name} rows=1,64\n  \
          cargo run --release -- check {name} --device sim\n  cargo test\n",
         dir.join("src/main.rs").display()

@@ -1,6 +1,8 @@
 //! The short examples of the language: their suites, their mutants and their CUDA.
 #![expect(dead_code, reason = "each example has a `main`")]
 
+#[path = "../../../../ops/examples/conv2d.rs"]
+mod conv2d;
 #[path = "../../../../ops/examples/gptq.rs"]
 mod gptq;
 #[path = "../../../../ops/examples/histogram.rs"]
@@ -17,8 +19,12 @@ use kdsl_ops::{
 use kdsl_tests::{check_plan, cpu, inputs, launch, plan, sim};
 
 fn suites() -> Vec<Job> {
-    let operators =
-        vec![gptq::Layer::erased(), histogram::Count::erased(), recurrence::States::erased()];
+    let operators = vec![
+        conv2d::Convolution::erased(),
+        gptq::Layer::erased(),
+        histogram::Count::erased(),
+        recurrence::States::erased(),
+    ];
     let catalogue = Catalogue { operators, ..Catalogue::default() };
     Selection { targets: vec!["all".into()], catalogue, ..Selection::default() }.jobs().unwrap()
 }
