@@ -24,8 +24,10 @@ Examples:
   ops tune router k=5120 n=160 m=1..8
   ops tune router-topk --model config.json
   ops tune skip-rmsnorm rows=4096 hidden=768 block=64,128,256    only these blocks
+  ops tune serve --model model.gguf batch=1,8                    every case that a model runs
 
-Each winner is stored as it is found, so Ctrl-C keeps the finished cases. See also `ops tuning`.";
+Each winner is stored as it is found, so Ctrl-C keeps the finished cases. Tuning again searches every
+case again; --filter or --op picks those that are left. See also `ops tuning`.";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -50,9 +52,10 @@ pub fn run(mut args: Args) -> anyhow::Result<bool> {
         args.session.device.kind != DeviceKind::Sim,
         "sim counts and never times, so it can't tune; use --device cuda or cpu"
     );
+    // A search always starts afresh, and its winners go to the real store.
+    args.session.variant.no_tuned = true;
     let jobs = args.session.jobs(&args.cases, crate::harness::Selection::jobs_to_tune)?;
     let jobs = with_parts(jobs);
-    // A search always starts afresh, and its winners go to the real store.
     args.session.variant.no_tuned = false;
     let mut session = Session::open(&args.session)?;
     ensure!(
@@ -61,6 +64,7 @@ pub fn run(mut args: Args) -> anyhow::Result<bool> {
     );
     files::check_store(session.tuning.store(), args.cases.paths())?;
     session.runs_rivals = true;
+    session.tuning.ignore_other_devices();
     let document = session
         .run("tuning", &jobs, |ready, trial, record| tune(&session, &args, ready, trial, record))?;
     let any_stored = document.results.iter().any(|record| record.extra.contains_key("tuning"));

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use itertools::Itertools;
 use kdsl_runtime::TuningStore;
 
 use crate::command::{console, files, table::Table};
@@ -11,7 +12,10 @@ pub const EXAMPLES: &str = "\
 Examples:
   ops tuning export h100.json                     on the machine that tuned
   ops tuning merge h100.json                      on another
-  KDSL_TUNING=h100.json ops tuning fingerprint    the same on every rank that uses this file";
+  KDSL_TUNING=h100.json ops tuning fingerprint    the same on every rank that uses this file
+
+A stored or merged winner is used only on a device of the same name, and for cpu with the same
+--threads. The winners of a file that KDSL_TUNING pins are used on any device of their architecture.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,12 +33,14 @@ enum Action {
         file: PathBuf,
     },
     /// Import exported files, whose winners replace those of the same device and shape
+    #[command(visible_alias = "import")]
     Merge {
         /// Files written by `ops tuning export`
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
-    /// Print a hash of the winners; processes with the same hash give bit-identical results on one architecture
+    /// Print a hash of the winners; processes of one architecture with the same hash give bit-identical
+    /// results, if they pin the file or their devices have the same name and threads
     Fingerprint,
 }
 
@@ -45,21 +51,36 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Action::Fingerprint => console::print(store.fingerprint() + "\n")?,
         Action::Export { file } => {
             files::check_output(&file, [])?;
-            let is_loss = store.winners().is_empty() && file.is_file();
-            ensure!(!is_loss, "there are no winners to export, so {} is kept", file.display());
+            if store.winners().is_empty() {
+                let none = format!("there are no winners to export in {}", place(&store));
+                ensure!(!file.is_file(), "{none}, so {} is kept", file.display());
+                log::warn!("{none}");
+            }
             store.export(&file)?;
             log::info!("{}: {} winners written", file.display(), store.winners().len());
         }
         Action::Merge { files } => {
+            ensure!(!store.is_pinned(), "KDSL_TUNING pins a tuning file; unset it to merge");
             files::check_store(&store, files.clone())?;
             // A bad file stops the merge before anything has changed.
-            files.iter().try_for_each(|file| TuningStore::pinned(file).map(drop))?;
-            for file in files {
-                log::info!("{}: {} winners merged", file.display(), store.merge(&file)?);
+            let contents: Vec<_> = files.iter().map(TuningStore::pinned).try_collect()?;
+            for (file, content) in files.iter().zip(&contents) {
+                let count = store.merge(file)?;
+                log::info!("{}: {count} winners merged{}", file.display(), by_device(content));
             }
         }
     }
     Ok(())
+}
+
+/// A further line for each device, with the number of its winners.
+fn by_device(store: &TuningStore) -> String {
+    let devices = store.winners().into_iter().map(|(key, _)| key.device).dedup_with_count();
+    devices.map(|(count, device)| format!("\n  {count} for `{device}`")).join("")
+}
+
+fn place(store: &TuningStore) -> String {
+    store.path().map_or("memory".into(), |path| path.display().to_string())
 }
 
 fn describe(store: &TuningStore) -> String {
@@ -76,7 +97,7 @@ fn describe(store: &TuningStore) -> String {
 
 /// The count, the place and the fingerprint.
 pub fn summary(store: &TuningStore) -> String {
-    let place = store.path().map_or("memory".into(), |path| path.display().to_string());
+    let place = place(store);
     let pinned = if store.is_pinned() { ", pinned" } else { "" };
     format!(
         "{} winners in {place}{pinned}, fingerprint {}",

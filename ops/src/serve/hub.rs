@@ -29,9 +29,7 @@ pub fn locate(model: &Path, check: Check) -> anyhow::Result<PathBuf> {
         return Ok(model.into());
     }
     let name = model.to_str().filter(|name| is_hub_name(name));
-    let name = name.with_context(|| {
-        format!("{} is no file or folder, and no hub name such as owner/model", model.display())
-    })?;
+    let name = name.with_context(|| format!("{}: no such file or folder", model.display()))?;
     let cached = Cache::from_env().model(name.into()).get("config.json").map(folder);
     if let Some(folder) = cached.filter(|folder| TensorFile::open_whole(folder).is_ok()) {
         return Ok(folder);

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{Tunables, TuningKey, Winner};
 use crate::{Error, Result, json::whole_numbers, util::digest};
@@ -91,16 +91,25 @@ fn decode(bytes: &[u8], path: &Path) -> Result<Winners, ReadError> {
         #[serde(deserialize_with = "whole_numbers")]
         format: u32,
     }
+    #[derive(Deserialize)]
+    struct Outline {
+        winners: Option<IgnoredAny>,
+    }
     let damaged = |why: String| ReadError::Damaged(about(path, &format!("is damaged: {why}")));
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let Header { format } =
-        serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
+    let unreadable = |error: serde_json::Error| match serde_json::from_str(&text) {
+        Ok(Outline { winners: None }) => ReadError::Damaged(Error::File(format!(
+            "{} is not a tuning file: it has no `winners`",
+            path.display()
+        ))),
+        _ => damaged(error.to_string()),
+    };
+    let Header { format } = serde_json::from_str(&text).map_err(unreadable)?;
     if format != FORMAT {
         let why = format!("has format {format}, and this version of kdsl reads format {FORMAT}");
         return Err(ReadError::Inaccessible(about(path, &why)));
     }
-    let document: Document =
-        serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
+    let document: Document = serde_json::from_str(&text).map_err(unreadable)?;
     let rows = document.winners.into_iter().map(|row| {
         let Row { device, kernel, shape, version, config, median_us } = row;
         (TuningKey { device, kernel, shape }, Winner { config, version, median_us })

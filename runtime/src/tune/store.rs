@@ -84,7 +84,9 @@ impl TuningStore {
     /// The file in `KDSL_TUNING`, pinned, or else `tuning.json` in the cache folder.
     pub fn from_env() -> Result<Self> {
         match (env_path("KDSL_TUNING"), Cache::from_env().dir()) {
-            (Some(path), _) => Self::pinned(path),
+            (Some(path), _) => {
+                Self::pinned(path).map_err(|error| Error::File(format!("KDSL_TUNING: {error}")))
+            }
             (None, Some(dir)) => Ok(Self::open(dir.join("tuning.json"))),
             (None, None) => Ok(Self::default()),
         }
@@ -148,8 +150,9 @@ impl TuningStore {
         lock(&self.winners).clone().into_iter().collect()
     }
 
-    /// A short hash of the winners' keys, configs and versions. Ranks that show the same one choose
-    /// the same kernels.
+    /// A short hash of the winners' keys, configs and versions. Ranks of one architecture that show
+    /// the same one choose the same kernels, if their stores are pinned or their devices have the
+    /// same name and threads.
     pub fn fingerprint(&self) -> String {
         file::fingerprint(&lock(&self.winners))
     }

@@ -146,12 +146,28 @@ fn sources(catalogue: &Catalogue, target: &str) -> Result<Vec<Source>> {
         return Ok(vec![source(file, Kind::Suite)]);
     }
     let path = Path::new(target);
+    // The commands that take a whole model deal with `serve` before they come here.
+    let serve = cfg!(feature = "models").then_some("serve");
+    if serve == Some(target) && !path.is_file() {
+        return Err(Error::Invalid("`serve` is a target of only bench, check and tune".into()));
+    }
+    if serve.is_some() && is_model(path) {
+        return Err(Error::Invalid(format!(
+            "{target} is a model, and not a case file; bench, check and tune take one as in \
+             `ops bench serve --model {target}`"
+        )));
+    }
     if !(path.exists() || target.ends_with(".json") || target.contains(std::path::is_separator)) {
-        let names = catalogue.names().chain(catalogue.suite_names()).chain(["all"]);
+        let names = catalogue.names().chain(catalogue.suite_names()).chain(["all"]).chain(serve);
         return Err(unknown("operator, suite or file", target, names));
     }
     let file = CaseFile::read(path).map_err(|error| Error::Invalid(error.to_string()))?;
     Ok(vec![source(file, Kind::File)])
+}
+
+fn is_model(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "gguf" || extension == "safetensors")
+        || path.join("config.json").is_file()
 }
 
 /// The operator that a case names, else `named`, else the only one that its inputs fit.

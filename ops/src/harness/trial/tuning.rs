@@ -1,6 +1,6 @@
 //! Stored tuning for jobs: looking winners up, and searching for them.
 
-use std::{borrow::Borrow, collections::HashMap};
+use std::{borrow::Borrow, collections::HashMap, sync::Once};
 
 use itertools::Itertools;
 use kdsl::{Options, Target};
@@ -66,6 +66,9 @@ pub struct Tuning<S = TuningStore> {
     options: Options,
     /// By kernel and shape.
     keys: HashMap<(String, String), TuningKey>,
+    /// For each of those keys that has no winner, another device that has one.
+    other_devices: HashMap<TuningKey, String>,
+    other_device_warning: Once,
 }
 
 impl<S: Borrow<TuningStore>> Tuning<S> {
@@ -74,13 +77,23 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
     pub fn new(store: S, options: Options, device: Option<&Device>) -> Self {
         let device = device.filter(|device| !device.is_sim());
         let stored = store.borrow().winners().into_iter().map(|(key, _)| key);
-        // The store is asked under this device's name, and decides whether another's winner serves.
-        let keys = stored.filter(|key| key.target() == Some(options.target)).map(|key| {
+        let stored = stored.filter(|key| key.target() == Some(options.target)).collect_vec();
+        let (mut keys, mut other_devices) = (HashMap::new(), HashMap::new());
+        for key in &stored {
+            // The store is asked under this device's name, and decides whether another's winner serves.
             let own = device.map(|device| TuningKey::new(device, &*key.kernel, &*key.shape));
-            ((key.kernel.clone(), key.shape.clone()), own.unwrap_or(key))
-        });
-        let keys = keys.collect();
-        Self { store, options, keys }
+            let own = own.unwrap_or_else(|| key.clone());
+            if !store.borrow().is_pinned() && stored.binary_search(&own).is_err() {
+                other_devices.insert(own.clone(), key.device.clone());
+            }
+            keys.insert((key.kernel.clone(), key.shape.clone()), own);
+        }
+        Self { store, options, keys, other_devices, other_device_warning: Once::new() }
+    }
+
+    /// Drops the warning that winners are for another device, which is no news to one who is tuning.
+    pub(crate) fn ignore_other_devices(&mut self) {
+        self.other_devices.clear();
     }
 
     /// The store.
@@ -126,14 +139,31 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
     fn winner(&self, job: &Job, author: Author) -> Option<Tunables> {
         let (plain, none) = (self.options.dependent(false), Tunables::new());
         let modes = [(self.options, &job.own_pins), (plain, &job.own_pins), (plain, &none)];
-        modes.into_iter().find_map(|(options, pins)| {
-            let key = self.keys.get(&(author.kernel(job), shape(job, options, pins)))?;
+        let keys = modes.into_iter().filter_map(|(options, pins)| {
+            Some((options, self.keys.get(&(author.kernel(job), shape(job, options, pins)))?))
+        });
+        let winner = keys.clone().find_map(|(options, key)| {
             let version = |config: &Tunables| match author.plan(job, config)? {
                 Some(plan) => Ok(author.record(job, &*plan, options)?.version()),
                 None => Ok(String::new()),
             };
             self.store().lookup(key, version)
-        })
+        });
+        if winner.is_none() && matches!(author, Author::Kdsl(_)) {
+            keys.for_each(|(_, key)| self.warn_of_other_device(key));
+        }
+        winner
+    }
+
+    fn warn_of_other_device(&self, key: &TuningKey) {
+        let Some(other) = self.other_devices.get(key) else { return };
+        self.other_device_warning.call_once(|| {
+            log::warn!(
+                "the winners for `{other}` are not used on `{}`; tune here, or set KDSL_TUNING to \
+                 a tuning file to use its winners on any device of their architecture",
+                key.device
+            );
+        });
     }
 
     /// Finds the author's fastest plan that passes the trial. `None` if it has nothing to choose.

@@ -76,7 +76,7 @@ fn a_request_that_the_model_or_the_machine_cannot_meet() {
         ("generate m --tokens 1 --logits m/model.safetensors", "model.safetensors"),
         ("generate huge --tokens 1", "has no safetensors or GGUF file"),
         ("generate nobody/nothing --tokens 1", "KDSL_OFFLINE forbids"),
-        ("generate gone.gguf --tokens 1", "gone.gguf is no file or folder"),
+        ("generate gone.gguf --tokens 1", "gone.gguf: no such file or folder"),
         ("generate cut.gguf --tokens 1", "is truncated"),
         ("generate sliding.gguf --tokens 1", "`llama.attention.sliding_window` is 128"),
         ("generate short.gguf --tokens 1", "has the tensor `blk.1."),
