@@ -9,6 +9,8 @@ use crate::command::results::Ratio;
 
 /// A longer cell wraps, so that one long name doesn't pad every row.
 const MAX_WIDTH: u16 = 200;
+/// If a row's name is longer than this, a terminal shows each name on a line above the rest of its row.
+const MAX_NAME_WIDTH: usize = 100;
 
 /// Columns of equal length.
 #[derive(Default)]
@@ -84,19 +86,35 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.columns.first().map_or(&[][..], |column| &column.cells);
+        let has_long_names = names.iter().any(|name| name.chars().count() > MAX_NAME_WIDTH);
+        let mut rows = self.rows();
+        if has_long_names {
+            rows[1..=names.len()].iter_mut().for_each(|row| row[0] = "");
+        }
         let mut table = comfy_table::Table::new();
-        table.load_preset(NOTHING).add_rows(self.rows());
+        table.load_preset(NOTHING).add_rows(rows);
         for (column, own) in table.column_iter_mut().zip(&self.columns) {
-            column
-                .set_padding((0, 2))
-                .set_constraint(ColumnConstraint::UpperBoundary(Width::Fixed(MAX_WIDTH)));
+            column.set_padding((0, 2));
+            // Names go between the lines, so each row must then be one line.
+            if !has_long_names {
+                column.set_constraint(ColumnConstraint::UpperBoundary(Width::Fixed(MAX_WIDTH)));
+            }
             column.set_cell_alignment(if own.is_numeric {
                 CellAlignment::Right
             } else {
                 CellAlignment::Left
             });
         }
-        writeln!(f, "{}", table.trim_fmt())
+        // The first line has the headings.
+        let mut names = std::iter::once("").chain(names.iter().map(String::as_str));
+        for line in table.trim_fmt().split('\n') {
+            if let Some(name) = names.next().filter(|name| has_long_names && !name.is_empty()) {
+                writeln!(f, "{name}")?;
+            }
+            writeln!(f, "{line}")?;
+        }
+        Ok(())
     }
 }
 
@@ -152,6 +170,14 @@ mod tests {
                     c\n\
                     geometric mean  2.00×\n";
         assert_eq!(table.to_string(), want);
+    }
+
+    #[test]
+    fn long_names_have_lines_of_their_own() {
+        let (mut table, long) = (Table::default(), "a".repeat(MAX_NAME_WIDTH + 1));
+        table.text("case", [Some(long.clone()), None, Some("b".into())]);
+        table.counts("n", [1, 2, 3].map(Some));
+        assert_eq!(table.to_string(), format!("case  n\n{long}\n      1\n      2\nb\n      3\n"));
     }
 
     #[test]
