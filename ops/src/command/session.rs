@@ -134,9 +134,8 @@ impl Session {
             log::warn!("interrupted after {} of {} cases", records.len(), jobs.len());
         }
 
-        let mut document = Document::on(&self.device, records.into_iter().map(|r| r.1).collect());
-        let store = self.tuning.store();
-        document.fingerprint = (!store.winners().is_empty()).then(|| store.fingerprint());
+        let document = Document::on(&self.device, records.into_iter().map(|r| r.1).collect())
+            .with_fingerprint(self.tuning.store());
         if self.json {
             report::caveats(&document.results).iter().for_each(|caveat| log::warn!("{caveat}"));
             console::print_json(&document)?

@@ -4,10 +4,10 @@ use std::any::Any;
 
 use itertools::Itertools;
 use kdsl::DType;
-use kdsl_runtime::{Device, Queue, Tensor};
+use kdsl_runtime::{Device, Queue, Tensor, TuningStore};
 
 use crate::harness::{
-    Author, Job, LINE, Op, Plan, Planned, Request, Result, Rival, Tensors, Tunables, Tuning,
+    Author, Job, LINE, Op, Plan, Planned, Request, Result, Rival, Tensors, Tunables, Tuning, Value,
     liveness::Placement,
 };
 
@@ -29,6 +29,8 @@ struct CachedPlan {
     /// Its case, as `ops check` and `ops tune` take it.
     job: Job,
     plan: Box<dyn Any>,
+    /// Whether its tunables are a stored winner's.
+    is_tuned: bool,
     /// A workspace with counters must stay zeroed between launches, so it is not in the shared
     /// arena.
     workspace: Option<Tensor>,
@@ -109,6 +111,15 @@ impl Plans {
         self.all.iter().map(|known| &known.job)
     }
 
+    /// How many of the [`jobs`](Self::jobs) use stored tuning.
+    pub fn tuned_count(&self) -> usize {
+        self.all.iter().filter(|known| known.is_tuned).count()
+    }
+
+    pub fn store(&self) -> &TuningStore {
+        self.tuning.store()
+    }
+
     /// The cases in which a rival has taken its operator's place, with its plans.
     pub fn swapped(&self, swap: Swap) -> impl Iterator<Item = (&Job, &dyn Plan)> {
         let own = self
@@ -133,6 +144,7 @@ impl Plans {
         let (job, target) = (job(&op, args)?, self.device.target());
         let tuned =
             self.tuning.choose(&job, Author::Kdsl(target))?.filter(|chosen| chosen.is_tuned);
+        let is_tuned = tuned.is_some();
         // Pinning all that was chosen gives every number of rows the same kernels.
         let pins = tuned.map_or_else(
             || Planned::new(op, target, usual).map(|plan| plan.tunables().clone()),
@@ -144,6 +156,7 @@ impl Plans {
         self.all.push(CachedPlan {
             job,
             plan: Box::new(plan),
+            is_tuned,
             workspace: workspace.transpose()?,
             rivals: Vec::new(),
         });
@@ -158,7 +171,14 @@ fn zeros(device: &Device, bytes: usize) -> Result<Tensor> {
 /// The case of an operator with these tensors, at the sizes that it is planned for.
 fn job<O: Op>(op: &O, args: &O::Args<'_>) -> Result<Job> {
     let field = |name: &str| O::signature().fields().position(|field| field == name);
-    Request::of(op).with_tensors(|name| O::tensor(args, field(name)?))
+    let mut request = Request::of(op);
+    // Widening an f32 would put `9.999999747378752e-6` in the case's name, where a user types `1e-5`.
+    for name in O::signature().params.iter().map(|param| param.name()) {
+        if let Some(Value::Float(float)) = op.value(name) {
+            request.set(name, &(float as f32).to_string())?;
+        }
+    }
+    request.with_tensors(|name| O::tensor(args, field(name)?))
 }
 
 impl Pass<'_> {

@@ -11,6 +11,8 @@ mod ladder;
 mod launch;
 mod limits;
 #[cfg(feature = "models")]
+mod model_tuning;
+#[cfg(feature = "models")]
 mod models;
 mod new;
 mod outputs;

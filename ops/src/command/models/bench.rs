@@ -7,7 +7,10 @@ use itertools::Itertools;
 use kdsl_runtime::{Contender, Device, Floor, Graph, Queue, Timer};
 use serde_json::json;
 
-use super::cases::{self, Case, GREEDY};
+use super::{
+    TunedCases,
+    cases::{self, Case, GREEDY},
+};
 use crate::{
     command::{
         allocator, catalogue, console, interrupt,
@@ -43,6 +46,22 @@ fn swap(text: &str) -> anyhow::Result<Swap> {
     Ok(Swap { operator, rival })
 }
 
+/// Refuses to swap an operator that the model doesn't run, before its weights are read.
+fn check_swaps(engine: &mut Engine, swaps: &[Swap]) -> anyhow::Result<()> {
+    if !swaps.is_empty() {
+        engine.rehearse(GREEDY)?;
+    }
+    let operators = || engine.plans.jobs().map(|job| job.operator.signature().name).unique();
+    for Swap { operator, .. } in swaps {
+        ensure!(
+            operators().contains(operator),
+            "the model has no {operator} to swap; its operators are {}",
+            operators().join(", ")
+        );
+    }
+    Ok(())
+}
+
 /// Times each case, and prints the results.
 pub fn run(
     given: &Cases,
@@ -58,6 +77,7 @@ pub fn run(
     );
     for case in &cases {
         super::without_weights(&case.open(model)?, &device, case.room, &session.variant)
+            .and_then(|mut engine| check_swaps(&mut engine, &swaps))
             .with_context(|| case.name.clone())?;
     }
     interrupt::catch()?;
@@ -65,9 +85,14 @@ pub fn run(
     for case in cases.iter().take_while(|_| !interrupt::is_requested()) {
         let mut engine =
             super::load(&case.open(model)?, &device, case.room, &session.variant, Some(GREEDY))?;
-        records.push(measure(&mut engine, case, &swaps, budget, session.seed)?);
+        let mut record = measure(&mut engine, case, &swaps, budget, session.seed)?;
+        let tuned = TunedCases::of(&engine);
+        log::info!("{}: {tuned}", case.name);
+        tuned.add_to(&mut record);
+        records.push(record);
     }
-    let document = Document::on(&device, records);
+    let tuning = session.variant.tuning_on(&device)?;
+    let document = Document::on(&device, records).with_fingerprint(tuning.store());
     if session.json {
         console::print_json(&document)
     } else {

@@ -13,6 +13,7 @@ use kdsl_runtime::{Device, support::check_host_memory};
 use serde_json::json;
 use tokenizers::DecodeStream;
 
+use super::{ModelArgs, TunedCases};
 use crate::{
     command::{
         console, interrupt,
@@ -37,12 +38,9 @@ const STEPS_AHEAD: usize = 8;
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("input").required(true)))]
 pub struct Args {
-    /// A Hugging Face folder, a name on the hub, or a GGUF file
-    model: PathBuf,
-    /// dtype=f32, f16 or bf16, for the activations and the KV cache [default: f32 on cpu, else the checkpoint's]
-    #[arg(value_name = "NAME=VALUE")]
-    settings: Vec<String>,
-    /// A text to continue; several make a batch
+    #[command(flatten)]
+    model: ModelArgs,
+    /// A text to continue as it is, with no chat template; several make a batch
     #[arg(long, group = "input", value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Vec<String>,
     /// A prompt as tokens, such as 5,17,3; it needs no tokenizer, and never stops early
@@ -186,9 +184,9 @@ struct Run {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let (dtype, sampling, most) =
-        (super::only_dtype(&args.settings)?, args.sampling()?, args.max_tokens as usize);
-    let checkpoint = Checkpoint::open(&args.model, false)?;
+    let ((model, dtype), sampling, most) =
+        (args.model.parse()?, args.sampling()?, args.max_tokens as usize);
+    let checkpoint = Checkpoint::open(model, false)?;
     let vocabulary = (!args.prompt.is_empty()).then(|| checkpoint.vocabulary()).transpose()?;
     let mut sequences = args.sequences(&checkpoint, vocabulary.as_ref())?;
     let stops = vocabulary.map_or(Vec::new(), |vocabulary| {
@@ -222,14 +220,36 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Phase::new("decode", batch * run.steps.saturating_sub(1), is_timed.then_some(run.decode)),
     ];
     if !args.json {
-        let rest = sequences.iter().skip(1).map(|sequence| printable_output(&sequence.text));
-        console::print(format!("\n{}", rest.map(|text| text + "\n").join("")))?;
+        console::print("\n")?;
+        for (at, sequence) in sequences.iter().enumerate().skip(1) {
+            console::print(header(at, batch) + &printable_output(&sequence.text) + "\n")?;
+        }
     }
-    log::info!("{}; on {device}", phases.iter().join("; "));
+    warn_of_empty_texts(&sequences);
+    log::info!("{}; {}; on {device}", phases.iter().join("; "), TunedCases::of(&engine));
     if args.json {
-        console::print_json(&document(&device, engine.logits().dtype(), &sequences, &phases))?;
+        console::print_json(&document(&device, &engine, &sequences, &phases))?;
     }
     Ok(())
+}
+
+/// The line above a sequence's text, which only a batch has.
+fn header(at: usize, batch: usize) -> String {
+    if batch > 1 { format!("==> prompt {} <==\n", at + 1) } else { String::new() }
+}
+
+/// A chat model often takes a bare question for a finished text.
+fn warn_of_empty_texts(sequences: &[Sequence]) {
+    let is_empty = |sequence: &Sequence| sequence.has_stopped && sequence.text.trim().is_empty();
+    let numbers = sequences.iter().positions(is_empty).map(|at| at + 1).join(", ");
+    if !numbers.is_empty() {
+        let after =
+            if sequences.len() > 1 { format!(" after prompt {numbers}") } else { String::new() };
+        log::warn!(
+            "the model ended the text at once{after}. Prompts get no chat template, so write a chat \
+             model's own into the prompt"
+        );
+    }
 }
 
 /// The prefill or the decode steps, with their speed.
@@ -254,8 +274,13 @@ impl fmt::Display for Phase {
 }
 
 /// A result for each sequence. The speeds and the counters are the whole batch's.
-fn document(device: &Device, dtype: DType, sequences: &[Sequence], phases: &[Phase]) -> Document {
-    let counters = results::take_counters(device);
+fn document(
+    device: &Device,
+    engine: &Engine,
+    sequences: &[Sequence],
+    phases: &[Phase],
+) -> Document {
+    let (counters, dtype) = (results::take_counters(device), engine.logits().dtype());
     let record = |(at, sequence): (usize, &Sequence)| {
         let mut record = Record {
             case: format!("generate/{at}"),
@@ -275,9 +300,11 @@ fn document(device: &Device, dtype: DType, sequences: &[Sequence], phases: &[Pha
             ("text", json!(text)),
         ];
         record.extra.extend(extra.map(|(key, value)| (key.into(), value)));
+        TunedCases::of(engine).add_to(&mut record);
         record
     };
     Document::on(device, sequences.iter().enumerate().map(record).collect())
+        .with_fingerprint(engine.plans.store())
 }
 
 /// Steps until every sequence has stopped, and prints the first one's text as it comes.
@@ -293,6 +320,9 @@ fn decode(
     let device = queue.device().expect("an engine has a device");
     let ahead = if device.info().kind == "cuda" && args.logits.is_none() { STEPS_AHEAD } else { 1 };
     interrupt::catch()?;
+    if !args.json {
+        console::print(header(0, sequences.len()))?;
+    }
     let mut start = Instant::now();
     engine.begin(&sequences.iter().map(|sequence| sequence.prompt.clone()).collect_vec())?;
     while run.steps < args.max_tokens as usize

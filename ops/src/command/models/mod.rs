@@ -6,11 +6,20 @@ pub mod generate;
 pub mod perplexity;
 pub mod train;
 
+use std::{
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
+
 use anyhow::{Context, bail, ensure};
 use kdsl::DType;
 use kdsl_runtime::Device;
 
-use super::{allocator, console, options::Variant};
+use super::{
+    allocator, console,
+    options::{Variant, is_setting},
+    results::Record,
+};
 use crate::{
     harness::{FLOATS, Settings, unknown},
     serve::{Checkpoint, Engine, Room, Sampling, Weights},
@@ -18,6 +27,59 @@ use crate::{
 
 /// The largest text file that is read. A larger corpus is given to `train` as tokens.
 const MAX_TEXT_BYTES: u64 = 1 << 28;
+
+/// The model that a command runs, and the type that it runs in.
+#[derive(clap::Args)]
+struct ModelArgs {
+    /// A Hugging Face folder, a name on the hub, or a GGUF file
+    #[arg(required_unless_present = "model_option")]
+    model: Option<PathBuf>,
+    /// dtype=f32, f16 or bf16, for the activations and the KV cache [default: f32 on cpu, else the checkpoint's]
+    #[arg(value_name = "NAME=VALUE")]
+    settings: Vec<String>,
+    /// Another way to give MODEL, as for bench, check and tune
+    #[arg(long = "model", value_name = "MODEL")]
+    model_option: Option<PathBuf>,
+}
+
+impl ModelArgs {
+    fn parse(&self) -> anyhow::Result<(&Path, Option<DType>)> {
+        let mut words = self.settings.clone();
+        // With --model, the first positional argument is a setting like the rest.
+        if let (Some(first), Some(_)) = (&self.model, &self.model_option) {
+            let first = first.to_string_lossy();
+            ensure!(is_setting(&first), "both `{first}` and --model name a model; give only one");
+            words.insert(0, first.into());
+        }
+        let model = self.model_option.as_ref().or(self.model.as_ref());
+        Ok((model.expect("clap requires one of them"), only_dtype(&words)?))
+    }
+}
+
+/// How many of the distinct cases that an engine has run use stored tuning.
+#[derive(Clone, Copy)]
+struct TunedCases {
+    tuned: usize,
+    all: usize,
+}
+
+impl TunedCases {
+    fn of(engine: &Engine) -> Self {
+        Self { tuned: engine.plans.tuned_count(), all: engine.plans.jobs().count() }
+    }
+
+    fn add_to(self, record: &mut Record) {
+        record.tuned = self.tuned > 0;
+        record.extra.insert("cases".into(), self.all.into());
+        record.extra.insert("tuned_cases".into(), self.tuned.into());
+    }
+}
+
+impl std::fmt::Display for TunedCases {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "tuned: {} of {} cases", self.tuned, self.all)
+    }
+}
 
 /// Parses `NAME=VALUE` arguments, and refuses any name but these.
 fn settings(words: &[String], names: &[&str]) -> anyhow::Result<Settings> {
@@ -80,6 +142,10 @@ fn load(
     let mut unloaded = without_weights(checkpoint, device, room, variant)?;
     let recordings = sampling.map(|sampling| unloaded.rehearse(sampling)).transpose()?;
     allocator::release_freed();
+    // Only a terminal shows the progress bar.
+    if !io::stderr().is_terminal() {
+        log::info!("Loading the weights, and compiling the kernels that aren't in the cache.");
+    }
     let bar = console::progress("loading", unloaded.weights.bytes);
     let weights = std::thread::scope(|scope| {
         let compiler = scope.spawn(|| device.warm_up(recordings.iter().flatten()));

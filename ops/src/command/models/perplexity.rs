@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use serde_json::json;
 
+use super::{ModelArgs, TunedCases};
 use crate::{
     command::{
         console,
@@ -20,11 +21,8 @@ Examples:
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Hugging Face folder, a name on the hub, or a GGUF file
-    model: PathBuf,
-    /// dtype=f32, f16 or bf16, as for generate
-    #[arg(value_name = "NAME=VALUE")]
-    settings: Vec<String>,
+    #[command(flatten)]
+    model: ModelArgs,
     /// The text to score
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
@@ -44,9 +42,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let (dtype, context) = (super::only_dtype(&args.settings)?, args.context as usize);
+    let ((model, dtype), context) = (args.model.parse()?, args.context as usize);
     let text = kdsl_cases::read_text_up_to(&args.data, super::MAX_TEXT_BYTES)?;
-    let checkpoint = Checkpoint::open(&args.model, false)?;
+    let checkpoint = Checkpoint::open(model, false)?;
     let vocabulary = checkpoint.vocabulary()?;
     let tokens = super::check_tokens(
         vocabulary.encode(text.strip_suffix('\n').unwrap_or(&text), false)?,
@@ -83,6 +81,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     drop(bar);
     let perplexity = (total_loss / scored as f64).exp();
+    let tuned = TunedCases::of(&engine);
+    log::info!("{tuned}");
     if !args.json {
         return console::print(format!("perplexity {perplexity:.4}, over {scored} tokens\n"));
     }
@@ -92,5 +92,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ("perplexity".into(), json!(perplexity)),
         ("tokens_scored".into(), json!(scored)),
     ]);
-    console::print_json(&Document::on(&device, vec![record]))
+    tuned.add_to(&mut record);
+    console::print_json(&Document::on(&device, vec![record]).with_fingerprint(engine.plans.store()))
 }

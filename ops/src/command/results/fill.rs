@@ -1,6 +1,6 @@
 //! Filling a document in from jobs, devices and failures.
 
-use kdsl_runtime::{Counters, Device};
+use kdsl_runtime::{Counters, Device, TuningStore};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -30,6 +30,11 @@ impl Document {
             speed_up: SpeedUp::mean(&results),
             results,
         }
+    }
+
+    /// With the fingerprint of the stored tuning, if there is any.
+    pub fn with_fingerprint(self, store: &TuningStore) -> Self {
+        Self { fingerprint: (!store.winners().is_empty()).then(|| store.fingerprint()), ..self }
     }
 }
 

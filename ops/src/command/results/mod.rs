@@ -46,7 +46,7 @@ pub struct Document {
     pub device: DeviceRecord,
     #[serde(default)]
     pub compiles: Compiles,
-    /// A hash of the stored tuning in use, equal wherever sums take the same order.
+    /// A hash of the stored winners, whether or not a case used them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
     /// The geometric mean of the results' own. A reader works it out again.

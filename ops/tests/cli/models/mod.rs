@@ -2,7 +2,7 @@
 
 mod reference;
 mod refusals;
-mod tiny;
+pub mod tiny;
 mod train;
 
 use std::fs;
