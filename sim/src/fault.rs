@@ -165,9 +165,10 @@ pub struct Fault {
     /// The memory concerned, if any.
     pub place: Option<Place>,
     /// The thread that faulted. For a race, the earlier access follows; for a barrier, a thread
-    /// that waits elsewhere; for undefined data, the load that it may have come from.
+    /// that waits elsewhere; for undefined data, the loads that it may have come from.
     pub accesses: Vec<Access>,
-    /// For a race, a sentence that says what would order the accesses.
+    /// For a race, a sentence that says what would order the accesses. For some other faults, one
+    /// that gives a likely cause.
     pub advice: Option<String>,
 }
 

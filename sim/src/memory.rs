@@ -101,6 +101,19 @@ impl Memory {
         Ok(())
     }
 
+    /// How many of the `count` elements of `size` bytes at `address` are wholly undefined. It is for
+    /// `kdsl-runtime`, and not part of the stable API.
+    #[doc(hidden)]
+    pub fn count_undefined(&self, address: u64, count: usize, size: usize) -> Result<usize, Error> {
+        let (index, range) = self.find(address, count.saturating_mul(size))?;
+        let bytes = &self.allocations[&index].bytes;
+        if bytes.all_defined() {
+            return Ok(0);
+        }
+        let starts = (0..count).map(|element| range.start + element * size);
+        Ok(starts.filter(|&start| bytes.none_defined(start..start + size)).count())
+    }
+
     fn find(&self, address: u64, len: usize) -> Result<(usize, Range<usize>), Error> {
         let found = address::split_global(address).and_then(|(index, offset)| {
             let start = usize::try_from(offset).ok()?;

@@ -59,7 +59,10 @@ impl Entry {
     pub fn pack(&self, args: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, Error> {
         if args.len() != self.params.len() {
             let (name, wanted, given) = (&self.name, self.params.len(), args.len());
-            return Err(Error::Launch(format!("`{name}` takes {wanted} arguments, not {given}")));
+            let sizes: Vec<_> = self.params.iter().map(|param| param.size).collect();
+            return Err(Error::Launch(format!(
+                "`{name}` takes {wanted} arguments, not {given}: their sizes in bytes are {sizes:?}"
+            )));
         }
         let mut bytes = vec![0; self.param_bytes()];
         for (index, (param, arg)) in self.params.iter().zip(args).enumerate() {
@@ -67,7 +70,7 @@ impl Entry {
             if arg.len() != size {
                 let (name, given) = (&self.name, arg.len());
                 return Err(Error::Launch(format!(
-                    "argument {index} of `{name}` takes {size} bytes, not {given}"
+                    "argument {index} of `{name}`, counting from 0, takes {size} bytes, not {given}"
                 )));
             }
             bytes[param.offset..][..size].copy_from_slice(arg);

@@ -9,6 +9,7 @@ mod faults;
 mod formats;
 mod ladder;
 mod launch;
+mod launch_slips;
 mod limits;
 #[cfg(feature = "models")]
 mod models;

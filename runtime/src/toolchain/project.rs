@@ -71,8 +71,9 @@ impl Project {
             ensure!(
                 defines || OPTIONS.contains(&&**option),
                 Invalid,
-                "the option `{option}` is not one of {}, -DNAME and -DNAME=WORD",
-                OPTIONS.join(", ")
+                "the option `{option}` is not one of {}, -DNAME and -DNAME=WORD{}",
+                OPTIONS.join(", "),
+                advice_on(option)
             );
         }
         for folder in self.include.iter_mut().chain([&mut self.folder]) {
@@ -105,6 +106,38 @@ impl Project {
             digest(include.chain([format!("{:?}", [&self.options, &self.omit])]).chain(digests));
         Ok(Scanned { project: self, digest, has_own_headers: !found.is_empty(), other_headers })
     }
+}
+
+/// What to do about an option that isn't taken, if it is one that builds commonly have.
+fn advice_on(option: &str) -> &'static str {
+    match option {
+        _ if option.starts_with("-I") => ": put folders in `include`",
+        _ if option.starts_with("-arch") || option.starts_with("-gencode") => ": use `arch`",
+        "-O0"
+        | "-O1"
+        | "-O2"
+        | "-O3"
+        | "-g"
+        | "-lineinfo"
+        | "--expt-relaxed-constexpr"
+        | "--expt-extended-lambda"
+        | "--extended-lambda" => ": remove it, since it isn't needed",
+        _ => "",
+    }
+}
+
+/// nvcc's log, without its quotations of the line that is added to the source to name the entry.
+fn without_added_line(log: &str) -> String {
+    let (mut lines, mut kept) = (log.lines().peekable(), Vec::new());
+    while let Some(line) = lines.next() {
+        if line.contains("void *kdsl_entry =") {
+            lines.next_if(|next| next.trim() == "^");
+            lines.next_if(|next| next.is_empty());
+        } else {
+            kept.push(line);
+        }
+    }
+    kept.join("\n")
 }
 
 /// Each name in quotes or angle brackets in a directive, and whether that is an `#include`. Other
@@ -165,6 +198,7 @@ impl Scanned {
         let toolkit = self.toolkit(nvrtc, true);
         match toolkit.and_then(|toolkit| nvcc::compile(&toolkit, self, source, &flags, cubin)) {
             Err(Error::Compile(_)) if !needs_nvcc => Err(Error::Compile(refusal)),
+            Err(Error::Compile(log)) => Err(Error::Compile(without_added_line(&log))),
             Err(Error::Unavailable(why)) => {
                 Err(Error::Compile(format!("{refusal}\n\nnvcc may be able to, but {why}")))
             }
@@ -198,6 +232,12 @@ impl Scanned {
 mod tests {
     use super::*;
     use crate::util::mutants;
+
+    #[test]
+    fn a_log_quotes_only_the_users_lines() {
+        let log = "error: a\n  void *kdsl_entry = (void *)&k;\n     ^\n\nerror: b\n  int b\n  ^";
+        assert_eq!(without_added_line(log), "error: a\nerror: b\n  int b\n  ^");
+    }
 
     #[test]
     fn header_names_come_from_directives_alone() {

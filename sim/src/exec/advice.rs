@@ -9,8 +9,9 @@ pub(super) const SYNC_WARP: &str = "`__syncwarp()` between them";
 pub(super) const SYNC_BLOCK: &str = "`__syncthreads()` between them";
 
 impl Turn<'_, '_> {
-    /// The synchronisation that is missing, as the subject of "… would order them".
-    pub(super) fn remedy(&mut self, conflict: &Conflict) -> &'static str {
+    /// The synchronisation that is missing, as the subject of "… would order them". `kind` is
+    /// that of the later access.
+    pub(super) fn remedy(&mut self, kind: Kind, conflict: &Conflict) -> &'static str {
         let (earlier, kernel) = (conflict.earlier, self.machine.job.kernel);
         let apart = earlier.thread() ^ self.thread(conflict.lane);
         let is_near = self.machine.order.cluster_of(earlier) == self.cluster.serial;
@@ -41,9 +42,14 @@ impl Turn<'_, '_> {
             }
             _ if is_near && apart >> BLOCK_SHIFT == 0 => SYNC_BLOCK,
             _ if is_near => "`cluster.sync()` between them",
-            _ if !self.blocks[self.warp.rank()].has_polled => {
-                "separate launches, or `grid.sync()` in a cooperative launch,"
-            }
+            _ if !self.blocks[self.warp.rank()].has_polled => match (kind, conflict.kind) {
+                // Two blocks seldom mean to store to one element.
+                (Kind::Write, Kind::Write) => {
+                    "check the index and its bound; if both blocks should write here and atomics \
+                     won't do, separate launches or `grid.sync()` in a cooperative launch"
+                }
+                _ => "separate launches, or `grid.sync()` in a cooperative launch,",
+            },
             _ if kernel.scopes.contains(&Scope::Block)
                 || kernel.scopes.contains(&Scope::Cluster) =>
             {

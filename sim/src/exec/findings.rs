@@ -3,12 +3,14 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::advice::{SYNC_BLOCK, SYNC_WARP};
+use super::registers::Origin;
+use super::stage::staged;
 use super::{Job, Machine, Outcome, Stop, Turn};
 use crate::check::{BLOCK_SHIFT, ThreadId};
 use crate::code::{Pc, Reg};
 use crate::lanes::{self, Lanes};
 use crate::special::unflatten;
-use crate::{Access, Fault, FaultKind, Place, SourceLine};
+use crate::{Access, Fault, FaultKind, Place, SourceLine, Space};
 
 const MAX_RACES: usize = 8;
 /// Once a warp has been abandoned, others may spin on it for ever. They get this many more steps.
@@ -23,6 +25,9 @@ pub(super) struct Findings {
     pub suppressed: Vec<Fault>,
     /// The first use of an undefined value.
     undefined: Option<Fault>,
+    /// A cluster, and the load behind the first undefined value that it put in shared or local
+    /// memory.
+    first_copied: Option<(u32, Origin)>,
     fatal: Option<Fault>,
 }
 
@@ -59,6 +64,15 @@ impl Findings {
                 |fault: &Fault| fault.kind == FaultKind::Barrier && fault.summary == DIVERGENT;
             return fatal.clone().filter(divergent).or(undefined).or(fatal).into_iter().collect();
         }
+        // Stores that collide in global memory can't explain undefined shared or local memory.
+        let is_unexplained = |fault: &Fault| {
+            matches!(space(fault), Some(Space::Shared | Space::Local))
+                && races
+                    .iter()
+                    .all(|race| race.summary == TWO_WRITES && space(race) == Some(Space::Global))
+        };
+        let unexplained = undefined.clone().filter(is_unexplained);
+        races.extend(unexplained);
         match fatal {
             Some(fault) if fault.summary == DIVERGENT => races.insert(0, fault),
             Some(fault) if undefined.is_none() => races.push(fault),
@@ -68,18 +82,30 @@ impl Findings {
     }
 }
 
+fn space(fault: &Fault) -> Option<Space> {
+    fault.place.as_ref().map(|place| place.space)
+}
+
 fn needs_only_sync_warp(race: &Fault) -> bool {
     race.advice.as_ref().is_some_and(|advice| advice.starts_with(SYNC_WARP))
 }
 
-/// Whether two races are the same accesses to one variable, at the same lines of the source.
+/// Whether two races are on one variable, between the same lines of the kernel's own body. Which
+/// access came first, and whether it was a read or a write, doesn't change what would order them.
 fn is_same_in_source(a: &Fault, b: &Fault) -> bool {
     let is_same = |(a, b): (&Access, &Access)| {
-        a.action == b.action && a.site.source == b.site.source && !a.site.source.is_empty()
+        a.site.source.last() == b.site.source.last() && !a.site.source.is_empty()
     };
+    let is_plain = |race: &Fault| race.summary == TWO_WRITES || race.summary == READ_AND_WRITE;
     let [a_name, b_name] = [a, b].map(|race| race.place.as_ref().map(|place| &place.name));
-    a.summary == b.summary && a_name == b_name && a.accesses.iter().zip(&b.accesses).all(is_same)
+    (a.summary == b.summary || is_plain(a) && is_plain(b))
+        && a_name == b_name
+        && (a.accesses.iter().zip(&b.accesses).all(is_same)
+            || a.accesses.iter().rev().zip(&b.accesses).all(is_same))
 }
+
+pub(super) const TWO_WRITES: &str = "nothing orders two writes";
+pub(super) const READ_AND_WRITE: &str = "nothing orders a read and a write";
 
 /// Lanes that skip a barrier run ahead, so this fault explains the others found before it.
 pub(super) const DIVERGENT: &str = "lanes of one warp wait at different barriers";
@@ -120,7 +146,7 @@ impl Machine<'_> {
             findings.suppressed.push(fault);
             return;
         }
-        // An unrolled loop makes many pairs of instructions from one pair of source lines.
+        // Unrolling and inlining make many pairs of instructions from one pair of source lines.
         let is_in_warp = needs_only_sync_warp(&fault);
         let repeated = findings.races.iter().position(|known| {
             is_same_in_source(known, &fault)
@@ -186,6 +212,16 @@ impl Turn<'_, '_> {
         Stop::Warp
     }
 
+    /// Notes that `lanes` store the stage's undefined bits to shared or local memory.
+    #[cold]
+    pub(super) fn undefined_copy(&mut self, width: u32, lanes: Lanes) {
+        let (first, serial) = (&mut self.machine.findings.first_copied, self.cluster.serial);
+        if first.is_none_or(|(cluster, _)| cluster != serial) {
+            let origin = staged(width).find_map(|word| self.warp.registers.origin(&[word], lanes));
+            *first = origin.map(|origin| (serial, origin));
+        }
+    }
+
     /// Records a use of undefined bits of `regs`, if it is the first. `target` is where they were
     /// stored.
     #[cold]
@@ -203,20 +239,33 @@ impl Turn<'_, '_> {
         let mut accesses = vec![self.access(action, lanes, self.pc)];
         let (mut summary, mut place) =
             (summary.to_owned(), target.and_then(|address| self.place(address)));
+        let (job, serial, mut advice) = (self.machine.job, self.cluster.serial, None);
         if let Some(origin) = self.warp.registers.origin(regs, lanes) {
-            accesses.push(self.machine.job.access(
-                "loads it",
-                self.cluster.serial,
-                origin.thread,
-                origin.pc,
-            ));
+            accesses.push(job.access("loads it", serial, origin.thread, origin.pc));
             if let Some(target) = place {
                 summary += &format!(", to {target}");
             }
-            summary += "; it comes from undefined memory";
+            summary += "; its last load read undefined bytes";
             place = self.place(origin.address);
+            // Those bytes may have been written, with a value that was itself undefined.
+            if let Some((cluster, first)) = self.machine.findings.first_copied
+                && cluster == serial
+                && first.address != origin.address
+                && place.as_ref().is_some_and(|place| place.space != Space::Global)
+                && let Some(source) = self.place(first.address)
+            {
+                accesses.push(job.access(
+                    "loads other undefined bytes",
+                    serial,
+                    first.thread,
+                    first.pc,
+                ));
+                advice = Some(format!(
+                    "those, at {source}, are the first that the block copied, and may be the source"
+                ));
+            }
         }
-        self.machine.findings.undefined =
-            Some(Fault::new(FaultKind::Uninitialized, summary, place, accesses));
+        let fault = Fault::new(FaultKind::Uninitialized, summary, place, accesses);
+        self.machine.findings.undefined = Some(Fault { advice, ..fault });
     }
 }

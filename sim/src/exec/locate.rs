@@ -8,7 +8,7 @@ use crate::bytes::Bytes;
 use crate::check::shadow::Kind;
 use crate::code::{Address, Window};
 use crate::lanes::{self, ALL, Lanes, Row, WARP};
-use crate::{FaultKind, Place, Space};
+use crate::{Fault, FaultKind, Place, Space};
 
 /// An access takes far longer to simulate than arithmetic, so it uses up more of the step limit.
 const ACCESS_STEPS: usize = 10;
@@ -274,7 +274,12 @@ impl Turn<'_, '_> {
             }
             None => format!("{noun} of address {address:#x} is in no allocation"),
         };
-        self.fault(FaultKind::OutOfBounds, summary, request.action(), lanes, place)
+        let is_empty = place.as_ref().is_some_and(|one| one.space == Space::Shared && one.len == 0);
+        let advice = is_empty
+            .then(|| "the launch has no dynamic shared memory: set its `shared_bytes`".into());
+        let accesses = vec![self.access(request.action(), lanes, self.pc)];
+        let fault = Fault::new(FaultKind::OutOfBounds, summary, place, accesses);
+        self.machine.fail(Fault { advice, ..fault })
     }
 
     /// The allocation or variable that a generic address is in, or near.

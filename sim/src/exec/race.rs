@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 
+use super::findings::{READ_AND_WRITE, TWO_WRITES};
 use super::locate::{Addresses, Piece, Request, Target};
 use super::{Outcome, Stop, Turn};
 use crate::check::shadow::{Conflict, Kind, WarpAccess};
@@ -247,8 +248,8 @@ impl Turn<'_, '_> {
                 "an access touches the destination of an asynchronous copy that has not been waited for"
             }
             FIRST_EVENT.. => "an access touches memory that a copy or a `wgmma` in flight is using",
-            _ if kind.writes() && conflict.kind.writes() => "nothing orders two writes",
-            _ => "nothing orders a read and a write",
+            _ if kind.writes() && conflict.kind.writes() => TWO_WRITES,
+            _ => READ_AND_WRITE,
         };
         let cluster = self.machine.order.cluster_of(earlier);
         let accesses = vec![
@@ -265,7 +266,7 @@ impl Turn<'_, '_> {
             ),
         ];
         let fault = Fault::new(FaultKind::Race, summary, self.place(address), accesses);
-        let fault = fault.advising(self.remedy(conflict));
+        let fault = fault.advising(self.remedy(kind, conflict));
         self.machine.add_race(self.pc, earlier.pc(), fault);
     }
 }

@@ -96,6 +96,8 @@ impl Turn<'_, '_> {
                     "stores it",
                     Some(target),
                 );
+            } else if undefined != 0 {
+                self.undefined_copy(request.width, undefined);
             }
             if self.machine.loop_detector.is_watching() {
                 self.watch_store(&piece, request.len);

@@ -112,6 +112,10 @@ pub fn compare(
                 "{name}[{at}] is {got}, and {want} is wanted; \
                  {wrong} of {count} elements are outside the tolerance"
             ));
+            let (own, other) = (tensors[name].dtype(), wanted.dtype());
+            if own != other {
+                messages.push(format!("`{name}` is {own}, but the expected tensor is {other}"));
+            }
         }
     }
     if messages.is_empty() { Ok(worst) } else { Err(Failure::wrong(messages.join("\n"), worst)) }

@@ -85,6 +85,16 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
         // The source is the user's input here, so one that doesn't compile is bad input.
         Err(error) => bail!("{error}"),
         Ok(()) => {
+            // A comparison reports an unwritten element itself.
+            let is_compared =
+                |name: &String| expected.as_ref().is_some_and(|all| all.contains_key(name));
+            for (name, layout) in manifest.outputs.iter().filter(|(name, _)| !is_compared(name)) {
+                if let unwritten @ 1.. = device.unwritten_elements(&tensors[name])? {
+                    let (all, verb) =
+                        (layout.elements(), if unwritten == 1 { "was" } else { "were" });
+                    log::warn!("{unwritten} of {all} elements of `{name}` {verb} never written");
+                }
+            }
             if let Some((expect, expected)) = manifest.expect.as_ref().zip(expected) {
                 match expect::compare(expect, &expected, &tensors) {
                     Ok(worst) => record.error_over_bound = Some(worst),
@@ -147,6 +157,14 @@ fn summary(document: &Document) -> String {
     let passed =
         |worst| format!("the expected tensors match; the worst error is {worst:.2} of its bound");
     lines.extend(record.error.clone().or(record.error_over_bound.map(passed)));
+    // A tensor of the wrong type looks like a bug in the kernel.
+    if record.error.is_some() && !record.tensors.is_empty() {
+        let tensors = record
+            .tensors
+            .iter()
+            .map(|(name, TensorRecord { dtype, shape })| format!("`{name}` is {dtype} {shape:?}"));
+        lines.push(format!("tensors: {}", tensors.format(", ")));
+    }
     let counters = record.counters.iter().filter_map(|counters| counters.as_object()).flatten();
     let shown = counters.filter(|(name, _)| record.faults.is_empty() && *name != "launches");
     lines.extend(

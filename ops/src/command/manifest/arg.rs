@@ -1,10 +1,12 @@
 //! A kernel's arguments, as a manifest gives them.
 
+use anyhow::ensure;
 use half::{bf16, f16};
 use itertools::Itertools;
 use kdsl::Role;
 use kdsl_runtime::{RawArg, StructArg, Tensor, TensorBox, support::whole_numbers};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::Result;
 
@@ -58,6 +60,19 @@ impl Arg {
             _ => Vec::new(),
         }
     }
+}
+
+/// Refuses a bare value in the list `args`, which is at `path` in the manifest.
+pub fn require_types(args: &Value, path: &str) -> anyhow::Result<()> {
+    for (index, arg) in args.as_array().into_iter().flatten().enumerate() {
+        let path = format!("{path}[{index}]");
+        ensure!(
+            arg.as_object().is_some_and(|object| object.len() == 1),
+            r#"`{path}` needs a type, such as {{"i32": 781}} or {{"tensor": "x"}}; a null pointer is {{"u64": 0}}"#
+        );
+        require_types(&arg["struct"], &format!("{path}.struct"))?;
+    }
+    Ok(())
 }
 
 /// Gives `take` the arguments as a queue wants them. `tensor` finds a tensor by its name.

@@ -4,11 +4,11 @@ mod arg;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use kdsl::Target;
 use kdsl_runtime::{Grid, Handwritten, Language, Project, Queue, Tensor, support::whole_numbers};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use self::arg::Arg;
 use crate::{Result, command::files::TensorFile, harness::Layout};
@@ -34,7 +34,7 @@ pub struct Manifest {
 
 /// The tensors that the launch must leave, within |got − want| ≤ atol + rtol·|want|.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = r#"an object such as {"file": "y.safetensors"}"#)]
 pub struct Expect {
     pub file: PathBuf,
     #[serde(default)]
@@ -44,7 +44,7 @@ pub struct Expect {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object")]
 struct ManifestJson {
     #[serde(default, deserialize_with = "whole_numbers")]
     format: Option<u32>,
@@ -83,23 +83,47 @@ struct ManifestJson {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with a `shape` and a `dtype`")]
 struct Output {
     #[serde(deserialize_with = "whole_numbers")]
     shape: Vec<usize>,
     dtype: String,
 }
 
+impl ManifestJson {
+    /// Reads the fields from `json`, naming the one that is wrong.
+    fn parse<'de>(json: impl Deserializer<'de>) -> anyhow::Result<Self> {
+        serde_path_to_error::deserialize(json).map_err(|error| match error.path().iter().len() {
+            0 => anyhow!("{}", error.inner()),
+            _ => anyhow!("`{}`: {}", error.path(), error.inner()),
+        })
+    }
+}
+
 impl Manifest {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let text = kdsl_cases::read_text(path)?;
-        let parse = || Self::resolve(serde_json::from_str(&text)?, path);
+        let json = serde_json::from_str::<serde_json::Value>(&text);
+        ensure!(
+            json.is_ok() || language(path).is_none(),
+            "{} is a source file: give a JSON manifest that names it, as in `ops launch --help`",
+            path.display()
+        );
+        let parse = || {
+            arg::require_types(&json?["args"], "args")?;
+            // The text, unlike the value, has line numbers and shows a repeated field.
+            Self::resolve(
+                ManifestJson::parse(&mut serde_json::Deserializer::from_str(&text))?,
+                path,
+            )
+        };
         parse().with_context(|| format!("in the manifest {}", path.display()))
     }
 
     /// The manifest that the file at `path` would be if it held `json`.
     pub fn from_json(json: serde_json::Value, path: &Path) -> anyhow::Result<Self> {
-        Self::resolve(serde_json::from_value(json)?, path)
+        arg::require_types(&json["args"], "args")?;
+        Self::resolve(ManifestJson::parse(json)?, path)
     }
 
     fn resolve(json: ManifestJson, path: &Path) -> anyhow::Result<Self> {
@@ -168,14 +192,20 @@ impl Manifest {
     }
 }
 
+/// The language that a file's extension stands for.
+fn language(file: &Path) -> Option<Language> {
+    match file.extension()?.to_ascii_lowercase().to_str()? {
+        "cu" | "cuh" => Some(Language::Cuda),
+        "ptx" => Some(Language::Ptx),
+        "c" => Some(Language::C),
+        _ => None,
+    }
+}
+
 /// The kernel in the file `source`, for a manifest in `folder`.
 fn kernel(json: &ManifestJson, folder: &Path, source: &Path) -> anyhow::Result<Handwritten> {
-    let extension = source.extension().map(|text| text.to_ascii_lowercase());
-    let language = match extension.as_ref().and_then(|text| text.to_str()) {
-        Some("cu" | "cuh") => Language::Cuda,
-        Some("ptx") => Language::Ptx,
-        Some("c") => Language::C,
-        _ => bail!("`source` must be a .cu, .ptx or .c file, not {}", json.source.display()),
+    let Some(language) = language(source) else {
+        bail!("`source` must be a .cu, .ptx or .c file, not {}", json.source.display())
     };
     let text = define(&json.defines, language)? + &kdsl_cases::read_text(source)?;
     let file = source.file_name().unwrap_or_default().to_string_lossy();
@@ -205,9 +235,11 @@ fn define(
         ensure!(language != Language::Ptx, "PTX has no preprocessor to take `defines`");
         let is_name =
             !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let word = value.as_str().filter(|_| is_name && language == Language::Cuda);
         ensure!(
             is_name && value.is_number(),
-            "`defines` takes names and numbers, not {name:?}: {value}"
+            "`defines` takes names and numbers, not {name:?}: {value}{}",
+            word.map(|word| format!("; use -D{name}={word} in `options`")).unwrap_or_default()
         );
         text += &format!("#define {name} {value}\n");
     }

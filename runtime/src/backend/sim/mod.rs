@@ -16,7 +16,7 @@ pub(crate) use module::Module;
 
 use super::{Argument, Arguments, Backend, Buffer, DeviceInfo, Owner, host_memory};
 use crate::{
-    Card, Error, Grid, Result,
+    Card, Device, Error, Grid, Result, Tensor,
     layout::{Layout, Runs},
     util::{lock, size},
 };
@@ -180,6 +180,20 @@ impl Sim {
             }
         }
         outcome
+    }
+}
+
+impl Device {
+    /// How many elements of one of its row-major tensors are still uninitialised. Only the simulator
+    /// can tell, so elsewhere it is 0. It is for `kdsl-ops`, and not part of the stable API.
+    #[doc(hidden)]
+    pub fn unwritten_elements(&self, tensor: &Tensor) -> Result<usize> {
+        let (Backend::Sim(sim), count @ 1..) =
+            (self.backend(), tensor.shape().iter().product::<usize>())
+        else {
+            return Ok(0);
+        };
+        Ok(sim.idle().count_undefined(tensor.address(), count, tensor.dtype().size())?)
     }
 }
 

@@ -97,8 +97,9 @@ impl Module {
             Fault { kind: fault.kind.name(), message: fault.to_string() }
         };
         if let count @ 1.. = report.suppressed.len() {
+            let pairs = if count == 1 { "pair" } else { "pairs" };
             log::info!(
-                "`{}` has suppressed races between {count} pairs of instructions",
+                "`{}` has suppressed races between {count} {pairs} of instructions",
                 self.entry
             );
         }
