@@ -8,7 +8,7 @@ use crate::{Shell, column, models::tiny::Tiny};
 
 /// A shell with a dense model in `m`.
 fn with_model() -> Shell {
-    let shell = Shell::new();
+    let shell = Shell::sharing_kernels();
     Tiny::new("llama", json!({})).save(&shell, "m");
     shell
 }
@@ -49,7 +49,7 @@ fn a_run_says_which_winners_it_used_and_why_not_others() {
 
 #[test]
 fn a_batchs_texts_have_headers_and_an_empty_one_is_explained() {
-    let (shell, mut model) = (Shell::new(), Tiny::new("mixtral", json!({})));
+    let (shell, mut model) = (Shell::sharing_kernels(), Tiny::new("mixtral", json!({})));
     model.save_gguf(&shell, "m.gguf", &[]);
     let line = "generate m.gguf --prompt abc --prompt d --max-tokens 1 --device cpu";
     let first = shell.json(line)["results"][0]["tokens"][0].as_u64().unwrap();

@@ -21,7 +21,7 @@ use crate::{Error, Result, error::ensure};
 
 /// A variable that points to the entry. That instantiates a template, and the PTX then says which
 /// symbol it has.
-const POINTER: &str = "kdsl_entry";
+pub(super) const POINTER: &str = "kdsl_entry";
 const POINTER_FILE: &str = "the entry's name";
 
 /// `-iquote` is the project's folder, in which nvcc is run. Folders aren't arguments, since nvcc

@@ -130,7 +130,7 @@ fn advice_on(option: &str) -> &'static str {
 fn without_added_line(log: &str) -> String {
     let (mut lines, mut kept) = (log.lines().peekable(), Vec::new());
     while let Some(line) = lines.next() {
-        if line.contains("void *kdsl_entry =") {
+        if line.contains(&format!("void *{} =", super::nvcc::POINTER)) {
             lines.next_if(|next| next.trim() == "^");
             lines.next_if(|next| next.is_empty());
         } else {

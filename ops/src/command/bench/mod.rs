@@ -28,7 +28,7 @@ Examples:
   ops bench router k=5120 n=160 m=1,4,16 block=128,256
   ops bench router-topk --model config.json --html report.html
   ops bench router k=6144 n=128 --rival my-kernel.json
-  ops bench serve --model model.gguf batch=1,8 --swap router=handwritten";
+  ops bench serve --model model.gguf batch=1,8";
 
 #[derive(clap::Args)]
 #[group(skip)]
