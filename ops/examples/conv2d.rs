@@ -84,7 +84,7 @@ impl Op for Convolution {
         let (Self { size, channels, filters, side, stride, pad, .. }, out) =
             (*self, self.output_size());
         let input =
-            move |at: usize, tap| (at * stride + tap).checked_sub(pad).filter(|&i| i < size);
+            move |at: usize, tap: usize| (at * stride + tap).checked_sub(pad).filter(|&i| i < size);
         vec![Expect::each("y", move |at| {
             let (filter, pixel) = (at % filters, at / filters);
             let (image, oy, ox) = (pixel / out / out, pixel / out % out, pixel % out);
