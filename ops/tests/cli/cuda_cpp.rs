@@ -102,6 +102,7 @@ fn nvidias_own_synchronisation_raises_no_alarm() {
 }
 
 #[test]
+#[ignore = "slow, so only CI runs it"]
 fn a_frameworks_headers_are_done_without_and_others_only_if_named() {
     let source = "#include <torch/all.h>
         #include <ranks.h>

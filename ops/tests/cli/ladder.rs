@@ -34,6 +34,7 @@ fn rungs_that_run_out_of_memory_leave_the_rest_to_run() {
 }
 
 #[test]
+#[ignore = "slow, so only CI runs it"]
 fn a_small_model_ladder_is_timed_and_diagnosed() {
     let (shell, sizes) = (Shell::sharing_kernels(), format!("{MODEL_SIZES} --device cpu --time 1"));
     let document = shell.json(&format!(

@@ -48,6 +48,7 @@ fn a_run_says_which_winners_it_used_and_why_not_others() {
 }
 
 #[test]
+#[ignore = "slow, so only CI runs it"]
 fn a_batchs_texts_have_headers_and_an_empty_one_is_explained() {
     let (shell, mut model) = (Shell::sharing_kernels(), Tiny::new("mixtral", json!({})));
     model.save_gguf(&shell, "m.gguf", &[]);

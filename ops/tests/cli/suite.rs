@@ -42,6 +42,7 @@ fn suite(shell: &Shell, settings: &str) -> (Ran, String) {
 }
 
 #[test]
+#[ignore = "slow, so only CI runs it"]
 fn it_stops_at_its_budget_resumes_and_leaves_five_files() {
     let shell = folder();
     let (ran, first) = suite(&shell, "BUDGET=60");

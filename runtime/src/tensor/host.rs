@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::{Decoder, E4M3, E5M2, Element, Layout, Storage, Tensor};
 use crate::{
     Device, Error, Result,
-    backend::{HostBuffer, host_vec},
+    backend::{Backend, HostBuffer, host_vec},
     error::ensure,
     forks::in_parallel,
 };
@@ -79,6 +79,18 @@ impl Device {
         let mut rng = rand_pcg::Pcg64Mcg::seed_from_u64(seed);
         values.fill_with(|| rng.random::<f32>() * 2.0 - 1.0);
         self.upload_as(dtype, shape, &values)
+    }
+
+    /// How many elements of one of its row-major tensors are still uninitialised. Only the simulator
+    /// can tell, so elsewhere it is 0. It is for `kdsl-ops`, and not part of the stable API.
+    #[doc(hidden)]
+    pub fn unwritten_elements(&self, tensor: &Tensor) -> Result<usize> {
+        match self.backend() {
+            Backend::Sim(sim) if !tensor.is_empty() => {
+                sim.count_undefined(tensor.address(), tensor.len(), tensor.dtype().size())
+            }
+            _ => Ok(0),
+        }
     }
 
     fn storage(&self, bytes: usize) -> Result<Arc<Storage>> {

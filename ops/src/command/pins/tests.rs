@@ -121,7 +121,7 @@ fn a_sample_of_values_work_or_are_refused_by_name() {
             .iter()
             .all(|op| op.signature().tunables.is_empty() || is_swept(op.signature().name))
     );
-    sweep(AWKWARD.len() + 1);
+    sweep(3 * AWKWARD.len() + 1);
 }
 
 #[test]

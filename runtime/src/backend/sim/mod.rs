@@ -16,7 +16,7 @@ pub(crate) use module::Module;
 
 use super::{Argument, Arguments, Backend, Buffer, DeviceInfo, Owner, host_memory};
 use crate::{
-    Card, Device, Error, Grid, Result, Tensor,
+    Card, Error, Grid, Result,
     layout::{Layout, Runs},
     util::{lock, size},
 };
@@ -181,19 +181,10 @@ impl Sim {
         }
         outcome
     }
-}
 
-impl Device {
-    /// How many elements of one of its row-major tensors are still uninitialised. Only the simulator
-    /// can tell, so elsewhere it is 0. It is for `kdsl-ops`, and not part of the stable API.
-    #[doc(hidden)]
-    pub fn unwritten_elements(&self, tensor: &Tensor) -> Result<usize> {
-        let (Backend::Sim(sim), count @ 1..) =
-            (self.backend(), tensor.shape().iter().product::<usize>())
-        else {
-            return Ok(0);
-        };
-        Ok(sim.idle().count_undefined(tensor.address(), count, tensor.dtype().size())?)
+    /// How many of `count` adjacent elements of `size` bytes are still uninitialised.
+    pub fn count_undefined(&self, address: u64, count: usize, size: usize) -> Result<usize> {
+        Ok(self.idle().count_undefined(address, count, size)?)
     }
 }
 

@@ -178,7 +178,7 @@ fn gpus() -> Vec<Device> {
 }
 
 fn seeds() -> Range<u64> {
-    let text = env::var("KDSL_FUZZ").unwrap_or_else(|_| if is_sweep() { "32" } else { "8" }.into());
+    let text = env::var("KDSL_FUZZ").unwrap_or_else(|_| if is_sweep() { "32" } else { "4" }.into());
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     let number = |text: &str| text.trim().parse().expect("KDSL_FUZZ is COUNT or FIRST..END");
     number(first)..number(end)

@@ -130,6 +130,7 @@ fn exclude_each_other(pair: [&str; 2]) -> bool {
 }
 
 #[test]
+#[ignore = "slow, so only CI runs it"]
 fn every_feature_meets_every_other() {
     // How many kernels have each pair: of those that must run, and of those that may be refused.
     let mut table = vec![vec![[0; 2]; FEATURES.len()]; FEATURES.len()];
