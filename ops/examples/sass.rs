@@ -53,6 +53,9 @@ fn loops(sass: &str) -> Vec<Vec<&str>> {
         } else if let Some((_, instruction)) = line.split_once("*/") {
             instructions.extend(words(instruction).next().map(|_| instruction));
             let target = instruction.split(['(', ')']).nth(1).and_then(|label| labels.get(label));
+            // A subroutine's return names the kernel's label too.
+            let target = target
+                .filter(|_| words(instruction).next().is_some_and(|op| op.starts_with("BRA")));
             loops.extend(target.map(|&start| instructions[start..].to_vec()));
         }
     }
