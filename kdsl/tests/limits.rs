@@ -156,3 +156,11 @@ fn tensor_cores_refuse_an_axis_that_shifts_with_the_row() {
     let error = kdsl::compile(&call.kernel, &call.args, SM_90.into()).unwrap_err();
     assert!(error.to_string().contains("is `aligned_to` a row, so tensor cores can't"), "{error}");
 }
+
+#[test]
+fn a_gather_stays_within_a_block() {
+    wrong("`at` stays within a block, but several blocks share", |x, y| {
+        let (m, k) = (x.axis(0).blocks(1), x.axis(1).cluster(2));
+        y.store((m, k), x.load((m, k)).at(k, 63 - k.index()));
+    });
+}

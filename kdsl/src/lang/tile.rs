@@ -295,11 +295,12 @@ impl Tile {
     }
 
     /// Gathers along `axis`: the element at each `index`, or 0 for an index outside the piece. The
-    /// tile moves through shared memory.
+    /// tile moves through shared memory, so a cluster can't share `axis`.
     #[track_caller]
     pub fn at(self, axis: Axis, index: impl Operand) -> Self {
         let shared = View::new(|t| {
             let (value, axis) = (t.get::<ValueId>(self.0)?, t.get(axis.0)?);
+            t.require_no_cluster(axis, "at")?;
             let mut axes = t.f.values[value].axes.clone();
             axes.extend((!axes.contains(&axis)).then_some(axis));
             t.tile_axes(axes.iter().copied())?;
