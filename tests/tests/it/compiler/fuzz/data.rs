@@ -59,9 +59,12 @@ pub fn tensors(recipe: &Recipe, dice: &mut Dice) -> Vec<Data> {
         ),
         ("counter", Some(DType::I32), vec![fixed(m.0 * n.0 * MAX_CLUSTER)]),
     ];
-    // A causal product multiplies its mask's zeros by as many weights as the cut of m lets in.
-    let masks_weights =
-        matches!((recipe.reduction, recipe.extent), (Reduction::Dot(_), Extent::Causal));
+    // A masked product multiplies its zeros by as many weights as the cut of the axes lets in, so a
+    // NaN among those would depend on the layout.
+    let masks_weights = matches!(
+        (recipe.reduction, recipe.extent),
+        (Reduction::Dot(_), Extent::Causal | Extent::Stopped)
+    );
     let special = dice.one_in(8) && !masks_weights;
     let data = wanted.map(|(name, dtype, dims)| {
         let dtype = dtype.unwrap_or_else(|| dice.pick(&DTYPES));

@@ -417,6 +417,7 @@ impl Body<'_> {
                 let [rows, columns] = spread([m, n], vector);
                 y.store((rows, columns), Var::full((m, n), result).get().to((rows, columns)));
             }
+            _ if recipe.holds_result => y.store((m, n), Var::full((m, n), result).get()),
             _ => y.store((m, n), result),
         }
         if let Some(vector) = recipe.echo {

@@ -139,6 +139,9 @@ pub struct Recipe {
     pub plain: bool,
     /// In a plain form, whether the original had pairs.
     pairs: bool,
+    /// In a plain form, whether the original passed its result through a `Var`, which saturates an
+    /// `i64` to 32 bits.
+    pub holds_result: bool,
 }
 
 impl Recipe {
@@ -281,6 +284,7 @@ impl Recipe {
             warpgroups,
             plain: false,
             pairs: false,
+            holds_result: false,
             sizes,
             threads,
             layouts,
@@ -355,7 +359,17 @@ impl Recipe {
         layouts[0].steps.extend(self.some_rows.then_some(self.sizes[0]));
         let exit = if self.exit == Exit::Reversed { self.exit } else { Exit::Direct };
         let pairs = self.has_pairs();
-        Self { pairs, threads: [1; 4], layouts, exit, warpgroups: false, plain: true, ..self }
+        let holds_result = exit != self.exit;
+        Self {
+            pairs,
+            holds_result,
+            threads: [1; 4],
+            layouts,
+            exit,
+            warpgroups: false,
+            plain: true,
+            ..self
+        }
     }
 }
 
