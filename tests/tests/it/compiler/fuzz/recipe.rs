@@ -153,6 +153,7 @@ impl Recipe {
         let small = |recipe: &Self| {
             let most = if recipe.fragments { 30_000 } else { 5_000 };
             recipe.sizes.iter().product::<usize>() <= most * if warpgroups { 3 } else { 1 }
+                && recipe.partial_sums() <= 8192
         };
         // Most of the time goes to kernels that run.
         let may_be_refused = seed % 16 == 5;
@@ -312,6 +313,20 @@ impl Recipe {
         let right =
             if let Reduction::Dot(route) = self.reduction { Some((W, route)) } else { None };
         self.terms().into_iter().filter_map(of_term).chain(right).collect()
+    }
+
+    /// The partial sums that a thread reads when shuffles can't combine any of k's threads. The
+    /// language limits these as it does any tile.
+    fn partial_sums(&self) -> usize {
+        let threads =
+            |dim: usize| self.layouts[dim].digits.iter().map(|&digit| self.threads[digit]);
+        let held = |dim: usize| {
+            let Layout { steps, blocks, padded, .. } = &self.layouts[dim];
+            let piece = steps.last().copied().or(*blocks).unwrap_or(self.sizes[dim]);
+            piece.next_multiple_of(padded.unwrap_or(1)).div_ceil(threads(dim).product())
+        };
+        let shuffles = self.threads.iter().all(|size| size.is_power_of_two());
+        if shuffles { 0 } else { threads(2).product::<usize>() * held(0) * held(1) * self.copies }
     }
 
     pub fn has_cluster(&self) -> bool {
