@@ -92,6 +92,7 @@ impl<S: Borrow<TuningStore>> Tuning<S> {
     }
 
     /// Drops the warning that winners are for another device, which is no news to one who is tuning.
+    #[cfg(feature = "cli")]
     pub(crate) fn ignore_other_devices(&mut self) {
         self.other_devices.clear();
     }
