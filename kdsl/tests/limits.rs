@@ -159,8 +159,19 @@ fn tensor_cores_refuse_an_axis_that_shifts_with_the_row() {
 
 #[test]
 fn a_gather_stays_within_a_block() {
-    wrong("`at` stays within a block, but several blocks share", |x, y| {
+    wrong("`at` stays within a block, but a cluster shares", |x, y| {
         let (m, k) = (x.axis(0).blocks(1), x.axis(1).cluster(2));
         y.store((m, k), x.load((m, k)).at(k, 63 - k.index()));
     });
+}
+
+#[test]
+fn a_reduction_says_that_its_partial_results_are_too_many() {
+    fn sums<const THREADS: usize>(x: In<2>, y: Out<2>) {
+        let [lane] = threads([THREADS]);
+        let (m, k) = (axis(128), axis(THREADS).over(lane));
+        y.store((m.index(), 0), x.load((m.index(), k.index())).sum(k));
+    }
+    compile(SM_90, sums::<64>).unwrap();
+    too_much("combine 65 partial results for each of its 128 elements", sums::<65>);
 }

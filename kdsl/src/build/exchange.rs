@@ -27,19 +27,6 @@ impl Builder {
         self.cast(moved, dtype)
     }
 
-    /// Refuses a gather along an axis that a cluster shares. A block could reach only its own share,
-    /// while a CPU, which has no clusters, would reach it all.
-    pub fn require_no_cluster(&self, id: AxisId, method: &str) -> Result<()> {
-        if self.f.axes[id].cluster {
-            return self.invalid(format!(
-                "`{method}` stays within a block, but several blocks share {}; `split` it, and give \
-                 the cluster the outer axis",
-                self.describe(id)
-            ));
-        }
-        Ok(())
-    }
-
     /// The length of a piece that `method` runs along. One block must hold all of it.
     pub fn held_span(&self, id: AxisId, method: &str) -> Result<usize> {
         let axis = &self.f.axes[id];

@@ -32,7 +32,7 @@ const MAX_NESTING: usize = 12;
 const MAX_AXES: usize = 16;
 
 /// The most elements of a tile that one GPU thread may hold. The loops over them are unrolled.
-const MAX_UNROLLED: usize = 8192;
+pub const MAX_UNROLLED: usize = 8192;
 
 pub struct Builder {
     pub f: Function,

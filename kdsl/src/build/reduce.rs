@@ -101,16 +101,23 @@ impl Builder {
         Ok(())
     }
 
+    /// Refuses an axis that a cluster shares. A block could reach only its own share of it, while a
+    /// CPU, which has no clusters, would reach it all.
+    pub fn require_no_cluster(&self, id: AxisId, method: &str) -> Result<()> {
+        if self.f.axes[id].cluster {
+            return self.invalid(format!(
+                "`{method}` stays within a block, but a cluster shares {}; `split` it, and give the \
+                 cluster the outer axis",
+                self.describe(id)
+            ));
+        }
+        Ok(())
+    }
+
     pub fn dot(&mut self, a: ValueId, b: Access, k: AxisId) -> Result<ValueId> {
         let left = self.f.values[a].axes.clone();
         [&left, &b.axes].into_iter().try_for_each(|axes| self.require_reducible(k, axes))?;
-        if self.f.axes[k].cluster {
-            return self.invalid(format!(
-                "`dot` stays within a block, but a cluster shares {}; `split` it, and give the \
-                 cluster the outer axis",
-                self.describe(k)
-            ));
-        }
+        self.require_no_cluster(k, "dot")?;
         let dtypes = [self.dtype(a), self.f.buffers[b.buffer].dtype];
         let sums = match dtypes {
             [a, b] if a.is_float() && b.is_float() => DType::F32,

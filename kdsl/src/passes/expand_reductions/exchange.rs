@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::{Reduction, fold};
 use crate::{
     Size,
-    build::{Builder, Operand, Result},
+    build::{Builder, MAX_UNROLLED, Operand, Result},
     ir::{Access, Affine, Atom, AxisId, Binary, Kind, Shared, VarId},
 };
 
@@ -50,6 +50,7 @@ impl Reduction {
         let (kept, held): (Vec<_>, Vec<_>) =
             parts.iter().map(|&part| (part, part)).chain(kept).unzip();
         let route = self.route(b, &kept, cluster);
+        require_room(b, &parts, cluster, &result)?;
 
         let sender = cluster.then(|| ranks(b, "from")).transpose()?;
         let slots = sender.filter(|_| !matches!(route, Route::Stay { .. }));
@@ -102,6 +103,23 @@ impl Reduction {
             _ => Route::Stay { peers_read: true },
         }
     }
+}
+
+/// Refuses more partial results than a thread can read. The limit on any tile would refuse them too,
+/// but would name axes that the user never made.
+fn require_room(b: &Builder, parts: &[AxisId], cluster: bool, result: &[AxisId]) -> Result<()> {
+    let senders = if cluster { b.f.cluster } else { 1 };
+    let each = senders * parts.iter().filter_map(|&part| b.f.axes[part].span).product::<usize>();
+    let held: usize = result.iter().map(|&axis| b.f.axes[axis].per_thread()).product();
+    if b.f.is_cuda() && each * held > MAX_UNROLLED {
+        return b.limit(format!(
+            "a thread would combine {each} partial results for each of its {held} elements of this \
+             reduction, and the limit is {MAX_UNROLLED} in all; lay the other axes over more \
+             threads, or reduce over fewer. A whole warp leaves one partial result if every count \
+             in `threads` is a power of two"
+        ));
+    }
+    Ok(())
 }
 
 /// An axis over the blocks of the cluster.

@@ -23,7 +23,7 @@ pub const REFUSALS: [&str; 8] = [
     "with `stages` this copy starts trips ahead",
     "is `aligned_to` a row",
     "`aligned_to` takes a whole dimension",
-    "`dot` stays within a block",
+    "stays within a block, but a cluster shares",
     "use `select`, not `when`",
 ];
 
