@@ -19,9 +19,9 @@ pub fn conv2d(x: In<4>, w: Weights<4>, y: Out<4>, stride: usize, pad: usize) {
     let (oy, ox) = (pixel / width, pixel % width);
     let mut sums = Var::zeros((image, pixel, filter));
     for k in axis(side * side * channels).steps(STEP).stages(3).over(col).vector(2) {
-        // A step lies within one tap. `k % channels` would hide that its channels are consecutive.
-        let tap = k.start() / channels;
-        let (ky, kx, channel) = (tap / side, tap % side, k - tap * channels);
+        // `STEP` divides `channels`, so a step's channels are consecutive and are copied whole.
+        let (tap, channel) = (k / channels, k % channels);
+        let (ky, kx) = (tap / side, tap % side);
         // Pixels outside the image load as zeros, which is the padding.
         let patch =
             x.view((image, oy * stride + ky - pad, ox * stride + kx - pad, channel)).stage();

@@ -5,6 +5,7 @@
 mod arithmetic;
 mod axes;
 mod control;
+mod divisions;
 mod exchange;
 mod memory;
 mod reduce;

@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
-use super::{Builder, Operand, Result};
+use super::{Builder, Operand, Result, divisions::Division};
 use crate::{
     Size,
-    ir::{Access, Affine, Atom, AxisId, Binary, Kind, LoopId, Op, Shared},
+    ir::{Access, Affine, Atom, AxisId, Binary, Kind, LoopId, Shared},
 };
 
 /// An index `(start + local) / times`, by which `times` neighbours along an axis read the same
@@ -18,11 +18,12 @@ struct Repeats {
 
 impl Builder {
     /// Copies a view of a tensor to shared memory, ahead of its iteration if `within` is pipelined.
-    pub fn stage(&mut self, mut from: Access, within: Option<LoopId>) -> Result<Access> {
+    pub fn stage(&mut self, from: Access, within: Option<LoopId>) -> Result<Access> {
         let buffer = self.f.buffers[from.buffer].clone();
         if buffer.shared().is_some() {
             return self.invalid("this view is of shared memory already; drop the `stage`");
         }
+        let mut from = self.divide_starts(from)?;
         let mut axes = from.axes.clone();
         if self.f.is_cuda() {
             // The contiguous axis stays innermost, so that the copy moves 16 bytes at a time.
@@ -71,15 +72,9 @@ impl Builder {
         let (f, span) = (&self.f, self.f.axes[axis].span? as u64);
         let along = from.index.iter().positions(|index| f.slope(index, axis) != Some(0));
         let dimension = along.exactly_one().ok()?;
-        let Op::Binary(op, dividend, by) = f.values[from.index[dimension].as_value()?].op else {
-            return None;
-        };
-        let times = match (op, f.affine(by).as_constant()?) {
-            (Binary::Div, times) => times as u64,
-            (Binary::Shr, bits @ 0..31) => 1 << bits,
-            _ => return None,
-        };
-        let dividend = f.localize(&f.affine(dividend));
+        let division = Division::of(f, from.index[dimension].as_value()?);
+        let Division { dividend, divisor, .. } = division.filter(|it| it.op == Binary::Div)?;
+        let (dividend, times) = (f.localize(&dividend), divisor.as_constant()? as u64);
         let start = dividend.clone() - Atom::Local(axis);
         // The piece begins a run of repeats, or else lies within one.
         let unit = if times.is_multiple_of(span) { span } else { times };

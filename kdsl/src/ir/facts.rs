@@ -301,7 +301,7 @@ fn binary_facts(op: Binary, a: (Range, u64), b: (Range, u64)) -> Option<(Range, 
             let by = if is_exact { a_by / b.low as u64 } else { 1 };
             (Range::new(a.low / b.high, a.high / b.low), by)
         }
-        Binary::Rem if natural => (Range::new(0, a.high.min(b.high - 1)), both),
+        Binary::Rem if natural => (Range::new(0, a.high.min(b.high - both as i64)), both),
         Binary::And if b.low >= 0 => (Range::new(0, b.high), 1),
         Binary::And if a.low >= 0 => (Range::new(0, a.high), 1),
         Binary::Or | Binary::Xor if natural => {

@@ -60,6 +60,47 @@ fn gathered_rows_reach_the_threads_that_asked_for_them() {
     }
 }
 
+/// Reads `x[.., c]` as one row, from the element `first` on.
+#[kernel]
+fn flattened(x: In<3>, y: Out<1>, first: i32, step: usize, by_bits: bool) {
+    let [lane] = threads([4]);
+    let (rows, c) = (x.dim(1), x.dim(2));
+    for k in y.axis(0).steps(step).stages(2).over(lane) {
+        let at = k + first;
+        let (row, column) = if by_bits { (at >> 4, at & 15) } else { (at / c, at % c) };
+        y.store(k, x.view((row / rows, row % rows, column)).stage().load());
+    }
+}
+
+#[test]
+fn a_remainder_is_copied_whole_where_a_step_has_one_quotient() {
+    // The columns, the first element, the step, and whether the copy can be wide.
+    let cases = [
+        (24, 8, 8, false, true),
+        (16, 0, 16, true, true),
+        (12, 0, 8, false, false),
+        (16, 4, 8, false, false),
+        (16, -16, 8, false, false),
+        (16, -16, 8, true, false),
+        (16, 0, 32, true, false),
+    ];
+    for (device, case) in on_sim_and_another(every_device(), cases) {
+        let (c, first, step, by_bits, is_wide) = case;
+        let (x, xs) = numbers(device, DType::F32, &[2, 3, c]);
+        // It runs past the end of `x`, and ends within a step.
+        let y = device.poisoned(DType::F32, &[7 * c + 4]).unwrap();
+        let call = Flattened { first, step, by_bits }.bind(&x, &y);
+        if is_wide {
+            launch(device, call)
+        } else {
+            device.queue().launch(call).unwrap()
+        }
+        let element = |k| usize::try_from(k as i32 + first).ok().and_then(|at| xs.get(at).copied());
+        let wanted: Vec<_> = (0..y.len()).map(|k| element(k).unwrap_or(0.0)).collect();
+        assert_eq!(y.to_f64().unwrap(), wanted, "{case:?} on {device}");
+    }
+}
+
 /// Expert `e` multiplies the tokens `ids[offsets[e]..offsets[e + 1]]`.
 #[kernel]
 fn experts(x: In<2>, ids: In<1>, offsets: In<1>, w: Weights<3>, y: Out<2>) {
