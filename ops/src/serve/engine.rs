@@ -1,5 +1,7 @@
 //! A batch of sequences: their cache, their prefill, and the graph of a decoding step.
 
+use std::sync::Arc;
+
 use anyhow::{Context, ensure};
 use itertools::Itertools;
 use kdsl::DType;
@@ -115,7 +117,7 @@ impl Engine {
         weights: Weights,
         device: &Device,
         room: Room,
-        tuning: Tuning,
+        tuning: Arc<Tuning>,
     ) -> anyhow::Result<Self> {
         let (config, dtype, batch, pages) =
             (&weights.config, room.dtype(&weights, device), room.batch, room.pages());

@@ -1,6 +1,6 @@
 //! Runs a model's operators: plans each distinct one once, and gives it its memory.
 
-use std::any::Any;
+use std::{any::Any, sync::Arc};
 
 use itertools::Itertools;
 use kdsl::DType;
@@ -21,7 +21,7 @@ pub struct Swap {
 /// The distinct operators that passes have run.
 pub struct Plans {
     device: Device,
-    tuning: Tuning,
+    tuning: Arc<Tuning>,
     all: Vec<CachedPlan>,
 }
 
@@ -103,7 +103,7 @@ pub struct Pass<'a> {
 }
 
 impl Plans {
-    pub fn new(device: &Device, tuning: Tuning) -> Self {
+    pub fn new(device: &Device, tuning: Arc<Tuning>) -> Self {
         Self { device: device.clone(), tuning, all: Vec::new() }
     }
 

@@ -93,12 +93,7 @@ pub fn run(args: Args) -> anyhow::Result<bool> {
     let operator = jobs[0].operator.signature();
     let name = args.name.as_deref().unwrap_or(operator.name);
     let (forward, tuned) = planner.launcher(jobs, checks, parameters)?;
-    match &forward.jobs[..] {
-        [job] if tuned == 0 => {
-            log::info!("Stored tuning serves 0 of 1 sizes: none is for {}.", job.name)
-        }
-        jobs => log::info!("Stored tuning serves {tuned} of {} sizes.", jobs.len()),
-    }
+    log::info!("Stored tuning serves {tuned} of {} sizes.", forward.jobs.len());
     let (pack, packed) = match forward.packing(planner.options)? {
         Some(packing) => {
             (Some(Export::of(&format!("{name}-pack"), packing.entry)?), packing.inputs)

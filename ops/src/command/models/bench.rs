@@ -75,8 +75,9 @@ pub fn run(
         swaps.iter().map(|swap| swap.rival.name()).all_unique(),
         "two --swap name the same rival; time them in two runs"
     );
+    let tuning = session.variant.tuning_on(&device)?.into();
     for case in &cases {
-        super::without_weights(&case.open(model)?, &device, case.room, &session.variant)
+        super::without_weights(&case.open(model)?, &device, case.room, &tuning)
             .and_then(|mut engine| check_swaps(&mut engine, &swaps))
             .with_context(|| case.name.clone())?;
     }
@@ -84,14 +85,13 @@ pub fn run(
     let mut records = Vec::new();
     for case in cases.iter().take_while(|_| !interrupt::is_requested()) {
         let mut engine =
-            super::load(&case.open(model)?, &device, case.room, &session.variant, Some(GREEDY))?;
+            super::load(&case.open(model)?, &device, case.room, &tuning, Some(GREEDY))?;
         let mut record = measure(&mut engine, case, &swaps, budget, session.seed)?;
         let tuned = TunedCases::of(&engine);
         log::info!("{}: {tuned}", case.name);
         tuned.add_to(&mut record);
         records.push(record);
     }
-    let tuning = session.variant.tuning_on(&device)?;
     let document = Document::on(&device, records).with_fingerprint(tuning.store());
     if session.json {
         console::print_json(&document)

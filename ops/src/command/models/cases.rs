@@ -77,9 +77,9 @@ fn parse_count(name: &str, text: &str) -> anyhow::Result<usize> {
 /// The distinct cases of the operators that the model runs.
 pub fn jobs(given: &Cases, session: &session::Args) -> anyhow::Result<Vec<Job>> {
     let ((model, cases), device, mut jobs) = (parse(given)?, session.device.open()?, Vec::new());
+    let tuning = session.variant.tuning_on(&device)?.into();
     for case in &cases {
-        let mut engine =
-            super::without_weights(&case.open(model)?, &device, case.room, &session.variant)?;
+        let mut engine = super::without_weights(&case.open(model)?, &device, case.room, &tuning)?;
         engine.rehearse(GREEDY)?;
         jobs.extend(engine.plans.jobs().cloned());
     }

@@ -203,7 +203,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let longest = sequences.iter().map(|sequence| sequence.prompt.len()).max().unwrap_or(0);
     let (room, device) =
         (Room { batch, tokens: longest + most.saturating_sub(1), dtype }, args.device.open()?);
-    let mut engine = super::load(&checkpoint, &device, room, &args.variant, Some(sampling))?;
+    let tuning = args.variant.tuning_on(&device)?.into();
+    let mut engine = super::load(&checkpoint, &device, room, &tuning, Some(sampling))?;
     let run = decode(&mut engine, &mut sequences, &stops, sampling, &args)?;
 
     if let Some(path) = &args.logits {

@@ -9,19 +9,16 @@ pub mod train;
 use std::{
     io::{self, IsTerminal},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, bail, ensure};
 use kdsl::DType;
 use kdsl_runtime::Device;
 
-use super::{
-    allocator, console,
-    options::{Variant, is_setting},
-    results::Record,
-};
+use super::{allocator, console, options::is_setting, results::Record};
 use crate::{
-    harness::{FLOATS, Settings, unknown},
+    harness::{FLOATS, Settings, Tuning, unknown},
     serve::{Checkpoint, Engine, Room, Sampling, Weights},
 };
 
@@ -124,11 +121,11 @@ fn without_weights(
     checkpoint: &Checkpoint,
     device: &Device,
     room: Room,
-    variant: &Variant,
+    tuning: &Arc<Tuning>,
 ) -> anyhow::Result<Engine> {
     let weights = Weights::find(checkpoint, device)?;
     room.check(&weights, device)?;
-    Engine::new(weights, device, room, variant.tuning_on(device)?)
+    Engine::new(weights, device, room, tuning.clone())
 }
 
 /// An engine with its weights. With `sampling`, its kernels are compiled while those are read.
@@ -136,10 +133,10 @@ fn load(
     checkpoint: &Checkpoint,
     device: &Device,
     room: Room,
-    variant: &Variant,
+    tuning: &Arc<Tuning>,
     sampling: Option<Sampling>,
 ) -> anyhow::Result<Engine> {
-    let mut unloaded = without_weights(checkpoint, device, room, variant)?;
+    let mut unloaded = without_weights(checkpoint, device, room, tuning)?;
     let recordings = sampling.map(|sampling| unloaded.rehearse(sampling)).transpose()?;
     allocator::release_freed();
     // Only a terminal shows the progress bar.
@@ -154,5 +151,5 @@ fn load(
         compiler.join().expect("compiling doesn't panic")?;
         anyhow::Ok(weights)
     })?;
-    Engine::new(weights, device, room, variant.tuning_on(device)?)
+    Engine::new(weights, device, room, tuning.clone())
 }

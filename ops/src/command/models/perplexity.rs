@@ -61,7 +61,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     );
 
     let (device, room) = (args.device.open()?, Room { batch: 1, tokens: context, dtype });
-    let mut engine = super::load(&checkpoint, &device, room, &args.variant, None)?;
+    let tuning = args.variant.tuning_on(&device)?.into();
+    let mut engine = super::load(&checkpoint, &device, room, &tuning, None)?;
     let (bar, mut total_loss, mut scored) = (console::progress("scoring", chunks), 0.0, 0usize);
     for chunk in tokens.chunks(context).take(chunks) {
         let (chunk, mut position) = ([&[first.unwrap_or(chunk[0])], &chunk[1..]].concat(), 0);
