@@ -116,6 +116,22 @@ fn a_frameworks_headers_are_done_without_and_others_only_if_named() {
 }
 
 #[test]
+#[ignore = "slow, so only CI runs it"]
+fn leaving_out_declarations_has_a_limit() {
+    let chain = |links: usize| {
+        let link = |at| format!("typedef T{at} T{};\n", at + 1);
+        let source = format!(
+            "#include <ranks.h>\n{}
+            __global__ void add(const long long *x, long long *y, int by) {{ y[threadIdx.x] = x[threadIdx.x] + by; }}",
+            (0..links).map(link).collect::<String>()
+        );
+        folder(&source, json!({ "omit": ["ranks"] })).ops(ON_SIM)
+    };
+    chain(3).exits(0);
+    chain(33).refuses("after 32 rounds");
+}
+
+#[test]
 fn pytorchs_narrow_floats_are_supplied() {
     let source = "#include <torch/all.h>
         #include <ATen/ATen.h>

@@ -26,6 +26,14 @@ fn header(key: &str, log: &[u8], code: &[u8]) -> String {
     format!("{MAGIC} {} {}", log.len(), digest([key.as_bytes(), log, code]))
 }
 
+fn check_size(bytes: u64) -> io::Result<()> {
+    if bytes > MAX_BYTES {
+        let why = format!("the entry is past the limit of {} MiB", MAX_BYTES >> 20);
+        return Err(io::Error::new(ErrorKind::FileTooLarge, why));
+    }
+    Ok(())
+}
+
 /// Reads an entry that is intact, and that only this user or root could have written. Eviction goes
 /// by modification time, so `touch` marks it as used.
 pub(super) fn read(path: &Path, key: &str, touch: bool) -> io::Result<Image> {
@@ -37,6 +45,7 @@ pub(super) fn read(path: &Path, key: &str, touch: bool) -> io::Result<Image> {
     if ![geteuid().as_raw(), 0].contains(&metadata.uid()) || metadata.mode() & 0o022 != 0 {
         return Err(refuse("another user could have written it"));
     }
+    check_size(metadata.len())?;
     let mut bytes = Vec::new();
     (&file).take(MAX_BYTES).read_to_end(&mut bytes)?;
     let image = decode(&bytes, key).ok_or_else(|| refuse("it is damaged"))?;
@@ -62,6 +71,7 @@ pub(super) fn write(path: &Path, key: &str, image: &Image) -> io::Result<u64> {
     create_private_dir(folder)?;
     let header = header(key, image.log.as_bytes(), &image.bytes);
     let bytes = [header.as_bytes(), b"\n", image.log.as_bytes(), &image.bytes].concat();
+    check_size(bytes.len() as u64)?;
     let mut file = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(folder)?;
     file.write_all(&bytes)?;
     file.persist(path)?;
@@ -81,5 +91,17 @@ mod tests {
         for mutant in mutants(&valid) {
             assert_eq!(decode(&mutant, "key").is_some(), mutant == valid, "{mutant:?}");
         }
+    }
+
+    #[test]
+    fn an_entry_past_the_limit_is_neither_written_nor_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("key");
+        let image = Image { bytes: vec![0; MAX_BYTES as usize], log: String::new() };
+        assert!(write(&path, "key", &image).unwrap_err().to_string().contains("limit of 256 MiB"));
+        assert!(!path.exists());
+        write(&path, "key", &Image { bytes: b"code".into(), ..image }).unwrap();
+        File::options().write(true).open(&path).unwrap().set_len(MAX_BYTES + 1).unwrap();
+        assert!(read(&path, "key", false).unwrap_err().to_string().contains("limit of 256 MiB"));
     }
 }

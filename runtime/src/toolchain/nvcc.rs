@@ -193,12 +193,19 @@ impl Nvcc<'_> {
     fn translate_without(&self, mut text: Vec<u8>, omitted: &[String]) -> Result<Image> {
         // Host code has hundreds of errors without its headers, and they are beside the point.
         let (mut relevant, mut log) = (IndexSet::<String>::new(), String::new());
-        for _ in 0..=MAX_PRUNINGS {
+        for round in 0..=MAX_PRUNINGS {
             log = match self.ptx_of(&text)? {
                 Ok(image) if !relevant.is_empty() && lacks_entry(&image) => break,
                 Ok(image) => return Ok(self.warn_of_omissions(image, omitted, &relevant)),
                 Err(log) => log,
             };
+            if round == MAX_PRUNINGS {
+                relevant.insert(format!(
+                    "declarations still fail after {MAX_PRUNINGS} rounds of leaving them out, \
+                     which is the limit"
+                ));
+                break;
+            }
             // An error in a library's template is the fault of what instantiates it.
             let (own, others): (HashSet<_>, _) =
                 log.lines().filter_map(place_of_error).partition(|error| self.is_own(error.0));

@@ -76,6 +76,17 @@ fn a_call_with_a_large_frame_uses_up_more_steps() {
 }
 
 #[test]
+#[ignore = "it takes a gigabyte, so only CI runs it"]
+fn endless_fences_fill_the_race_checks_graph() {
+    let body =
+        "mad.wide.u32 d0, t, 4, x; again: atom.acq_rel.gpu.global.add.u32 r0, [d0], 1; bra again;";
+    let (report, _) = launch(&kernel(body), &[], |launch| launch.step_limit = u64::MAX);
+    let fault = &report.faults[0];
+    assert_eq!(fault.kind, FaultKind::Timeout);
+    assert!(fault.summary.contains("limit of 30000000 fences and releases"), "{fault}");
+}
+
+#[test]
 fn a_long_chain_of_inlining_keeps_its_ends() {
     let body = format!(
         ".loc 1 7 1 .loc 1 9 1, inlined_at 1 7 1 {} trap;",

@@ -53,6 +53,10 @@ fn parameters_past_a_limit() {
         ("model-ladder rung=tiny layers=1025", "`layers` is 1025"),
         ("model-ladder rung=tiny count=5", "parameters, and not 5"),
         ("model-ladder rung=gpt2 width=32768", "past the limit of"),
+        (
+            "model-ladder rung=tiny batch=2000000 seq=1000 width=4096 heads=32 layers=8",
+            "past any machine's memory",
+        ),
     ] {
         let error = plan(case, GPU).expect_err(case).to_string();
         assert!(error.contains(words), "{case}: {error}");
@@ -127,5 +131,21 @@ fn tunables_past_a_handwritten_kernels_limit() {
         let error = rival.plan(&job.problem, device, &pinned).err().expect(tunable);
         let is_named = error.to_string().contains(&format!("`{tunable}`"));
         assert!(error.is_limit() && is_named, "{case}: {error}");
+    }
+}
+
+#[test]
+fn a_handwritten_kernel_declines_what_its_shared_memory_cannot_hold() {
+    let gpu = sim(90);
+    let serves = |case: &str| {
+        let job = job(case);
+        let rival = job.operator.rivals().into_iter().find(|known| known.name() == "handwritten");
+        rival.unwrap().plan(&job.problem, &gpu, &Tunables::new()).unwrap().is_some()
+    };
+    for (largest, next) in [
+        ("linear m=8 k=4096 n=8 w_dtype=q4_k", "linear m=8 k=4352 n=8 w_dtype=q4_k"),
+        ("router-topk m=1 k=64 n=12288 top_k=2", "router-topk m=1 k=64 n=12289 top_k=2"),
+    ] {
+        assert!(serves(largest) && !serves(next), "{largest}");
     }
 }
