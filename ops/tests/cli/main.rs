@@ -42,8 +42,11 @@ use tempfile::TempDir;
 /// A router that compiles and runs in no time.
 const SMALL: &str = "router m=3 k=64 n=5";
 
-/// A working folder with a cache of its own.
-struct Shell(TempDir);
+/// A C compiler that doesn't optimise, and so takes a quarter of the time.
+const QUICK_CC: &str = r#"sh -c 'exec cc "$@" -O0' cc"#;
+
+/// A working folder with a cache of its own, and its `CC` if that isn't the user's.
+struct Shell(TempDir, Option<&'static str>);
 
 /// How a command ended.
 struct Ran {
@@ -54,11 +57,11 @@ struct Ran {
 
 impl Shell {
     fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), None)
     }
 
-    /// One that shares its compiled kernels with other tests, through the user's cache. It still has
-    /// its own tuning.
+    /// One for a test that needs many kernels. It shares them with other tests, through the user's
+    /// cache, and only a sweep optimises their C. It still has its own tuning.
     fn sharing_kernels() -> Self {
         let (shell, mut private) = (Self::new(), fs::DirBuilder::new());
         let kernels = Cache::from_env().dir().expect("a cache folder").join("kernels");
@@ -66,7 +69,7 @@ impl Shell {
             private.recursive(true).mode(0o700).create(folder).unwrap();
         }
         symlink(kernels.canonicalize().unwrap(), shell.path("cache/kernels")).unwrap();
-        shell
+        Self(shell.0, (!sweep::is_sweep()).then_some(QUICK_CC))
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -91,6 +94,7 @@ impl Shell {
         command.args(["-c", &format!("{setup}\nexec \"$@\""), "sh", env!("CARGO_BIN_EXE_ops")]);
         command.args(line.split_whitespace()).current_dir(&self.0);
         command.env("KDSL_CACHE_DIR", self.path("cache")).env_remove("KDSL_TUNING");
+        command.envs(self.1.map(|cc| ("CC", cc)));
         command
     }
 
