@@ -35,6 +35,32 @@ fn transposed_tensors_are_read_in_place() {
     assert_eq!(counters.tensor_multiply_adds, 256 * 192 * 512);
 }
 
+/// Multiplies `x[m, heads, d]` as if it were `[m, heads * d]`.
+#[kernel]
+fn merge_heads(x: In<3>, w: Weights<2>, y: Out<2>) {
+    let [warp, row, col] = warpgroups(1);
+    let (m, n) = (x.axis(0).blocks(64).over(warp).over(row), w.axis(0).over(col).vector(2));
+    let (d, mut sums) = (x.dim(2), Var::zeros((m, n)));
+    for k in w.axis(1).steps(64).stages(3).over(col).vector(2) {
+        sums += dot(x.view((m, k / d, k % d)).stage().load(), w.view((n, k)).stage(), k);
+    }
+    y.store((m, n), sums.get());
+}
+
+#[test]
+fn a_quotient_and_a_remainder_are_coordinates_of_a_box() {
+    let (device, [m, k, n]) = (sim(90), [70, 3 * 128, 64]);
+    let x = device.random(DType::F16, &[m, 3, 128], 1).unwrap();
+    let w = device.random(DType::F16, &[n, k], 2).unwrap();
+    let (xs, ws, y) =
+        (x.to_f64().unwrap(), w.to_f64().unwrap(), device.zeros(DType::F32, &[m, n]).unwrap());
+    let sum = |at: usize| ((0..k).map(|i| xs[at / n * k + i] * ws[at % n * k + i]).sum(), 1e-4);
+    let bench = Workbench::new(&device.queue(), MergeHeads.bind(&x, &w, &y)).expect("y", sum);
+    bench.check().unwrap();
+    let source = bench.source(device.target()).unwrap();
+    assert!(source.contains("a map of x"), "{source}");
+}
+
 #[kernel]
 fn too_wide(x: In<2>, y: Out<2>, groups: usize) {
     let [warp, row, col] = warpgroups(groups);
