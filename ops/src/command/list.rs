@@ -4,8 +4,8 @@ use itertools::Itertools;
 use kdsl_cases::CaseFile;
 
 use crate::{
-    command::{catalogue, console, table::Table},
-    harness::Operator,
+    command::{catalogue, console, selection, table::Table},
+    harness::{Operator, Selection},
 };
 
 pub const EXAMPLES: &str = "\
@@ -39,19 +39,24 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     table.counts("cases", suites.iter().map(|(_, file)| Some(count(file))));
     table.text("holds", suites.iter().map(|(_, file)| file.description.clone()));
     console::print(format!(
-        "{}\n{table}\nA default comes first after `=`. `?` marks a tensor that with=NAME adds and without=NAME drops.\n",
+        "{}\n{table}\nA default comes first after `=`. `?` marks a tensor that with=NAME adds and without=NAME drops.\n\
+         `~` marks a shape that may be other than shown, as a quantised weight's is; `check --json` gives a case's own.\n",
         catalogue().operators.iter().map(|&operator| describe(operator, &suites)).join("\n")
     ))
 }
 
 fn describe(operator: &dyn Operator, suites: &[(&str, CaseFile)]) -> String {
     let signature = operator.signature();
+    // An operator of the user's own may have no case until it is given a shape.
+    let jobs = Selection { targets: vec![signature.name.into()], ..selection() }.jobs();
+    let jobs = jobs.unwrap_or_default();
+    let mark = |port| if jobs.iter().any(|job| job.problem.adjusts(port)) { "~" } else { "" };
     let ports = |sides| {
         signature
             .tensors
             .iter()
             .filter(|port| [port.is_input(), port.is_output()] == sides)
-            .map(|p| p.to_string())
+            .map(|port| format!("{port}{}", mark(port)))
             .unique()
             .join(", ")
     };

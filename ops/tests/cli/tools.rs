@@ -47,6 +47,8 @@ fn list_doctor_and_completions_describe_the_product() {
     for (line, words) in [
         ("list", "tokens_per_group"),
         ("list", "deepseek-v3"),
+        ("list", "weight1 [4*width, width], "),
+        ("list", "frequencies [head_dim]~, q_norm? [head_dim], "),
         ("doctor", "cpu works"),
         ("completions zsh", "--baseline"),
     ] {

@@ -121,6 +121,16 @@ impl Problem {
     pub fn bytes(&self) -> usize {
         self.layouts().fold(0, |sum, (_, layout)| sum.saturating_add(layout.bytes()))
     }
+
+    /// Whether it has this tensor, in another shape than the one declared.
+    #[cfg(feature = "cli")]
+    pub(crate) fn adjusts(&self, port: &Port) -> bool {
+        let sizes = self.layout(port.name).and_then(|layout| port.sizes(&layout.shape));
+        let factor =
+            |factor| crate::harness::declare::size(factor, &|name| self.params.get(name).copied());
+        let declared = port.factors().map(|factors| factors.map(factor).product::<usize>());
+        self.allows(port) && !port.is_broadcast && sizes.is_some_and(|sizes| declared.ne(sizes))
+    }
 }
 
 #[track_caller]
