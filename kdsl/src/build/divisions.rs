@@ -3,6 +3,8 @@
 //! `k % c` hides that its elements are consecutive. Where a piece of `k` lies between two multiples
 //! of `c`, it is `k.start() % c` plus the position in the piece, and `k / c` is a single number.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{Builder, Result};
 use crate::ir::{Access, Affine, Atom, Binary, Function, Kind, Op, ValueId, gcd};
 
@@ -30,39 +32,53 @@ impl Division {
     }
 }
 
+/// The divided tiles that an index is made of, at any depth. Each follows those that it uses.
+fn divisions(f: &Function, index: &[Affine]) -> BTreeMap<ValueId, Division> {
+    let (mut found, mut seen) = (BTreeMap::new(), BTreeSet::new());
+    let mut atoms: Vec<_> = index.iter().flat_map(Affine::atoms).collect();
+    while let Some(atom) = atoms.pop() {
+        if let Atom::Value(value) = atom
+            && !f.values[value].axes.is_empty()
+            && seen.insert(value)
+            && let Some(division) = Division::of(f, value)
+        {
+            atoms.extend(division.dividend.atoms());
+            found.insert(value, division);
+        }
+    }
+    found
+}
+
 impl Builder {
-    /// The same elements, with divisions applied to the piece's start if only that makes an axis
-    /// contiguous. It holds for these pieces alone, so the result must not be moved to others.
+    /// The same elements, with divisions applied to the piece's start where that makes an axis
+    /// contiguous and none was before. The result holds for these pieces alone.
     pub(super) fn divide_starts(&mut self, view: Access) -> Result<Access> {
         let is_contiguous =
             |f: &Function, view: &Access| view.axes.iter().any(|&id| f.pitch(view, id) == Some(1));
         if is_contiguous(&self.f, &view) {
             return Ok(view);
         }
-        let index = view.index.iter().map(|index| self.linearize(index)).collect::<Result<_>>()?;
+        let mut results = BTreeMap::<ValueId, Affine>::new();
+        let with = |results: &BTreeMap<ValueId, Affine>, index: &Affine| {
+            index.substitute(|atom| results.get(&Affine::from(atom).as_value()?).cloned())
+        };
+        for (value, division) in divisions(&self.f, &view.index) {
+            let division = Division { dividend: with(&results, &division.dividend), ..division };
+            if let Some(result) = self.divide_start(division, self.f.values[value].name)? {
+                results.insert(value, result);
+            }
+        }
+        let index = view.index.iter().map(|index| with(&results, index)).collect();
         let linear = Access { index, ..view.clone() };
         Ok(if is_contiguous(&self.f, &linear) { linear } else { view })
     }
 
-    fn linearize(&mut self, index: &Affine) -> Result<Affine> {
-        let mut linear = index.clone();
-        for atom in index.atoms() {
-            if let Atom::Value(value) = atom
-                && !self.f.values[value].axes.is_empty()
-                && let Some(division) = Division::of(&self.f, value)
-                && let Some(result) = self.divide_start(division)?
-            {
-                self.f.values[value].name.inspect(|name| self.name_uniform(&result, name));
-                linear = linear.substitute(|other| (other == atom).then(|| result.clone()));
-            }
-        }
-        Ok(linear)
-    }
-
     /// The result in affine form, if all of the tile has one quotient.
-    fn divide_start(&mut self, division: Division) -> Result<Option<Affine>> {
-        let Division { op, dividend, divisor } = division;
-        let dividend = self.linearize(&dividend)?;
+    fn divide_start(
+        &mut self,
+        Division { op, dividend, divisor }: Division,
+        name: Option<&'static str>,
+    ) -> Result<Option<Affine>> {
         let (f, dividend) = (&self.f, self.f.localize(&dividend));
         let start =
             dividend.substitute(|atom| matches!(atom, Atom::Local(_)).then(Affine::default));
@@ -77,14 +93,22 @@ impl Builder {
             return Ok(None);
         }
         let result = self.divide_once(Division { op, dividend: start, divisor })?;
+        name.inspect(|name| self.name_uniform(&result, name));
         Ok(Some(if op == Binary::Rem { result + offset } else { result }))
     }
 
-    /// Several indices and views often share a quotient, which the source should state only once.
+    /// Several views often share a quotient, which the source should state only once.
     fn divide_once(&mut self, division: Division) -> Result<Affine> {
+        // `expand_stages` may replace a loop's slot and its trip by a counter, so no index shares them.
+        let slot = self.known_slot().and_then(|slot| slot.as_value());
+        let trip = slot.and_then(|slot| match self.f.values[slot].op {
+            Op::Binary(_, trip, _) => Some(trip),
+            _ => None,
+        });
         let known = self.open.last().into_iter().flatten().find_map(|stmt| match stmt.kind {
-            Kind::Def(value) if self.f.values[value].axes.is_empty() => {
-                (Division::of(&self.f, value)? == division).then_some(value)
+            Kind::Def(value) if ![slot, trip].contains(&Some(value)) => {
+                let is_uniform = self.f.values[value].axes.is_empty();
+                (is_uniform && Division::of(&self.f, value)? == division).then_some(value)
             }
             _ => None,
         });

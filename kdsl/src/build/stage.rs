@@ -39,11 +39,8 @@ impl Builder {
         let shared = Shared { axes: stored, slots, zero_filled, ..Shared::default() };
         let mut to = self.shared_buffer(buffer.dtype, shared)?;
         if let Some(id) = within {
-            let known = self.open.last().into_iter().flatten().find_map(|stmt| match &stmt.kind {
-                Kind::Copy { to, .. } => Some(to.index[0].clone()),
-                _ => None,
-            });
-            let slot = known.map_or_else(|| self.slot(id, Atom::Step(id).into()), Ok)?;
+            let slot =
+                self.known_slot().map_or_else(|| self.slot(id, Atom::Step(id).into()), Ok)?;
             to.index.insert(0, slot.clone());
             index.insert(0, slot);
         }
@@ -84,6 +81,14 @@ impl Builder {
             && f.range(&start).low >= 0
             && f.multiple(&start).is_multiple_of(unit);
         fits.then_some(Repeats { dimension, start, times: times as usize })
+    }
+
+    /// In the body of a pipelined loop, the slot of its copies so far.
+    pub(super) fn known_slot(&self) -> Option<Affine> {
+        self.open.last().into_iter().flatten().find_map(|stmt| match &stmt.kind {
+            Kind::Copy { to, .. } => to.index.first().cloned(),
+            _ => None,
+        })
     }
 
     /// The slot of a pipelined loop's buffers that serves the iteration that begins at `step`.

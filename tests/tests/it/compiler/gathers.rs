@@ -74,7 +74,7 @@ fn flattened(x: In<3>, y: Out<1>, first: i32, step: usize, by_bits: bool) {
 
 #[test]
 fn a_remainder_is_copied_whole_where_a_step_has_one_quotient() {
-    // The columns, the first element, the step, and whether the copy can be wide.
+    // The columns, the first element, the step, whether it shifts and masks, and whether the copy can be wide.
     let cases = [
         (24, 8, 8, false, true),
         (16, 0, 16, true, true),
@@ -99,6 +99,42 @@ fn a_remainder_is_copied_whole_where_a_step_has_one_quotient() {
         let wanted: Vec<_> = (0..y.len()).map(|k| element(k).unwrap_or(0.0)).collect();
         assert_eq!(y.to_f64().unwrap(), wanted, "{case:?} on {device}");
     }
+}
+
+/// `row` is also the number of the loop's iteration, and `row % 3` that of its slot.
+#[kernel]
+fn biased(bias: In<1>, x: In<3>, y: Out<1>) {
+    let [lane] = threads([4]);
+    for k in y.axis(0).steps(16).stages(3).over(lane) {
+        let (bias, row) = (bias.view(k).stage(), k / 16);
+        y.store(k, bias.load() + x.view((row / 3, row % 3, k % 16)).stage().load());
+    }
+}
+
+#[test]
+fn an_index_that_equals_the_slot_is_computed_for_the_iteration_that_is_fetched() {
+    let device = super::sim();
+    let (x, xs) = numbers(device, DType::F32, &[2, 3, 16]);
+    let [bias, y] = [(); 2].map(|()| device.zeros(DType::F32, &[96]).unwrap());
+    launch(device, Biased.bind(&bias, &x, &y));
+    assert_eq!(y.to_f64().unwrap(), xs);
+}
+
+#[kernel]
+fn rotated(x: In<1>, y: Out<1>) {
+    let k = y.axis(0);
+    y.store(k, x.view((0..41).fold(k.index(), |at, _| at / 2 + at % 2 * 8)).stage().load());
+}
+
+#[test]
+fn an_index_may_divide_the_same_tile_again_and_again() {
+    let device = super::sim();
+    let ((x, xs), y) =
+        (numbers(device, DType::F32, &[16]), device.zeros(DType::F32, &[16]).unwrap());
+    device.queue().launch(Rotated.bind(&x, &y)).unwrap();
+    // Each step rotates four bits by one.
+    let wanted: Vec<_> = (0..16).map(|at| xs[at / 2 + at % 2 * 8]).collect();
+    assert_eq!(y.to_f64().unwrap(), wanted);
 }
 
 /// Expert `e` multiplies the tokens `ids[offsets[e]..offsets[e + 1]]`.
