@@ -268,11 +268,12 @@ impl Body<'_> {
         match self.recipe.reduction {
             Reduction::Max => total.maximum(piece),
             Reduction::Min | Reduction::Search => piece.minimum(total),
+            // Only a total in memory comes here, and its plain form subtracts too.
             _ => total - piece,
         }
     }
 
-    /// The total, but for a sum along the axes that come with it.
+    /// The total, and the axes along which it must still be summed.
     #[helper]
     fn reduce(&self, at: At, outer: Option<Axis>) -> (Tile, [Axis; 2]) {
         let (recipe, At { m, n, .. }, none) = (self.recipe, at, [axis(1); 2]);
@@ -353,7 +354,7 @@ impl Body<'_> {
         };
         self.each_step(at, &mut |at| {
             store(m, n, step(load(m, n), at));
-            // Twice is no change, however many trips there are.
+            // Negating twice changes nothing, but needs barriers between the layouts.
             (0..2).for_each(|_| store(rows, columns, -load(rows, columns)));
         });
         load(m, n)
@@ -390,7 +391,8 @@ impl Body<'_> {
             "add" => view.atomic_add(value),
             "min" => view.atomic_min(value),
             "max" => view.atomic_max(value),
-            _ => view.atomic_add_unordered(value.f32()),
+            "f32" => view.atomic_add_unordered(value.f32()),
+            _ => unreachable!("no atomic is named {op}"),
         };
         if !is_shared {
             apply(self.tally.view(place), value);
@@ -449,6 +451,11 @@ impl Body<'_> {
             Index::Paged => {
                 let page = table.load(at.k_index() / 4 % 7).i32().minimum(99).maximum(-1);
                 (None, Some(page * 4 + at.k_index() % 4))
+            }
+            Index::Folded(steps) => {
+                let c = steps * self.recipe.layouts[2].steps.last().unwrap_or(&len);
+                let row = at.k_index() / c;
+                (None, Some((row / 3 * 3 + row % 3) * c + at.k_index() % c))
             }
             Index::HalvedRows => (Some(first / 2), None),
         };

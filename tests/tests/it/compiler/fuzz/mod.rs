@@ -51,13 +51,13 @@ struct Case {
     scalars: (f32, i32),
 }
 
-/// Of the elements of `y`, those that were held to a value, and all.
+/// How much the kernels put to the test.
 #[derive(Default)]
-struct Judged {
-    held: usize,
-    all: usize,
-    /// Not elements, but launches that the language refused.
-    refusals: usize,
+struct Coverage {
+    /// The elements of `y`, and those of them that were held to 1%.
+    results: usize,
+    tight_results: usize,
+    refused_launches: usize,
     /// The launches with each of [`HOPPER`].
     hopper: [usize; HOPPER.len()],
 }
@@ -104,7 +104,7 @@ impl Case {
         Ok(())
     }
 
-    fn check(&self, device: &Device, plain: &[Memory], judged: &mut Judged) -> Result<()> {
+    fn check(&self, device: &Device, plain: &[Memory], coverage: &mut Coverage) -> Result<()> {
         let placed = self.tensors.iter().map(|data| Ok(data.place(device)?));
         let (placed, queue) = (placed.collect::<Result<Vec<_>>>()?, device.queue());
         // So few that a persistent block has several tiles.
@@ -121,7 +121,7 @@ impl Case {
             if env::var_os("KDSL_FUZZ_SHOW").is_some() {
                 println!("{}", launch.source());
             }
-            let counts = judged.hopper.iter_mut().zip(HOPPER);
+            let counts = coverage.hopper.iter_mut().zip(HOPPER);
             counts.for_each(|(count, name)| *count += usize::from(launch.source().contains(name)));
         }
         queue.launch(call.clone())?;
@@ -133,8 +133,9 @@ impl Case {
         }
         let got = placed.iter().map(|placed| Ok(placed.take()?.ok_or("a store went astray")?));
         for number in wanted[if self.recipe.in_place { C } else { Y }].numbers() {
-            judged.held += usize::from(number.slack <= 0.01 * number.value.abs().max(1.0));
-            judged.all += 1;
+            coverage.tight_results +=
+                usize::from(number.slack <= 0.01 * number.value.abs().max(1.0));
+            coverage.results += 1;
         }
         self.compare(
             "the device differs from the trace",
@@ -144,20 +145,20 @@ impl Case {
     }
 
     /// What went wrong on each device.
-    fn failures(&self, gpus: &[Device], judged: &mut Judged) -> Vec<String> {
+    fn failures(&self, gpus: &[Device], coverage: &mut Coverage) -> Vec<String> {
         let target = Target::Cpu(Isa::Generic);
         let plain = match self.interpret(true, target.into(), |at| self.tensors[at].plain_spec()) {
             Ok(plain) => plain,
             Err(error) => return vec![format!("plain: {error}")],
         };
         let failure = |device: &Device| {
-            let result = catch_unwind(AssertUnwindSafe(|| self.check(device, &plain, judged)));
+            let result = catch_unwind(AssertUnwindSafe(|| self.check(device, &plain, coverage)));
             let error = result.unwrap_or_else(|_| Err("a panic".into())).err()?.to_string();
             let is_refusal = REFUSALS.iter().any(|words| error.contains(words));
-            judged.refusals += usize::from(is_refusal);
+            coverage.refused_launches += usize::from(is_refusal);
             (!(is_refusal && self.recipe.may_be_refused())).then(|| format!("{device}: {error}"))
         };
-        // Compiling takes most of the time, so the processors take turns, and so do the simulators.
+        // Compiling takes most of the time, so a seed runs on one CPU ISA and one simulator.
         let ([sim, processors @ ..], [older, cards @ ..]) = (devices(), gpus) else {
             unreachable!()
         };
@@ -186,13 +187,13 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn random_kernels_match_the_interpreter() {
-    let (gpus, mut judged, mut failed) = (gpus(), Judged::default(), Vec::new());
+    let (gpus, mut coverage, mut failed) = (gpus(), Coverage::default(), Vec::new());
     for seed in seeds() {
         let case = Case::new(seed);
         if !case.recipe.warpgroups && env::var_os("KDSL_FUZZ_WARPGROUPS").is_some() {
             continue;
         }
-        let failures = case.failures(&gpus, &mut judged);
+        let failures = case.failures(&gpus, &mut coverage);
         failures.iter().for_each(|failure| println!("seed {seed} on {failure}"));
         if !failures.is_empty() {
             let placements: Vec<_> = case.tensors.iter().map(|data| &data.placement).collect();
@@ -200,10 +201,19 @@ fn random_kernels_match_the_interpreter() {
             failed.push(seed);
         }
     }
-    let Judged { held, all, refusals, hopper } = judged;
+    let Coverage { tight_results: held, results: all, refused_launches: refusals, hopper } =
+        coverage;
     println!("seeds {:?}: {held} of {all} results were held to 1%; {refusals} refusals", seeds());
     println!("launches with {HOPPER:?}: {hopper:?}");
     assert!(failed.is_empty(), "seeds {failed:?} failed; KDSL_FUZZ_SHOW=1 prints their source");
-    assert!(seeds().start > 0 || seeds().end < 32 || hopper[..2].iter().all(|&count| count > 0));
+    assert!(all + refusals > 0, "these seeds have no kernel to run");
+    // A few hundred seeds meet even a multicast, the rarest. A sweep meets `wgmma` and TMA loads.
+    let expected = match seeds().count() {
+        _ if seeds().start > 0 => 0,
+        500.. => HOPPER.len(),
+        32.. => 2,
+        _ => 0,
+    };
+    assert!(!hopper[..expected].contains(&0), "no kernel used one of {:?}", &HOPPER[..expected]);
     assert!(2 * held >= all, "the interpreter leaves most results open");
 }

@@ -34,7 +34,8 @@ pub fn unary(op: &str, a: Tile) -> Tile {
         "not" => !a.i32(),
         "abs_i32" => a.i32().abs(),
         "unsigned" => a.f32().abs().u32(),
-        _ => (a.f32().abs() + 1).bitcast(DType::U32) >> 26,
+        "bits" => (a.f32().abs() + 1).bitcast(DType::U32) >> 26,
+        _ => unreachable!("no operation is named {op}"),
     }
 }
 
@@ -53,7 +54,8 @@ pub fn binary(op: &str, [a, b]: [Tile; 2]) -> Tile {
         "|" => a | b,
         "^" => a ^ b,
         "<<" => a << (b & 3),
-        _ => a >> b,
+        ">>" => a >> b,
+        _ => unreachable!("no operation is named {op}"),
     }
 }
 
@@ -68,7 +70,8 @@ pub fn choose(test: &str, [a, b, c]: [Tile; 3]) -> Tile {
         "and" => a.lt(b) & !c.lt(1),
         "or" => select(a.lt(2), b.gt(c), false) | a.gt(c),
         "xor" => a.lt(b) ^ c.gt(0),
-        _ => return a.lt(b).cast(c.dtype()) + c,
+        "count" => return a.lt(b).cast(c.dtype()) + c,
+        _ => unreachable!("no operation is named {test}"),
     };
     select(condition, b, c)
 }
@@ -95,10 +98,11 @@ pub fn undone(op: &str, a: Tile, k: Axis) -> Tile {
             let errors = select(from.lt(i32::MAX), a.at(k, from) - top, 0).sum(rank);
             a + errors + top.max(rank) - a.max(k)
         }
-        _ => {
+        "fetch" => {
             let cells = View::full(k, a.minimum(0) + 3);
             let old = cells.atomic_add(a);
             cells.load() - old
         }
+        _ => unreachable!("no operation is named {op}"),
     }
 }

@@ -70,6 +70,7 @@ const FEATURES: &[Feature] = &[
     ("staged", |r| in_a_load(r, |load| load.via == Via::Staged)),
     ("staged linear index", |r| in_a_load(r, |load| load.via == Via::Staged && is_linear(load))),
     ("staged gather", |r| in_a_load(r, |load| load.via == Via::Staged && load.gathers())),
+    ("staged gather by remainder", |r| in_a_load(r, |load| load.via == Via::Staged && matches!(load.index, Index::Folded(_)))),
     ("moved load", |r| in_a_load(r, |load| matches!(load.via, Via::Moved(_)))),
     ("table", |r| in_a_term(r, |term| matches!(term, Term::Gather(_)))),
     ("dot4", |r| in_a_term(r, |term| matches!(term, Term::Dot4(..)))),
@@ -97,7 +98,7 @@ const FEATURES: &[Feature] = &[
 ];
 
 /// Whether the language refuses these two together. Kernels with both must be made all the same,
-/// so that the refusal is tested.
+/// so that each is seen to be refused cleanly or to run correctly.
 fn is_refused(pair: [&str; 2]) -> bool {
     let has = |start: &str| pair.iter().any(|name| name.starts_with(start));
     let unaligned = [

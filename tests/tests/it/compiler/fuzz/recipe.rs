@@ -1,7 +1,7 @@
 //! All that a seed decides about a kernel: what it computes, and how that is laid out.
 //!
 //! Each kernel is `y[m, n] = finish(reduce over k of term(m, n, k))`, and perhaps also
-//! `z[m, n, k] = again(m, n, k)`. Only [`Layout`]s, routes and hints differ from its plain form.
+//! `z[m, n, k] = again(m, n, k)`. Its plain form differs only in [`Layout`]s, routes and the exit.
 //! Choices are made as independently as they can be, so some kernels are ones that must be refused.
 
 use kdsl::DType::{self, BF16, E4M3, E5M2, F16, F32, I8, U8};
@@ -26,6 +26,9 @@ pub const REFUSALS: [&str; 8] = [
     "stays within a block, but a cluster shares",
     "use `select`, not `when`",
 ];
+
+/// The language's limit, for one thread.
+const MAX_PARTIAL_SUMS: usize = 8192;
 
 /// How an axis is cut and laid over threads. The default leaves it whole, in one thread.
 #[derive(Clone, Debug, Default)]
@@ -56,7 +59,7 @@ pub enum Reduction {
     Min,
     /// The first index of a positive term.
     Search,
-    /// The sum of 2 to the power of each term less the largest, rescaled from step to step.
+    /// The negated sum of 2 to the power of each term less the largest, rescaled from step to step.
     Online,
     /// With `w`.
     Dot(Route),
@@ -147,13 +150,13 @@ pub struct Recipe {
 impl Recipe {
     pub fn new(seed: u64) -> Self {
         let dice = &mut Dice::new(seed);
-        // TMA and `wgmma` take few of the routes, so most of their kernels go out of the way to suit.
+        // Few routes suit TMA and `wgmma`, so most kernels with warpgroups keep to those that do.
         let warpgroups = seed % 4 == 2;
         let boxes = warpgroups && seed % 16 != 14;
         let small = |recipe: &Self| {
             let most = if recipe.fragments { 30_000 } else { 5_000 };
             recipe.sizes.iter().product::<usize>() <= most * if warpgroups { 3 } else { 1 }
-                && recipe.partial_sums() <= 8192
+                && recipe.partial_sums() <= MAX_PARTIAL_SUMS
         };
         // Most of the time goes to kernels that run.
         let may_be_refused = seed % 16 == 5;
@@ -163,13 +166,13 @@ impl Recipe {
             .expect("the rolls never end")
     }
 
-    fn roll(dice: &mut Dice, warpgroups: bool, suits: bool) -> Self {
+    fn roll(dice: &mut Dice, warpgroups: bool, boxes: bool) -> Self {
         use Reduction::{Max, Min, Online, Partial, Search, Sum};
-        let is_dot = dice.one_in(3) || suits;
-        let fragments = is_dot && (!dice.one_in(3) || suits);
+        let is_dot = dice.one_in(3) || boxes;
+        let fragments = is_dot && (!dice.one_in(3) || boxes);
         let boxed = Route { index: Index::Direct, via: Via::Staged };
         let reduction = match is_dot {
-            true if suits => Reduction::Dot(boxed),
+            true if boxes => Reduction::Dot(boxed),
             true => {
                 let via = dice.pick(&[Via::Registers, Via::Staged]);
                 Reduction::Dot(Route { via, ..Route::roll(dice, W) })
@@ -199,16 +202,16 @@ impl Recipe {
         let (threads, mut layouts) = match fragments {
             _ if warpgroups => for_warpgroups(dice, fragments.then_some(word)),
             true => for_tensor_cores(dice, word),
-            false => anyhow(dice),
+            false => any_layout(dice),
         };
         // The axis that a cluster shares. Its blocks must agree on how far k goes.
-        let shared = Some(if suits && dice.one_in(2) { 0 } else { dice.between(0, 8) })
+        let shared = Some(if boxes && dice.one_in(2) { 0 } else { dice.between(0, 8) })
             .filter(|&dim| dim != 0 || extent != Extent::Causal);
         let mut sizes = [0, 1, 2].map(|dim| {
             let layout = &mut layouts[dim];
             let width = layout.digits.iter().map(|&digit| threads[digit]).product::<usize>();
             let ranged = dim == 2 && !split && extent != Extent::Whole;
-            let rows = if suits { 2 } else { dice.pick(&[1, 2, 2, 3]) };
+            let rows = if boxes { 2 } else { dice.pick(&[1, 2, 2, 3]) };
             let least = [rows, 2, layout.vector.unwrap_or(1).max(2 * word)];
             let rules = Rules {
                 width: width * layout.vector.unwrap_or(1),
@@ -221,7 +224,7 @@ impl Recipe {
             };
             rules.cut(dice, layout)
         });
-        if suits && layouts[1].blocks.is_some() && !dice.one_in(4) {
+        if boxes && layouts[1].blocks.is_some() && !dice.one_in(4) {
             (sizes[1], layouts[1].dynamic) = (sizes[1].next_multiple_of(8), false);
         }
         let grouped = &mut layouts[dice.pick(&[0, 0, 0, 1])];
@@ -238,8 +241,8 @@ impl Recipe {
         }
         let inside = Palette { sources: &[X, W, Cube], total: false };
         let term = match (is_dot, both) {
-            (_, false) if suits && dice.one_in(2) => Term::Load(X, boxed),
-            (true, _) if dice.one_in(2) => inside.load(dice, X),
+            (_, false) if boxes && dice.one_in(2) => Term::Load(X, boxed),
+            (true, _) if dice.one_in(2) => Term::load(dice, X),
             (true, _) => Palette { sources: &[X], ..inside }.over(dice, X),
             (_, true) => inside.over(dice, Cube),
             _ => {
@@ -248,7 +251,7 @@ impl Recipe {
             }
         };
         let vector = dice.pick(&[1, 2, 4, 8]);
-        let exit = match dice.between(0, if suits { 20 } else { 7 }) {
+        let exit = match dice.between(0, if boxes { 20 } else { 7 }) {
             0 => Exit::Reversed,
             1 => Exit::Moved(vector),
             2..4 => Exit::SummedTo(vector, k.cluster.is_some() && !dice.one_in(3)),
@@ -264,7 +267,7 @@ impl Recipe {
                 State::Var,
                 State::Var,
             ]),
-            copies: if is_dot && !suits { dice.pick(&[1, 1, 2, 3]) } else { 1 },
+            copies: if is_dot && !boxes { dice.pick(&[1, 1, 2, 3]) } else { 1 },
             finish: if dice.one_in(3) { Term::Total } else { outside.join(dice, Term::Total) },
             echo: dice.one_in(6).then(|| dice.pick(&[1, 4])),
             again: dice
@@ -305,13 +308,17 @@ impl Recipe {
         reduced.into_iter().chain([&self.finish]).chain(&self.again).flat_map(Term::parts).collect()
     }
 
+    /// The route of `w`, in a `dot`.
+    fn right_operand(&self) -> Option<Route> {
+        if let Reduction::Dot(route) = self.reduction { Some(route) } else { None }
+    }
+
     /// Each load's source and route.
     pub fn loads(&self) -> Vec<(Source, Route)> {
         let of_term = |term: &Term| {
             if let Term::Load(source, route) = *term { Some((source, route)) } else { None }
         };
-        let right =
-            if let Reduction::Dot(route) = self.reduction { Some((W, route)) } else { None };
+        let right = self.right_operand().map(|route| (W, route));
         self.terms().into_iter().filter_map(of_term).chain(right).collect()
     }
 
@@ -352,7 +359,7 @@ impl Recipe {
             |test: &dyn Fn(Source, Route) -> bool| loads.iter().any(|load| test(load.0, load.1));
         let is_undone = self.terms().iter().any(|term| matches!(term, Term::Undone(..)));
         let ranged = !matches!(self.extent, Extent::Whole | Extent::Split(_));
-        let right = if let Reduction::Dot(route) = self.reduction { Some(route) } else { None };
+        let right = self.right_operand();
         let is_written = |source, route: Route| route.via == Via::Staged && source == C;
         let is_held = |_, route: Route| route.via == Via::Staged && route.index == Index::HeldRows;
         (m.stages.or(n.stages).is_some() && any(&is_written))
@@ -388,7 +395,7 @@ impl Recipe {
     }
 }
 
-fn anyhow(dice: &mut Dice) -> ([usize; 4], [Layout; 3]) {
+fn any_layout(dice: &mut Dice) -> ([usize; 4], [Layout; 3]) {
     let (mut threads, mut layouts) = ([1; 4], <[Layout; 3]>::default());
     // Some kernels give k everything, since a CPU treats long rows apart.
     let dims: &[usize] = if dice.one_in(5) { &[2] } else { &[0, 0, 1, 1, 2, 2, 2, 3] };
@@ -408,9 +415,11 @@ fn anyhow(dice: &mut Dice) -> ([usize; 4], [Layout; 3]) {
     (threads, layouts)
 }
 
+fn over(digits: &[usize], vector: Option<usize>) -> Layout {
+    Layout { digits: digits.into(), vector, ..Layout::default() }
+}
+
 fn for_tensor_cores(dice: &mut Dice, word: usize) -> ([usize; 4], [Layout; 3]) {
-    let over =
-        |digits: &[usize], vector| Layout { digits: digits.into(), vector, ..Layout::default() };
     let k = over(&[3], Some(word * dice.pick(&[1, 1, 2, 4])));
     let threads = [dice.pick(&[1, 1, 2]), dice.pick(&[1, 1, 2, 3]), 8, 4];
     (threads, [over(&[0, 2], None), over(&[1, 3], Some(2)), k])
@@ -418,8 +427,6 @@ fn for_tensor_cores(dice: &mut Dice, word: usize) -> ([usize; 4], [Layout; 3]) {
 
 /// Rows lie as a warpgroup has them. `word` is the elements in a register, if there are fragments.
 fn for_warpgroups(dice: &mut Dice, word: Option<usize>) -> ([usize; 4], [Layout; 3]) {
-    let over =
-        |digits: &[usize], vector| Layout { digits: digits.into(), vector, ..Layout::default() };
     let (vector, threads) =
         (dice.pick(&[None, Some(2), Some(8)]), [dice.pick(&[4, 4, 8]), 1, 8, 4]);
     let (n, k) = match word {

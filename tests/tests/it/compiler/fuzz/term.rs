@@ -30,22 +30,24 @@ pub struct Route {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Index {
     Direct,
-    // These are along the last dimension.
-    Shifted(i32),
-    Reversed,
-    Strided,
-    /// By an index that isn't linear, and may be outside.
-    Scrambled,
     /// The rows that a table names.
     LoadedRows,
     /// Each row twice.
     HalvedRows,
     /// The rows that a variable names, which only shared memory can take to other threads.
     HeldRows,
+    // These are along the last dimension.
+    Shifted(i32),
+    Reversed,
+    Strided,
+    /// By an index that isn't linear, and may be outside.
+    Scrambled,
     /// Each element this many times over, as packed weights are read.
     Repeated(usize),
     /// In pages of four, which a table names.
     Paged,
+    /// Taken apart by `/` and `%` of this many steps, and put together again.
+    Folded(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,7 +60,8 @@ pub enum Via {
 
 impl Route {
     pub fn roll(dice: &mut Dice, source: Source) -> Self {
-        let index = match dice.between(0, 11) {
+        let kind = dice.between(0, 11);
+        let index = match kind {
             // Other blocks may be writing the other elements of `c`.
             _ if source == Source::C => Index::Direct,
             0 => Index::Shifted(dice.around_zero(9)),
@@ -75,12 +78,17 @@ impl Route {
             2 => Via::Moved(dice.pick(&[1, 2, 4, 8])),
             _ => Via::Registers,
         };
-        Self { index, via }
+        // Only a staged view's divisions are rewritten.
+        let is_folded = matches!(kind, 4 | 5) && via == Via::Staged && source != Source::C;
+        Self { index: if is_folded { Index::Folded(kind - 3) } else { index }, via }
     }
 
     pub fn gathers(self) -> bool {
         self.gathers_rows()
-            || matches!(self.index, Index::Scrambled | Index::Repeated(_) | Index::Paged)
+            || matches!(
+                self.index,
+                Index::Scrambled | Index::Repeated(_) | Index::Paged | Index::Folded(_)
+            )
     }
 
     pub fn gathers_rows(self) -> bool {
@@ -91,7 +99,7 @@ impl Route {
 #[derive(Clone, Debug)]
 pub enum Term {
     Load(Source, Route),
-    /// The index along a dimension of a source.
+    /// The index along the first or the last dimension of a source.
     Index(Source, usize),
     Constant(i32),
     FloatScalar,
@@ -117,6 +125,10 @@ pub enum Term {
 }
 
 impl Term {
+    pub fn load(dice: &mut Dice, source: Source) -> Self {
+        Self::Load(source, Route::roll(dice, source))
+    }
+
     /// This term, and all within it.
     pub fn parts(&self) -> Vec<&Self> {
         let inner: Vec<&Self> = match self {
@@ -162,13 +174,9 @@ pub struct Palette<'a> {
 }
 
 impl Palette<'_> {
-    pub fn load(self, dice: &mut Dice, source: Source) -> Term {
-        Term::Load(source, Route::roll(dice, source))
-    }
-
     /// A term that varies along all the axes of `source`.
     pub fn over(self, dice: &mut Dice, source: Source) -> Term {
-        let load = self.load(dice, source);
+        let load = Term::load(dice, source);
         let load = match dice.between(0, 7) {
             0 | 1 => Term::Undone(dice.pick(&["scan", "sort", "top_k", "fetch"]), load.into()),
             _ => load,
@@ -193,7 +201,7 @@ impl Palette<'_> {
                 3 => Term::FloatScalar,
                 4 => Term::IntScalar,
                 5 if self.total => Term::Total,
-                _ => self.load(dice, source),
+                _ => Term::load(dice, source),
             };
         }
         let inner = |dice: &mut Dice| {
