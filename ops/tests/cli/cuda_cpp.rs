@@ -128,7 +128,9 @@ fn leaving_out_declarations_has_a_limit() {
         folder(&source, json!({ "omit": ["ranks"] })).ops(ON_SIM)
     };
     chain(3).exits(0);
-    chain(33).refuses("after 32 rounds");
+    let refused = chain(33);
+    assert!(refused.stderr.contains("T32"), "{}", refused.stderr);
+    refused.refuses("after 32 rounds");
 }
 
 #[test]

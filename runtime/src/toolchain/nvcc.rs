@@ -200,10 +200,8 @@ impl Nvcc<'_> {
                 Err(log) => log,
             };
             if round == MAX_PRUNINGS {
-                relevant.insert(format!(
-                    "declarations still fail after {MAX_PRUNINGS} rounds of leaving them out, \
-                     which is the limit"
-                ));
+                log.insert_str(0, &format!("after {round} rounds of leaving declarations out:\n"));
+                relevant.clear();
                 break;
             }
             // An error in a library's template is the fault of what instantiates it.
