@@ -5,7 +5,7 @@ use std::fmt;
 use indexmap::IndexMap;
 use kdsl::DType;
 
-use crate::harness::{Params, Port, TensorRole, Value};
+use crate::harness::{Params, Port, TensorRole, Value, declare};
 
 /// A row-major tensor's dtype and shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -122,13 +122,17 @@ impl Problem {
         self.layouts().fold(0, |sum, (_, layout)| sum.saturating_add(layout.bytes()))
     }
 
+    /// The size of one of a port's `dims`, before the operator adjusts it.
+    pub(super) fn declared_size(&self, dim: &str) -> usize {
+        let factor = |factor| declare::size(factor, &|name| self.params.get(name).copied());
+        dim.trim_start_matches("...").split('*').map(factor).fold(1, usize::saturating_mul)
+    }
+
     /// Whether it has this tensor, in another shape than the one declared.
     #[cfg(feature = "cli")]
     pub(crate) fn adjusts(&self, port: &Port) -> bool {
         let sizes = self.layout(port.name).and_then(|layout| port.sizes(&layout.shape));
-        let factor =
-            |factor| crate::harness::declare::size(factor, &|name| self.params.get(name).copied());
-        let declared = port.factors().map(|factors| factors.map(factor).product::<usize>());
+        let declared = port.dims.iter().map(|dim| self.declared_size(dim));
         self.allows(port) && !port.is_broadcast && sizes.is_some_and(|sizes| declared.ne(sizes))
     }
 }

@@ -8,8 +8,7 @@ use kdsl_runtime::Tensor;
 use super::{Job, Layout, Layouts, Problem};
 use crate::harness::{
     Declared, Error, FLOATS, Operator, Param, Params, Port, Result, Tunables, Value,
-    declare::{check_broadcast, size},
-    unknown,
+    declare::check_broadcast, unknown,
 };
 
 /// Part of a problem.
@@ -332,9 +331,7 @@ impl Inference<'_> {
     /// The dimensions that one entry of a port's `dims` stands for.
     fn sizes(&self, dim: &str, so_far: &Problem) -> Vec<usize> {
         let Some(name) = dim.strip_prefix("...") else {
-            let factors =
-                dim.split('*').map(|factor| size(factor, &|name| so_far.params.get(name).copied()));
-            return vec![factors.fold(1, usize::saturating_mul)];
+            return vec![so_far.declared_size(dim)];
         };
         let rows = so_far.size(name);
         let ports = self.request.operator.signature().tensors.iter();
